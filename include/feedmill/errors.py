@@ -1,0 +1,37 @@
+"""What feedmill raises. Each error is also the built-in kind that a caller would expect."""
+
+
+class FeedmillError(Exception):
+    """The base of every error that feedmill raises on purpose."""
+
+
+class SettingsError(FeedmillError, ValueError):
+    """A setting is wrong, or one is needed. Running again will not help."""
+
+
+class DataError(FeedmillError, ValueError):
+    """The input is wrong. Running again will not help."""
+
+
+class MissingError(FeedmillError, FileNotFoundError):
+    """An input or an artifact is not there, or not there yet."""
+
+
+class InputChangedError(FeedmillError, OSError):
+    """An input changed while the job was reading it."""
+
+
+class DamagedError(FeedmillError, OSError):
+    """Stored bytes differ from what was written."""
+
+
+class NotCurrentError(FeedmillError, RuntimeError):
+    """A version that was meant to be served did not become current."""
+
+
+class ConflictError(FeedmillError, RuntimeError):
+    """The version that a new one was built upon is no longer current."""
+
+
+class Cancelled(BaseException):
+    """The job was told to stop. Like KeyboardInterrupt, it passes through ``except Exception``."""

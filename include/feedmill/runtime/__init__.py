@@ -1,0 +1,1 @@
+"""Running a job: settings, threads, memory, bad rows, cancelling and random numbers."""

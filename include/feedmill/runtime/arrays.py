@@ -1,0 +1,64 @@
+"""Small tools for numpy arrays."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+_buffers = threading.local()
+
+
+def scratch(purpose: str, count: int, dtype: DTypeLike) -> Array:
+    """Return an unfilled array that this thread gets again the next time it asks for that purpose.
+
+    Fresh memory costs a page fault for every 4 kB, which is more than most kernels spend on it.
+    """
+    size = count * np.dtype(dtype).itemsize
+    kept = vars(_buffers).get(purpose)
+    if kept is None or len(kept) < size:
+        kept = vars(_buffers)[purpose] = np.empty(size + size // 4, np.uint8)
+    return kept[:size].view(dtype)
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Return where each of these sizes starts when they are laid end to end, and then their sum."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def spans(count: int, step: int) -> list[range]:
+    """Cut ``range(count)`` into pieces of ``step``."""
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def stable_order(keys: Array) -> Array:
+    """Return the indices that sort uint64 keys, equal keys in the order that they came.
+
+    numpy sorts values several times faster than it sorts indices, so each index rides in its key's low bits.
+    """
+    if not len(keys):
+        return np.empty(0, np.int64)
+    index_bits = len(keys).bit_length()
+    packed = keys - keys.min()
+    lost_bits = max(0, int(packed.max()).bit_length() + index_bits - 64)
+    packed >>= np.uint64(lost_bits)
+    packed <<= np.uint64(index_bits)
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    packed &= np.uint64((1 << index_bits) - 1)
+    order = packed.view(np.int64)
+    if lost_bits:
+        nearly_sorted = keys.take(order)
+        if (nearly_sorted[1:] < nearly_sorted[:-1]).any():
+            return order.take(np.argsort(nearly_sorted, kind="stable"))
+    return order
+
+
+def distinct(values: Array) -> Array:
+    """Return the distinct values, sorted. For integers this is several times faster than ``np.unique``."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

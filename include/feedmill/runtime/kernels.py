@@ -1,0 +1,71 @@
+"""How feedmill compiles its hot loops."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from numba.core import event
+
+from feedmill.runtime.engine import kernel_fingerprint
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+# Casts for use in kernels. numba makes a signed result of mixed operands, so hashes cast both sides.
+u64 = cast(Callable[[Any], int], np.uint64)
+u32 = cast(Callable[[Any], int], np.uint32)
+i64 = cast(Callable[[Any], int], np.int64)
+f32 = cast(Callable[[Any], float], np.float32)
+
+# Without numba's runtime a kernel cannot allocate, and pays nothing for counting references to arrays.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# numba's cache notices neither a change in a function that a kernel calls from another module, nor
+# NUMBA_BOUNDSCHECK. A folder for each state of both keeps it from serving stale code.
+_CACHE = os.path.join(
+    numba.config.CACHE_DIR or platformdirs.user_cache_dir("feedmill"),
+    f"kernels-{kernel_fingerprint()}{'-checked' if numba.config.BOUNDSCHECK else ''}",
+)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+    try:
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+    finally:
+        numba.config.CACHE_DIR = users_choice
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls. It runs without the GIL and fills buffers that it is given."""
+    return _cached(function)
+
+
+def kernel_with_fast_math(function: Function) -> Function:
+    """A kernel whose sums may be reordered, so that they use vector instructions."""
+    return _cached(function, fastmath=True)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper that only kernels call."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+class _CompileNotice(event.Listener):
+    said = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("feedmill."):
+            self.said = True
+            log.info("Compiling kernels. This takes some seconds, once: they are kept in %s", _CACHE)
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,109 @@
+"""The settings that every job takes. Light enough to import while a DAG is parsed."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from feedmill.errors import SettingsError
+
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of the random numbers.")]
+
+# Marks a setting that names input. Its files are recorded and compared in place of its value.
+INPUT = Meta(extra={"input": True})
+# Marks a setting that names, or is handed to, the user's own code. It is neither recorded nor templated.
+CODE = Meta(extra={"code": True})
+# Marks a setting that says where or how fast a job runs, and has no bearing on its rows.
+_CONTEXT = Meta(extra={"context": True})
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def parse_size(size: int | str) -> int:
+    """Return the bytes in a size such as ``"512MB"`` or ``"2GiB"``."""
+    match = _SIZE.fullmatch(str(size).strip())
+    if not match or not float(match[1]):
+        raise ValueError(f'memory is a size such as "512MB", not {size!r}')
+    power = " kmgt".index((match[2] or " ").lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+class _Source(Struct, forbid_unknown_fields=True):
+    source: Annotated[Any, INPUT, Meta(description="A file, a folder, a glob, a URL, an artifact, or a list of those.")]
+
+
+class JobSettings(_Source, kw_only=True):
+    """A job's defaults, help and validation. The operator, the function and the command all use it."""
+
+    #: The name of the job's function.
+    function: ClassVar[str]
+    #: The job's class, as ``module:Class``, so that naming it does not import it.
+    job: ClassVar[str]
+
+    store: Annotated[Any, _CONTEXT, Meta(description="The store's folder. Default: $FEEDMILL_STORE.")] = None
+    name: Annotated[
+        str | None, _CONTEXT, Meta(description="The artifact's name. Default: the name of the job's function.")
+    ] = None
+    partition: Annotated[
+        str | int | None, _CONTEXT, Meta(description="A separate line of versions, such as a day.")
+    ] = None
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, _CONTEXT, Meta(description="Default: every core.")
+    ] = None
+    memory: Annotated[
+        int | str | None, _CONTEXT, Meta(description="Such as 512MB. Default: half of what is allowed.")
+    ] = None
+    max_bad_rows: Annotated[
+        Annotated[int, Meta(ge=0)] | str,
+        Meta(description="How many bad rows to set aside before failing: a count, or such as 0.1%."),
+    ] = 0
+    reuse: Annotated[bool, _CONTEXT, Meta(description="Return the current version if nothing changed.")] = True
+    stage: Annotated[
+        bool, _CONTEXT, Meta(description="Store the version, but let it wait for promote to become current.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            self.memory = parse_size(self.memory)
+        if isinstance(self.max_bad_rows, str):
+            if self.max_bad_rows.isdecimal():
+                self.max_bad_rows = int(self.max_bad_rows)
+            elif not re.fullmatch(r"\d{1,2}(\.\d+)?%", self.max_bad_rows):
+                raise ValueError(f'max_bad_rows is a count or such as "0.1%", not {self.max_bad_rows!r}')
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Check the values, which may be text from a template or a command line."""
+        plain = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in values.items()}
+        try:
+            return msgspec.convert(plain, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"{cls.function}: {str(error).replace('$.', '')}") from None
+
+    @classmethod
+    def marked(cls, mark: Meta) -> list[str]:
+        """Return the names of the settings that carry a mark."""
+        fields = msgspec.structs.fields(cls)
+        return [field.name for field in fields if mark in getattr(field.type, "__metadata__", ())]
+
+    @classmethod
+    def help(cls) -> dict[str, str]:
+        """Return what each setting means, with its default."""
+        texts = {}
+        for field in msgspec.structs.fields(cls):
+            text = next(meta.description for meta in field.type.__metadata__ if meta.description)
+            has_default = field.default not in (None, msgspec.NODEFAULT)
+            texts[field.name] = f"{text} Default: {field.default}." if has_default else text
+        return texts
+
+    def calls_user_code(self) -> bool:
+        return any(getattr(self, name) is not None for name in self.marked(CODE))
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings that, with the inputs, decide the job's rows."""
+        left_out = {*self.marked(INPUT), *self.marked(CODE), *self.marked(_CONTEXT)}
+        values = msgspec.structs.asdict(self)
+        return msgspec.to_builtins({name: value for name, value in values.items() if name not in left_out})

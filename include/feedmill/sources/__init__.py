@@ -1,0 +1,1 @@
+"""Finding inputs and reading them as batches of rows."""

@@ -1,0 +1,160 @@
+"""Input files, on any file system that fsspec knows."""
+
+import glob
+import io
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Self
+
+import fsspec
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from natsort import natsort_keygen
+
+from feedmill.errors import DataError, MissingError, SettingsError
+
+#: Gives the file system of a URL, and the path on it.
+FileSystems = Callable[[str], tuple[AbstractFileSystem, str]]
+
+LOCAL = LocalFileSystem()
+
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+_LITTER = {"thumbs.db", "desktop.ini"}
+
+
+def default_file_system(url: str) -> tuple[AbstractFileSystem, str]:
+    try:
+        return fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise SettingsError(f"Cannot read {without_credentials(url)}: {error}") from None
+
+
+def without_credentials(url: str) -> str:
+    """Drop the user, the password and the query of a URL."""
+    return re.sub(r"\?.*", "", re.sub(r"(?<=://)[^/]*@", "", url)) if "://" in url else url
+
+
+@dataclass(frozen=True)
+class InputFile:
+    fs: AbstractFileSystem
+    path: str
+    size: int
+    #: Changes whenever the content may have.
+    identity: str
+
+    @classmethod
+    def at(cls, fs: AbstractFileSystem, path: str, info: dict[str, Any] | None = None) -> Self:
+        """Look at a file. Raises FileNotFoundError if it is not there."""
+        if isinstance(fs, LocalFileSystem):
+            stat = os.stat(path)
+            return cls(fs, path, stat.st_size, f"{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}")
+        # A listing can word a file's age otherwise than a look at that file, but an ETag is the same in both.
+        info = info if info and info.get("ETag") else fs.info(path)
+        marks = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
+        # A server that tells nothing of a file's age gives no ground for reuse.
+        identity = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+        return cls(fs, path, info["size"] or 0, identity)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def url(self) -> str:
+        """Its name in messages and manifests."""
+        return self.path if self.is_local else without_credentials(self.fs.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.url)
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1].lower()
+
+    @property
+    def codec(self) -> str | None:
+        return _CODECS.get(self.suffix)
+
+    def open_stored(self) -> BinaryIO:
+        """Open the bytes as they are stored."""
+        return open(self.path, "rb") if self.is_local else io.BufferedReader(self.fs.open(self.path, "rb"))
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Open the content, decompressed."""
+        with self.open_stored() as stored:
+            if self.codec is None:
+                yield stored
+                return
+            import pyarrow as pa
+
+            try:
+                yield io.BufferedReader(pa.CompressedInputStream(stored, self.codec))
+            except OSError as error:
+                if error.errno:
+                    raise
+                raise DataError(f"{self.url} is not a whole {self.codec} file: {error}") from None
+
+    def read(self) -> bytes:
+        with self.open() as content:
+            return content.read()
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether it is one of the files that Spark, macOS or Windows leave beside the data."""
+    return name.startswith(("_", ".")) or name.lower() in _LITTER
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def files_under(fs: AbstractFileSystem, folder: str) -> list[InputFile]:
+    """Return the files in a folder and its subfolders, in natural order."""
+    files = []
+    if isinstance(fs, LocalFileSystem):
+        # fsspec would pass over a linked or unreadable subfolder in silence.
+        for parent, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
+            subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
+            files += [InputFile.at(fs, f"{parent}/{name}") for name in names if not _is_hidden(name)]
+    else:
+        for path, info in fs.find(folder, detail=True).items():
+            if not any(map(_is_hidden, posixpath.relpath(path, folder).split("/"))):
+                files.append(InputFile.at(fs, path, info))
+    return _in_natural_order(files)
+
+
+def before_wildcards(pattern: str) -> str:
+    """Return the folder that a glob starts in."""
+    return posixpath.dirname(re.split(r"[*?\[]", pattern)[0])
+
+
+def files_at(fs: AbstractFileSystem, path: str) -> list[InputFile]:
+    """Return the files that a file's name, a folder's or a glob stands for."""
+    fs.invalidate_cache()
+    if fs.isfile(path):
+        return [InputFile.at(fs, path)]
+    if fs.isdir(path):
+        return files_under(fs, path)
+    if isinstance(fs, LocalFileSystem) and os.path.exists(path):
+        raise SettingsError(f"{path} is a pipe or a device. A source must be a file that can be read twice.")
+    if not glob.has_magic(path):
+        raise MissingError(f"{without_credentials(fs.unstrip_protocol(path)).removeprefix('file://')} does not exist.")
+    # Only what a wildcard matched can be hidden: the folders before it were named on purpose.
+    named = len(before_wildcards(path))
+    files = {}
+    for match in fs.glob(path):
+        if not any(map(_is_hidden, match[named:].split("/"))):
+            found = files_under(fs, match) if fs.isdir(match) else [InputFile.at(fs, match)]
+            files.update({file.path: file for file in found})
+    return _in_natural_order(list(files.values()))
+
+
+def _in_natural_order(files: list[InputFile]) -> list[InputFile]:
+    natural = natsort_keygen()
+    return sorted(files, key=lambda file: (natural(file.path), file.path))

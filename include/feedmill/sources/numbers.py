@@ -1,0 +1,156 @@
+"""Numbers in cells of text. These are strict: whatever is not plainly a number is not one."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from feedmill.runtime.arrays import Array
+from feedmill.runtime.intrinsics import load_word, trailing_zeros
+from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.sources.scanner import Cells
+
+MINUS, PLUS, POINT, ZERO, LETTER_E = b"-+.0e"
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
+
+#: What ``read_integers`` saw, as bits.
+NEGATIVE, ABOVE_INT64, NOT_INTEGER = 1, 2, 4
+
+_WHOLE_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
+
+
+@inline
+def _digits(text: Array, at: int, end: int) -> tuple[int, int]:
+    """Read up to 8 digits at once, all in one word. Returns their value and their count."""
+    word = load_word(text, at) ^ u64(0x3030303030303030)
+    others = ((word + u64(0x7676767676767676)) | word) & u64(0x8080808080808080)
+    count = min(trailing_zeros(others) >> 3, end - at)
+    word = (word << u64(32 - 4 * count)) << u64(32 - 4 * count)
+    word = (word * u64(10) + (word >> u64(8))) & u64(0x00FF00FF00FF00FF)
+    word = (word * u64(100) + (word >> u64(16))) & u64(0x0000FFFF0000FFFF)
+    return (word * u64(10000) + (word >> u64(32))) & u64(0xFFFFFFFF), count
+
+
+@inline
+def parse_unsigned(text: Array, at: int, end: int) -> tuple[int, bool]:
+    """Return the value of decimal digits, and whether they are that and fit a uint64."""
+    value, count = _digits(text, at, end)
+    valid = count > 0
+    at += count
+    while at < end and valid:
+        more, count = _digits(text, at, end)
+        scale = _WHOLE_POWERS_OF_TEN[u64(count)]
+        valid = count > 0 and (value < u64(10**11) or value <= (~u64(0) - more) // scale)
+        value = value * scale + more
+        at += count
+    return value, valid
+
+
+@inline
+def _more_digits(text: Array, at: int, end: int, mantissa: float) -> tuple[float, int, int]:
+    """Append a run of digits. Returns the mantissa, where the run ends, and how many were too small to count."""
+    dropped = 0
+    while True:
+        value, count = _digits(text, at, end)
+        if mantissa < 1e25:
+            mantissa = mantissa * POWERS_OF_TEN[u64(count)] + i64(value)
+        else:
+            dropped += count
+        at += count
+        if count < 8:
+            return mantissa, at, dropped
+
+
+@inline
+def parse_float(text: Array, start: int, end: int) -> float:
+    """Return the value of a decimal number, or NaN for anything else.
+
+    It is the nearest float64 for up to 15 digits and 22 places, and within a few last bits of it beyond.
+    """
+    negative = text[u64(start)] == MINUS
+    first = min(end, start + i64(negative | (text[u64(start)] == PLUS)))
+    mantissa, at, exponent = _more_digits(text, first, end, 0.0)
+    digits = at - first
+    if at < end and text[u64(at)] == POINT:
+        first = at + 1
+        mantissa, at, dropped = _more_digits(text, first, end, mantissa)
+        digits += at - first
+        exponent -= at - first - dropped
+    if at + 1 < end and text[at] | 0x20 == LETTER_E:
+        sign = text[at + 1]
+        power, valid = parse_unsigned(text, at + 1 + i64((sign == MINUS) | (sign == PLUS)), end)
+        exponent += i64(min(power, u64(1 << 40))) * (-1 if sign == MINUS else 1)
+        at = end if valid else at
+    if at < end or digits == 0:
+        return math.nan
+    if exponent <= 0:
+        value = mantissa / POWERS_OF_TEN[u64(-exponent)] if exponent > -309 else 0.0
+    else:
+        value = mantissa * POWERS_OF_TEN[min(exponent, 308)] * (10.0 if exponent > 308 else 1.0)
+    return -value if negative else value
+
+
+@kernel
+def _parse_integers(cells: Cells, picks: Array, values: Array, valid: Array) -> int:
+    text, starts, ends = cells
+    seen = 0
+    for place in range(len(picks)):
+        start, end = i64(starts[picks[place]]), i64(ends[picks[place]])
+        negative = start < end and text[u64(start)] == MINUS
+        value, good = parse_unsigned(text, start + negative, end)
+        good &= (text[u64(start + negative)] != ZERO) | (end - start == 1)
+        if negative:
+            good &= value <= u64(1 << 63)
+            value = u64(0) - value
+            seen |= NEGATIVE
+        else:
+            seen |= ABOVE_INT64 * i64(value >> u64(63))
+        values[place], valid[place] = value, good
+        seen |= NOT_INTEGER * (not good)
+    return seen
+
+
+def read_integers(cells: Cells, picks: Array) -> tuple[Array, Array, int]:
+    """Parse the picked cells as 64-bit integers written the one usual way: not ``007``, ``+7`` or ``7.0``.
+
+    Returns their bits as uint64, which of them are valid, and the kinds that were seen.
+    """
+    values, valid = np.empty(len(picks), np.uint64), np.empty(len(picks), np.bool_)
+    return values, valid, _parse_integers(cells, picks, values, valid)
+
+
+@kernel
+def _parse_floats(cells: Cells, picks: Array, width: int, values: Array, doubtful: Array) -> int:
+    text, starts, ends = cells
+    doubts = 0
+    for row in range(len(picks)):
+        for column in range(width):
+            cell = u64(picks[row] + column)
+            value = parse_float(text, i64(starts[cell]), i64(ends[cell]))
+            values[row, column] = value
+            # Rounding a second time can go the wrong way only next to the midpoint of two float32s.
+            from_midpoint = (np.float64(value).view(np.int64) & 0x1FFFFFFF) - 0x10000000
+            if abs(from_midpoint) < 64 or 1e-46 < abs(value) < 1.2e-38:
+                doubtful[doubts] = row * width + column
+                doubts += 1
+    return doubts
+
+
+def read_floats(cells: Cells, picks: Array, width: int) -> Array:
+    """Parse ``width`` cells from each picked one on, to correctly rounded float32s. What is no number is NaN."""
+    values, doubtful = np.empty((len(picks), width), np.float32), np.empty(len(picks) * width, np.int64)
+    for place in doubtful[: _parse_floats(cells, picks, width, values, doubtful)].tolist():
+        row, column = divmod(place, width)
+        cell = picks[row] + column
+        written = cells.text[cells.starts[cell] : cells.ends[cell]].tobytes().decode()
+        values[row, column] = _nearest_float32(written, values[row, column])
+    return values
+
+
+def _nearest_float32(written: str, near: np.float32) -> np.float32:
+    if not abs(near) < FLOAT32_MAX or len(written) > 1000:
+        return near
+    exact = Fraction(written)
+    choices = [near, *np.nextafter(near, np.array([-np.inf, np.inf], np.float32))]
+    return min(choices, key=lambda choice: (abs(Fraction(float(choice)) - exact), choice.view(np.uint32) & 1))

@@ -1,0 +1,1 @@
+"""Artifacts, their manifests, and the logs that say which version is current."""

@@ -1,0 +1,205 @@
+"""The log of one name and partition, and the rules that say which version is current."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+
+from feedmill.errors import ConflictError, DamagedError, MissingError, NotCurrentError, SettingsError
+from feedmill.store.artifact import REASONS, Artifact
+from feedmill.store.disk import Disk
+from feedmill.store.formats import Entry, Producer, Reason, State, decode, encode
+
+log = logging.getLogger(__name__)
+
+_WORD = re.compile(r"\w[\w.:=+-]*")
+_ENTRY = re.compile(r"(\d{10})\.json")
+
+
+def is_word(text: str) -> bool:
+    """Whether the text is safe as one folder's name, and has none of the marks of an artifact's address."""
+    return bool(_WORD.fullmatch(text)) and ".." not in text and len(text.encode()) <= 240
+
+
+def _word(text: str, what: str) -> str:
+    if not is_word(text):
+        raise SettingsError(
+            f"{text!r} cannot be {what}. Use up to 240 letters, digits and _ . : = + -, "
+            "with a letter, a digit or _ first, and no two dots in a row."
+        )
+    return text
+
+
+def _why_not_current(state: State, producer: Producer | None, stage: bool) -> Reason | None:
+    if producer and producer.test:
+        return "test"
+    if producer and state.latest_runs.get(producer.dag_id, producer.run_time) > producer.run_time:
+        return "superseded"
+    if state.held:
+        return "held"
+    return "staged" if stage else None
+
+
+def _seen(state: State, producer: Producer | None) -> State:
+    """Return the state once this run has published."""
+    if producer is None or producer.test:
+        return state
+    latest = max(producer.run_time, state.latest_runs.get(producer.dag_id, producer.run_time))
+    return msgspec.structs.replace(state, latest_runs={**state.latest_runs, producer.dag_id: latest})
+
+
+class History:
+    def __init__(self, disk: Disk, name: str, partition: str | int | None = None) -> None:
+        self.disk = disk
+        self.name = _word(name, "an artifact's name")
+        self.partition = None if partition is None else _word(str(partition), "a partition")
+        self._key = name if partition is None else f"{name}/partitions/{partition}"
+
+    def __str__(self) -> str:
+        return self.name if self.partition is None else f"{self.name}/{self.partition}"
+
+    def version_key(self, version: str) -> str:
+        return f"{self._key}/versions/{_word(version, 'a version')}"
+
+    def length(self) -> int:
+        names = self.disk.names(f"{self._key}/log")
+        numbers = [int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))]
+        return max(numbers, default=0)
+
+    def entries(self, after: int = 0) -> Iterator[Entry]:
+        """Yield the entries, the newest first."""
+        return map(self._entry, range(self.length(), after, -1))
+
+    def state(self) -> State:
+        return self._state_at(self.length())
+
+    def load(self, version: str | None = None) -> Artifact:
+        """Return a version, by default the current one, without reading its files."""
+        version = version or self.state().current
+        if version is None:
+            raise MissingError(f"{self} has no current version in the store {self.disk.root}.")
+        try:
+            return Artifact.load(self.disk.local(self.version_key(version)))
+        except MissingError:
+            raise MissingError(f"{self} has no version {version} in the store {self.disk.root}.") from None
+
+    def record_publish(
+        self, artifact: Artifact, producer: Producer | None, stage: bool, upon: State | None
+    ) -> Artifact:
+        """Add a version whose files are safely stored.
+
+        With ``upon``, the version was derived from what was current then, and is only of use as its successor.
+        """
+
+        def decide(state: State) -> Entry:
+            reason = _why_not_current(state, producer, stage)
+            if upon is not None and reason != "test":
+                if reason:
+                    raise NotCurrentError(f"Nothing was added to {self}, as {REASONS[reason]}.")
+                self._expect_current(state, upon.current)
+            after = _seen(state if reason else msgspec.structs.replace(state, current=artifact.version), producer)
+            return Entry(action="publish", version=artifact.version, producer=producer, not_current=reason, state=after)
+
+        entry = self._append(decide)
+        outcome = f", not current: {REASONS[entry.not_current]}" if entry.not_current else ""
+        log.info("Published %s%s.", artifact, outcome)
+        return self._outcome(artifact, entry, entry.state)
+
+    def record_reuse(self, artifact: Artifact, producer: Producer | None) -> None:
+        """Note that a run vouches for the current version, so that no earlier run replaces it."""
+
+        def decide(state: State) -> Entry:
+            self._expect_current(state, artifact.version)
+            return Entry(action="reuse", version=artifact.version, producer=producer, state=_seen(state, producer))
+
+        self._append(decide)
+
+    def published_by_earlier_try(self, producer: Producer | None) -> Artifact | None:
+        if producer is None or producer.test or producer.try_number <= 1:
+            return None
+        for entry in self.entries():
+            earlier = entry.producer
+            if earlier and earlier.attempt == producer.attempt and earlier.try_number < producer.try_number:
+                artifact = self.load(entry.version).verify()
+                log.info("An earlier try has already published %s.", artifact)
+                return self._outcome(artifact, entry, self.state())
+        return None
+
+    def rollback(self, version: str | None = None) -> Artifact:
+        """Return to the version that was current before, or to a chosen one, and hold the name."""
+        return self._move("rollback", lambda state: version or self._previous())
+
+    def promote(self, version: str | None = None) -> Artifact:
+        """End any hold, and make the chosen version current, or else the newest one that waits."""
+        return self._move("promote", lambda state: version or self._waiting(state))
+
+    def _move(self, action: Literal["rollback", "promote"], choose: Callable[[State], str]) -> Artifact:
+        def decide(state: State) -> Entry:
+            version = self.load(choose(state)).verify().version
+            if not any(entry.version == version for entry in self.entries()):
+                raise MissingError(f"Version {version} of {self} was never published.")
+            return Entry(action=action, version=version, state=State(version, action == "rollback", state.latest_runs))
+
+        return self.load(self._append(decide).version)
+
+    def _previous(self) -> str:
+        """Return what was current before. Versions that were rolled back are passed over."""
+        served: list[str] = []
+        for entry in reversed(list(self.entries())):
+            if entry.action == "rollback" and entry.version in served:
+                while served[-1] != entry.version:
+                    served.pop()
+            elif entry.state.current and served[-1:] != [entry.state.current]:
+                served.append(entry.state.current)
+        if len(served) < 2:
+            raise MissingError(f"{self} has no earlier version to return to.")
+        return served[-2]
+
+    def _waiting(self, state: State) -> str:
+        """Return the newest staged or held version since the last move, or else the held one."""
+        for entry in self.entries():
+            if entry.not_current in ("staged", "held"):
+                return entry.version
+            if entry.action != "reuse" and not entry.not_current:
+                break
+        if state.held and state.current:
+            return state.current
+        raise MissingError(f"{self} is not held, and no version of it waits to be promoted.")
+
+    def _expect_current(self, state: State, version: str | None) -> None:
+        if state.current != version:
+            raise ConflictError(f"The current version of {self} has moved.")
+
+    def _outcome(self, artifact: Artifact, entry: Entry, now: State) -> Artifact:
+        if now.current == artifact.version:
+            return artifact
+        if now.held and entry.not_current in ("held", "superseded") and entry.state.held:
+            raise NotCurrentError(
+                f"{artifact} is stored but is not current, as {REASONS['held']}. "
+                f"To end the hold, run: feedmill promote {self}"
+            )
+        return replace(artifact, not_current=entry.not_current)
+
+    def _entry_key(self, number: int) -> str:
+        return f"{self._key}/log/{number:010d}.json"
+
+    def _entry(self, number: int) -> Entry:
+        key = self._entry_key(number)
+        try:
+            return decode(self.disk.read(key), Entry, self.disk.local(key))
+        except FileNotFoundError:
+            raise DamagedError(f"The log of {self} is damaged: entry {number} is missing.") from None
+
+    def _state_at(self, length: int) -> State:
+        return self._entry(length).state if length else State()
+
+    def _append(self, decide: Callable[[State], Entry]) -> Entry:
+        """Add one entry. The loser of a race reads the log again and decides again."""
+        while True:
+            length = self.length()
+            entry = decide(self._state_at(length))
+            if self.disk.create(self._entry_key(length + 1), encode(entry)):
+                return entry

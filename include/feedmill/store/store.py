@@ -1,0 +1,198 @@
+"""The store: where jobs and users' own code publish artifacts and find them again."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from natsort import natsorted
+
+from feedmill.errors import MissingError, SettingsError
+from feedmill.runtime.workers import Workers
+from feedmill.store.address import Address, partitions_in_range
+from feedmill.store.artifact import Artifact
+from feedmill.store.disk import Disk
+from feedmill.store.draft import Draft
+from feedmill.store.formats import Producer
+from feedmill.store.history import History, is_word
+
+log = logging.getLogger(__name__)
+
+#: An artifact, its reference, its uri, or ``[artifact://]NAME[/PARTITION][@VERSION]``.
+Target = Artifact | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def _is_folder(target: str | os.PathLike[str]) -> bool:
+    return isinstance(target, os.PathLike) or target.startswith(("/", "."))
+
+
+def open_store(store: "Store | str | os.PathLike[str] | None") -> "Store":
+    return store if isinstance(store, Store) else Store(store)
+
+
+def find_artifact(target: Target, store: "Store | str | os.PathLike[str] | None") -> Artifact:
+    """Return one version for a reader. Only an address needs a store."""
+    if isinstance(target, Artifact):
+        return target
+    place = target.get("uri", "") if isinstance(target, Mapping) else target
+    if store is None and _is_folder(place):
+        return Artifact.load(Path(place).absolute())
+    return open_store(store).show(target)
+
+
+class Store:
+    """A folder of artifacts.
+
+    :param url: The folder. Default: the environment variable ``FEEDMILL_STORE``.
+    :param producer: The Airflow task on whose behalf it publishes.
+    """
+
+    def __init__(self, url: str | os.PathLike[str] | None = None, producer: Producer | None = None) -> None:
+        url = url or os.environ.get("FEEDMILL_STORE")
+        if not url:
+            raise SettingsError("Name a store: pass store (--store), or set FEEDMILL_STORE.")
+        self._disk = Disk(os.fspath(url))
+        self.url = self._disk.root
+        self.producer = producer
+
+    def history(self, name: str, partition: str | int | None = None) -> History:
+        return History(self._disk, name, partition)
+
+    def partitions(self, name: str) -> list[str]:
+        """Return a name's partitions that something was published to, in natural order."""
+        folders = self._disk.names(f"{self.history(name).name}/partitions")
+        return natsorted(folder for folder in folders if is_word(folder) and self.history(name, folder).length())
+
+    def histories(self, name: str | None = None) -> list[History]:
+        """Return the log of each name and partition, or of one name's."""
+        names = [name] if name else filter(is_word, self._disk.names(""))
+        found = [self.history(name, partition) for name in names for partition in (None, *self.partitions(name))]
+        return [history for history in found if history.length()]
+
+    def resolve(self, target: Target) -> list[Artifact]:
+        """Return the versions that a target names, without reading their files. A range names several."""
+        if isinstance(target, Artifact):
+            return [target]
+        if isinstance(target, Mapping):
+            return [self._referenced(target)]
+        if _is_folder(target):
+            return [Artifact.load(Path(target).absolute())]
+        address = Address.parse(str(target))
+        if ".." not in (address.partition or ""):
+            return [self._version(address.name, address.partition, address.version)]
+        partitions = partitions_in_range(address.partition or "", self.partitions(address.name))
+        return [self._version(address.name, partition, address.version) for partition in partitions]
+
+    def show(self, target: Target) -> Artifact:
+        """Return one version, without reading its files. A bare name stands for its current version."""
+        artifacts = self.resolve(target)
+        if len(artifacts) != 1:
+            raise SettingsError(f"Expected one artifact, but {target} names {len(artifacts)}.")
+        return artifacts[0]
+
+    def verify(self, target: Target) -> Artifact:
+        """Return one version, after comparing every byte with its manifest."""
+        return self.show(target).verify()
+
+    @contextmanager
+    def open(self, target: Target) -> Iterator[Artifact]:
+        """Give a checked version, whose files lie under its ``path`` while the block lasts."""
+        yield self.verify(target)
+
+    @contextmanager
+    def publish(
+        self,
+        name: str,
+        *,
+        partition: str | int | None = None,
+        parents: Iterable[Target] = (),
+        stage: bool = False,
+        kind: str = "files",
+    ) -> Iterator[Draft]:
+        """Give an empty folder at ``path``, and publish what it holds if the block ends without an error."""
+        history = self.history(name, partition)
+        lineage = [artifact.as_parent() for parent in parents for artifact in self.resolve(parent)]
+        with Draft(history, kind, self.producer) as draft, Workers() as workers:
+            yield draft
+            draft.artifact = history.published_by_earlier_try(self.producer)
+            if draft.artifact is None:
+                draft.seal(workers, parents=lineage)
+                draft.publish(stage)
+
+    def ls(self, name: str | None = None) -> list[dict[str, Any]]:
+        """Describe each name and partition or, given a name, each of its versions, the oldest first."""
+        if name is None:
+            return [self._describe(history) for history in self.histories()]
+        address = Address.parse(name)
+        histories = [h for h in self.histories(address.name) if address.partition in (None, h.partition)]
+        if not histories:
+            raise MissingError(f"Nothing was published as {name} in the store {self.url}.")
+        return [version for history in histories for version in self._describe_versions(history)]
+
+    def rollback(self, name: str, version: str | None = None) -> Artifact:
+        """Return to the version that was current before, or to a chosen one, and hold the name."""
+        address = Address.parse(name)
+        return self.history(address.name, address.partition).rollback(version or address.version)
+
+    def promote(self, name: str, version: str | None = None) -> Artifact:
+        """End any hold, and make the chosen version current, or else the newest one that waits."""
+        address = Address.parse(name)
+        return self.history(address.name, address.partition).promote(version or address.version)
+
+    def newest_from(self, dag_id: str, task_id: str) -> list[Artifact]:
+        """Return what a task last published or reused: one version, or one for each map index of that run."""
+        made = [
+            (entry, entry.producer, history)
+            for history in self.histories()
+            for entry in history.entries()
+            if entry.producer and (entry.producer.dag_id, entry.producer.task_id) == (dag_id, task_id)
+        ]
+        made.sort(key=lambda found: found[0].time)
+        newest = {
+            producer.map_index: (history, entry.version)
+            for entry, producer, history in made
+            if producer.run_id == made[-1][1].run_id or (producer.test and made[-1][1].test)
+        }
+        return [history.load(version) for _, (history, version) in sorted(newest.items())]
+
+    def _version(self, name: str, partition: str | None, version: str | None) -> Artifact:
+        history = self.history(name, partition)
+        if version is None and history.state().current is None:
+            if self.producer and self.producer.test and (entry := next(history.entries(), None)):
+                log.info("%s has no current version: this test takes %s.", history, entry.version)
+                return history.load(entry.version)
+            if partition is None and (partitions := self.partitions(name)):
+                raise MissingError(f"{name} has partitions. Name one, such as {name}/{partitions[-1]}.")
+        return history.load(version)
+
+    def _referenced(self, reference: Mapping[str, Any]) -> Artifact:
+        if not all(isinstance(reference.get(key), str) for key in ("name", "version", "uri")):
+            raise SettingsError("A reference has a name, a version and a uri, as a job returns it.")
+        try:
+            # This store comes first, as it may be mounted elsewhere than where the reference was made.
+            return self.history(reference["name"], reference.get("partition")).load(reference["version"])
+        except MissingError:
+            if not os.path.isdir(reference["uri"]):
+                raise
+            return Artifact.load(Path(reference["uri"]))
+
+    @staticmethod
+    def _describe(history: History) -> dict[str, Any]:
+        state = history.state()
+        return {"name": history.name, "partition": history.partition, "current": state.current, "held": state.held}
+
+    @staticmethod
+    def _describe_versions(history: History) -> list[dict[str, Any]]:
+        entries = list(history.entries())
+        return [
+            {
+                "name": history.name,
+                "partition": history.partition,
+                "version": entry.version,
+                "status": "current" if entry.version == entries[0].state.current else entry.not_current or "past",
+            }
+            for entry in reversed(entries)
+            if entry.action == "publish"
+        ]
