@@ -1,0 +1,51 @@
+"""feedmill turns raw data into what trainers and model servers read.
+
+Each job is a function from inputs and settings to an immutable artifact in a store. Importing the package
+loads no numeric library: the readers and the store are loaded when they are first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from feedmill.album.settings import augment_album
+from feedmill.graph.settings import build_graph, sample_walks, train_embeddings
+from feedmill.params.settings import swap_params
+from feedmill.shuffle.settings import shuffle_base64
+from feedmill.slots.generators import MultiSlotDataGenerator, MultiSlotDataset, MultiSlotStringDataGenerator
+from feedmill.slots.settings import encode_slots
+
+if TYPE_CHECKING:
+    from feedmill.graph.reader import SkipGramReader
+    from feedmill.params.reader import ParamDict
+    from feedmill.store.artifact import Artifact
+    from feedmill.store.store import Store
+
+__all__ = [
+    "Artifact",
+    "MultiSlotDataGenerator",
+    "MultiSlotDataset",
+    "MultiSlotStringDataGenerator",
+    "ParamDict",
+    "SkipGramReader",
+    "Store",
+    "augment_album",
+    "build_graph",
+    "encode_slots",
+    "sample_walks",
+    "shuffle_base64",
+    "swap_params",
+    "train_embeddings",
+]
+
+_LAZY = {
+    "Artifact": "feedmill.store.artifact",
+    "ParamDict": "feedmill.params.reader",
+    "SkipGramReader": "feedmill.graph.reader",
+    "Store": "feedmill.store.store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

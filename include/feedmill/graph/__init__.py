@@ -1,0 +1,1 @@
+"""Graphs from edge lists, random walks on them, and embeddings from the walks."""

@@ -1,0 +1,113 @@
+"""Telling from an edge list's first rows which column is which."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+
+from feedmill.errors import SettingsError
+from feedmill.graph.settings import GraphSettings
+from feedmill.runtime.rejects import quote
+from feedmill.sources.files import InputFile
+from feedmill.sources.rows import BLANKS, Dialect, Head, is_number, usual_width
+
+log = logging.getLogger(__name__)
+
+_SOURCE_NAME = re.compile(
+    r"(source|src|from|head|start)[ _-]?(node)?[ _-]?(id)?|(node|id|vertex)[ _-]?1|user[ _-]?(id)?"
+)
+_TARGET_NAME = re.compile(
+    r"(target|tgt|dst|dest|destination|to|tail|end)[ _-]?(node)?[ _-]?(id)?|(node|id|vertex)[ _-]?2|item[ _-]?(id)?"
+)
+# Seconds from 1989 on, and any finer unit.
+_EARLIEST_UNIX_TIME = 6e8
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeLayout(Dialect):
+    width: int
+    source: int
+    target: int
+    weight: int | None
+    #: Whether the first row was taken for a header only because the ids seem to be integers.
+    header_is_guessed: bool
+
+
+def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> EdgeLayout | None:
+    """Return how a file is written, or None if it has no rows.
+
+    With ``integer_ids``, any words above numbers are a header. Among text ids they could be an edge.
+    """
+    head = Head(file)
+    dialect = _dialect(head)
+    rows = head.rows(dialect)
+    if not rows:
+        return None
+    (first_line, first), rest = rows[0], [cells for _, cells in rows[1:]]
+    names = [cell.decode(errors="replace").casefold() for cell in first]
+    by_name = any(isinstance(column, str) and not column.isdecimal() for column in settings.columns or ())
+    has_header = bool(by_name or _named_ends(names)) if settings.header is None else settings.header
+    guessed = integer_ids and settings.header is None and not has_header and _words_above_numbers(first, rest)
+    has_header |= guessed
+    width = max(2, len(first) if has_header else usual_width(rows))
+    if settings.columns:
+        chosen = [_position(column, names if has_header else [], width, file) for column in settings.columns]
+    elif has_header:
+        chosen = [*_ends(names), *([names.index("weight")] if "weight" in names else [])]
+        log.info("%s has a header: reading the columns %s.", file.url, ", ".join(quote(first[at]) for at in chosen))
+    else:
+        chosen = [0, 1, 2][:width]
+        _refuse_times(file, [cells[2] for _, cells in rows if len(cells) == width > 2])
+    if len(set(chosen)) < len(chosen):
+        raise SettingsError(f"{file.url}: the source, the target and the weight need a column each. Set columns.")
+    return EdgeLayout(
+        **vars(replace(dialect, skip_lines=first_line if has_header else 0)),
+        width=width,
+        source=chosen[0],
+        target=chosen[1],
+        weight=chosen[2] if len(chosen) == 3 else None,
+        header_is_guessed=guessed,
+    )
+
+
+def _dialect(head: Head) -> Dialect:
+    dialect = head.dialect(Dialect(separator=BLANKS, quotes=True, comments=True))
+    if dialect.separator == "\t" and (rows := head.rows(dialect)):
+        # Lists of numbers often mix TABs and spaces. Any blank separates, if that finds no more cells in a row.
+        width = max(len(cells) for _, cells in rows)
+        words = [b" ".join(cells).split() for _, cells in rows]
+        if all(len(row) == width for row in words) and all(is_number(word) for word in words[-1]):
+            return replace(dialect, separator=BLANKS)
+    return dialect
+
+
+def _named_ends(names: list[str]) -> list[int]:
+    found = [[at for at, name in enumerate(names) if it.fullmatch(name)] for it in (_SOURCE_NAME, _TARGET_NAME)]
+    return [found[0][0], found[1][0]] if all(found) else []
+
+
+def _ends(names: list[str]) -> list[int]:
+    # pandas writes its index as a first column with no name.
+    return _named_ends(names) or ([1, 2] if len(names) > 2 and not names[0] else [0, 1])
+
+
+def _words_above_numbers(first: list[bytes], rest: list[list[bytes]]) -> bool:
+    ends = [cell for cells in rest if len(cells) == len(first) > 1 for cell in cells[:2]]
+    return bool(ends) and all(map(is_number, ends)) and not any(map(is_number, first))
+
+
+def _position(column: int | str, names: list[str], width: int, file: InputFile) -> int:
+    wanted = str(column).casefold()
+    if wanted.isdecimal() and int(wanted) < width:
+        return int(wanted)
+    if wanted in names:
+        return names.index(wanted)
+    has = ", ".join(map(quote, names)) or f"positions 0 to {width - 1}"
+    raise SettingsError(f"{file.url} has no column {column!r}. It has: {has}.")
+
+
+def _refuse_times(file: InputFile, weights: list[bytes]) -> None:
+    if weights and all(is_number(cell) and float(cell) >= _EARLIEST_UNIX_TIME for cell in weights):
+        raise SettingsError(
+            f"{file.url}: the third column looks like Unix times, such as {quote(weights[0])}. "
+            "Set columns to [0, 1] to leave it out, or to [0, 1, 2] if it is a weight."
+        )

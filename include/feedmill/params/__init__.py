@@ -1,0 +1,1 @@
+"""Embedding tables in RocksDB, swapped under live readers."""

@@ -1,0 +1,1 @@
+"""An exact global shuffle into one file for each of a trainer's ranks."""

@@ -1,0 +1,32 @@
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from feedmill.runtime.functions import job_function
+from feedmill.runtime.settings import JobSettings, Seed
+
+FILE_LIST = "file_list.txt"
+
+
+class ShuffleSettings(JobSettings, kw_only=True):
+    """Shuffle rows of base64 and labels, or any lines, into one file for each rank of a trainer."""
+
+    function = "shuffle_base64"
+    job = "feedmill.shuffle.job:ShuffleJob"
+
+    nranks: Annotated[int, Meta(ge=1, le=65536, description="How many files to write.")] = 1
+    layout: Annotated[
+        Literal["auto", "label_first", "label_last", "lines"],
+        Meta(description="Where a row's label is. With lines, rows are shuffled untouched."),
+    ] = "auto"
+    remainder: Annotated[
+        Literal["pad", "drop", "uneven"],
+        Meta(description="What to do when the rows do not divide evenly: repeat some, drop some, or neither."),
+    ] = "pad"
+    file_list: Annotated[str, Meta(description="The file that, in a source folder, names the files to read.")] = (
+        FILE_LIST
+    )
+    seed: Seed = 0
+
+
+shuffle_base64 = job_function(ShuffleSettings)

@@ -1,0 +1,81 @@
+"""Writing numbers as text. Each function writes up to 8 bytes past what it reports."""
+
+import numpy as np
+
+from feedmill.runtime.arrays import Array
+from feedmill.runtime.intrinsics import store_word, trailing_zeros
+from feedmill.runtime.kernels import f32, i64, inline, u64
+from feedmill.sources.numbers import LETTER_E, MINUS, POINT, POWERS_OF_TEN, ZERO
+
+#: The longest text of a value, with the space after it.
+MAX_VALUE_BYTES = 21
+
+_ZEROS = 0x3030303030303030
+_FOUR_DIGITS = (np.arange(10000)[:, None] // [1000, 100, 10, 1] % 10).astype(np.uint8).view("<u4").ravel()
+
+
+@inline
+def _eight_digits(value: int) -> int:
+    """Return the digits of a number under 10^8 as the bytes 0 to 9, the first one lowest."""
+    return u64(_FOUR_DIGITS[u64(value) // u64(10000)]) | (u64(_FOUR_DIGITS[u64(value) % u64(10000)]) << u64(32))
+
+
+@inline
+def _put_short(out: Array, at: int, value: int) -> int:
+    digits = _eight_digits(value)
+    leading_zeros = trailing_zeros(digits | u64(1 << 56)) >> 3
+    store_word(out, at, (digits | u64(_ZEROS)) >> u64(8 * leading_zeros))
+    return at + 8 - leading_zeros
+
+
+@inline
+def put_unsigned(out: Array, at: int, number: int) -> int:
+    """Write a uint64, and return where it ends."""
+    value = u64(number)
+    if value < u64(10**8):
+        return _put_short(out, at, value)
+    if value < u64(10**16):
+        at = _put_short(out, at, value // u64(10**8))
+    else:
+        at = _put_short(out, at, value // u64(10**16))
+        store_word(out, at, _eight_digits(value // u64(10**8) % u64(10**8)) | u64(_ZEROS))
+        at += 8
+    store_word(out, at, _eight_digits(value % u64(10**8)) | u64(_ZEROS))
+    return at + 8
+
+
+@inline
+def _shifted(value: float, places: int) -> float:
+    return value * POWERS_OF_TEN[u64(places)] if places >= 0 else value / POWERS_OF_TEN[u64(-places)]
+
+
+@inline
+def put_float(out: Array, at: int, number: float) -> int:
+    """Write a finite float32 so that it reads back exactly: in up to 6 digits if those do, and otherwise 9."""
+    value = np.float64(abs(number))
+    if value == 0:
+        out[at] = ZERO
+        return at + 1
+    out[at] = MINUS
+    at += number < 0
+    # log10(2) is about 1233 / 4096, which gives the first digit's place or the one below it.
+    magnitude = (((i64(np.float64(value).view(np.int64)) >> 52) - 1023) * 1233) >> 12
+    places = 5 - magnitude - (_shifted(value, 5 - magnitude) >= 1e6)
+    digits = i64(_shifted(value, places) + 0.5)
+    if f32(_shifted(digits * 1.0, -places)) != f32(value):
+        places += 3
+        digits = i64(_shifted(value, places) + 0.5)
+    while places > 0 and digits % 10 == 0:
+        digits, places = digits // 10, places - 1
+    if places < 0 or places > 14:
+        at = put_unsigned(out, at, digits)
+        out[at], out[at + 1] = LETTER_E, MINUS
+        return _put_short(out, at + 1 + (places > 0), abs(places))
+    scale = i64(POWERS_OF_TEN[u64(places)])
+    at = put_unsigned(out, at, digits // scale)
+    if places:
+        # Adding the scale keeps the fraction's leading zeros, and the point then covers its 1.
+        end = put_unsigned(out, at, scale + digits % scale)
+        out[at] = POINT
+        return end
+    return at

@@ -1,0 +1,136 @@
+import random
+
+import networkx as nx
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import feedmill
+from feedmill.errors import DataError, SettingsError
+from tests.support import contents
+
+
+def ids_of(graph):
+    return pq.read_table(graph.path / "nodes.parquet")["id"].to_pylist()
+
+
+def arcs_of(graph):
+    """Return the weight of each (source id, target id), or None where there are no weights."""
+    ids, indptr, indices = ids_of(graph), np.load(graph.path / "indptr.npy"), np.load(graph.path / "indices.npy")
+    sources = np.repeat(np.arange(len(ids)), np.diff(indptr))
+    assert (np.diff(sources * len(ids) + indices) > 0).all()
+    weights = np.load(graph.path / "weights.npy").tolist() if graph.details["weighted"] else [None] * len(indices)
+    return {
+        (ids[source], ids[target]): weight for source, target, weight in zip(sources, indices, weights, strict=True)
+    }
+
+
+ID_KINDS = {
+    "dense": lambda rng: rng.randrange(3, 80),
+    "sparse": lambda rng: rng.randrange(60) * 70_000_000,
+    "unsigned": lambda rng: 2**64 - 1 - rng.randrange(60) * 2**58,
+    "signed": lambda rng: rng.randrange(-30, 30) * 2**57,
+    "text": lambda rng: rng.choice(["", "0", "00", "节点"]) + str(rng.randrange(15)),
+}
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("kind", ID_KINDS)
+def test_the_graph_is_networkxs(store, write, kind, directed):
+    rng = random.Random(0)
+    edges = [(ID_KINDS[kind](rng), ID_KINDS[kind](rng)) for _ in range(600)]
+    files = [write(f"edges-{at}", "".join(f"{a} {b}\n" for a, b in edges[at::300])) for at in range(300)]
+    graph = feedmill.build_graph(files, directed=directed, store=store)
+    expected = (nx.DiGraph if directed else nx.Graph)(edges)
+    assert arcs_of(graph).keys() == set(expected.to_directed().edges)
+    assert ids_of(graph) == sorted(expected.nodes)
+    counts = expected.number_of_edges(), 600 - expected.number_of_edges(), nx.number_of_selfloops(expected)
+    assert (graph.stats["edges"], graph.stats["repeated_edges"], graph.stats["self_loops"]) == counts
+
+
+def test_the_rules_for_weights(store, write):
+    edges = write("edges", "1 2 0.5\n1 2 0.25\n3 4 2\n4 3 2\n5 6 1\n6 5 3\n7 7 4\n8 9 0\n")
+    graph = feedmill.build_graph(edges, store=store)
+    one_way = {(1, 2): 0.75, (3, 4): 2, (5, 6): 4, (7, 7): 4}
+    assert arcs_of(graph) == one_way | {(b, a): weight for (a, b), weight in one_way.items()}
+    assert (graph.stats["zero_weight_edges"], graph.stats["dead_ends"]) == (1, 2)
+
+
+def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, caplog):
+    edges = np.random.default_rng(1).integers(1, 3000, (400_000, 3))
+    source = write("edges", "".join(f"{a},{b},{weight}\n" for a, b, weight in edges.tolist()))
+    graph = feedmill.build_graph(source, store=store)
+    with caplog.at_level("INFO", "feedmill"):
+        small = feedmill.build_graph(source, store=store, reuse=False, threads=3, memory="10MB")
+    assert "spilling" in caplog.text
+    assert contents(small) == contents(graph)
+    expected = {}
+    for a, b, weight in edges.tolist():
+        expected[a, b] = expected.get((a, b), 0) + weight
+    assert arcs_of(feedmill.build_graph(source, directed=True, store=store)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\t2\n2\t3",
+        "\ufeff1,2\r\n\r\n,\r\n2,3\r\n",
+        "# made by hand\n% twice\n  1   2 \n2\t3\n",
+        "1\t2\n" * 30 + "2 3\n",
+        '"Source";"Target"\n"1";"2"\n"2";"3"\n',
+        "left, right\n1, 2\n2, 3\n",
+        "id,target,source,year\n0,2,1,1999\n1,3,2,2001\n",
+        ",a,b\n0,1,2\n1,2,3\n",
+    ],
+)
+def test_edge_lists_as_people_save_them(store, write, text):
+    assert arcs_of(feedmill.build_graph(write("edges", text), directed=True, store=store)) == {
+        (1, 2): None,
+        (2, 3): None,
+    }
+
+
+def test_headers_and_columns(store, write):
+    def arcs(text, **settings):
+        return arcs_of(feedmill.build_graph(write("edges", text), directed=True, store=store, **settings))
+
+    assert arcs("ann\tNew York\n") == {("ann", "New York"): None}
+    assert arcs("who,whom\nann,bob\n", header=True) == arcs("src,dst\nann,bob\n") == {("ann", "bob"): None}
+    assert ("ann", "bob") in arcs("ann,bob\n" + "1,2\n" * 30 + "2,cy\n")
+    assert arcs("WEIGHT,from,to\n2,a,b\n") == arcs("x,y,n\nb,a,2\n", columns=["y", "x", "n"]) == {("a", "b"): 2}
+    with pytest.raises(SettingsError, match="Unix times"):
+        arcs("1 2 1700000000\n")
+    assert arcs("1 2 1700000000\n", columns=[0, 1]) == {(1, 2): None}
+
+
+def test_with_num_nodes_ids_are_node_numbers(store, write):
+    graph = feedmill.build_graph(write("edges", "1 3\n"), num_nodes=5, store=store)
+    assert (ids_of(graph), np.load(graph.path / "indptr.npy").tolist()) == ([0, 1, 2, 3, 4], [0, 0, 1, 1, 2, 2])
+    with pytest.raises(DataError, match="line 2: expected node numbers from 0 to 4"):
+        feedmill.build_graph(write("edges", "1 3\n5 0\n"), num_nodes=5, store=store)
+
+
+@pytest.mark.parametrize(
+    "line", [b"1,2", b"1,2,-1", b"1,2,nan", b"1,2,1e39", b"1,2,", b",2,1", b"caf\xe9,2,1", b"1,2,3,4"]
+)
+def test_bad_rows(store, write, line):
+    source = write("edges", b"1,2,1\n" + line + b"\n2,3,1\n")
+    with pytest.raises(DataError, match="edges line 2: "):
+        feedmill.build_graph(source, store=store)
+    assert arcs_of(feedmill.build_graph(source, directed=True, max_bad_rows=1, store=store)) == {(1, 2): 1, (2, 3): 1}
+
+
+@pytest.mark.parametrize("text", ["1;2;0,5\n", "1 2 0,5\n", "1\t2\t0,5\n"])
+def test_a_decimal_comma_is_not_taken_for_a_separator(store, write, text):
+    with pytest.raises(DataError, match='found "0,5"'):
+        feedmill.build_graph(write("edges", text), store=store)
+
+
+def test_files_must_agree_on_having_weights(store, write):
+    with pytest.raises(DataError, match=r"a has weights, but .*b has none"):
+        feedmill.build_graph([write("a", "1 2 3\n"), write("b", "1 2\n")], store=store)
+
+
+def test_gnutella(store, public_data):
+    stats = feedmill.build_graph(public_data / "graphs/p2p-Gnutella08.edgelist", directed=True, store=store).stats
+    assert (stats["nodes"], stats["edges"], stats["dead_ends"]) == (6301, 20777, 3836)

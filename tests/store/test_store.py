@@ -1,0 +1,129 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import xxhash
+
+import feedmill
+from feedmill.errors import DamagedError, DataError, MissingError, SettingsError
+from feedmill.runtime.workers import Workers
+from feedmill.store.numbering import Numbering
+from tests.support import publish_text, task_of
+
+
+def test_the_manifest_describes_files_parents_and_task(store):
+    parent = publish_text(store, "parent")
+    with feedmill.Store(store.url, task_of()).publish("child", parents=[parent.reference]) as draft:
+        (draft.path / "deep").mkdir()
+        (draft.path / "deep" / "rows").write_bytes(b"rows")
+        (draft.path / "_notes").write_bytes(b"")
+        draft.stats["loss"] = 0.25
+    manifest = json.loads((draft.path / "_manifest.json").read_text())
+    assert manifest["format"] == 1
+    assert manifest["files"] == [
+        {"path": "_notes", "role": "side", "size": 0, "xxh3": xxhash.xxh3_64_hexdigest(b"")},
+        {"path": "deep/rows", "role": "data", "size": 4, "xxh3": xxhash.xxh3_64_hexdigest(b"rows")},
+    ]
+    assert manifest["parents"] == [{"name": "parent", "partition": None, "version": parent.version}]
+    assert manifest["producer"]["task_id"] == "task"
+    assert draft.reference == {
+        "name": "child",
+        "version": draft.version,
+        "uri": str(draft.path),
+        "stats": {"loss": 0.25},
+    }
+
+
+def test_racing_processes_all_land_and_one_is_current(store):
+    program = f"""
+import feedmill, sys
+sys.stdin.read()
+for _ in range(15):
+    with feedmill.Store({store.url!r}).publish("name") as draft:
+        (draft.path / "data").write_text(draft.version)
+    print(draft.version)
+"""
+    racers = [subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1, text=True) for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        published = [
+            version for output, _ in pool.map(lambda it: it.communicate(""), racers) for version in output.split()
+        ]
+    listed = store.ls("name")
+    assert len(published) == 90
+    assert sorted(row["version"] for row in listed) == sorted(published)
+    assert [row["status"] for row in listed] == ["past"] * 89 + ["current"]
+
+
+def test_every_form_of_address_finds_its_version(store, tmp_path):
+    old, new = publish_text(store, "name", partition="day"), publish_text(store, "name", partition="day")
+    for target in (old, old.reference, old.uri, old.path, f"artifact://name/day@{old.version}"):
+        assert store.show(target).version == old.version
+    assert store.show("name/day").version == new.version
+    assert feedmill.Store(tmp_path / "other").show(old.reference).version == old.version
+    moved = feedmill.Store(shutil.move(store.url, tmp_path / "moved"))
+    assert moved.verify(old.reference).version == old.version
+    with pytest.raises(MissingError, match="such as name/day"):
+        moved.show("name")
+
+
+@pytest.mark.parametrize(
+    "days", [["2024-02-28", "2024-02-29", "2024-03-01"], ["20241231", "20250101", "20250102"], "789"]
+)
+def test_a_range_needs_every_day(store, days):
+    for day in (days[0], days[2]):
+        publish_text(store, "name", partition=day)
+    span = f"artifact://name/{days[0]}..{days[2]}"
+    with pytest.raises(MissingError, match=f"name/{days[1]} has no current version"):
+        store.resolve(span)
+    publish_text(store, "name", partition=days[1])
+    assert [artifact.partition for artifact in store.resolve(span)] == list(days)
+    with pytest.raises(SettingsError, match="ends before it starts"):
+        store.resolve(f"artifact://name/{days[2]}..{days[0]}")
+
+
+@pytest.mark.parametrize(
+    "word", ["..", "../outside", "/outside", "a/b", "a@b", "a..b", ".hidden", "", "a\n", "x" * 300]
+)
+def test_a_name_or_partition_cannot_leave_its_folder(store, tmp_path, word):
+    for name, partition in ((word, None), ("name", word)):
+        with pytest.raises(SettingsError):
+            publish_text(store, name, partition=partition)
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_and_links_are_not_published(store, write):
+    with pytest.raises(DataError, match="Nothing was written"), store.publish("name"):
+        pass
+    with pytest.raises(DataError, match="symbolic link"), store.publish("name") as draft:
+        (draft.path / "data").symlink_to(write("elsewhere", "x"))
+    assert store.ls() == []
+
+
+def test_a_missing_file_a_damaged_log_and_a_newer_format_are_named(store):
+    artifact = publish_text(store, "name")
+    (artifact.path / "data").unlink()
+    with pytest.raises(DamagedError, match="data is missing"):
+        store.verify("name")
+    (artifact.path / "_manifest.json").write_text('{"format": 2}')
+    with pytest.raises(DataError, match="Upgrade feedmill"):
+        store.show("name")
+    (artifact.path.parents[1] / "log" / "0000000001.json").write_text("")
+    with pytest.raises(DamagedError, match=r"0000000001\.json is damaged"):
+        store.show("name")
+
+
+def test_numbers_keep_their_meaning_under_racing_growth(store):
+    def grow(racer):
+        table = Numbering(store.history("classes"))
+        with Workers(1) as workers:
+            table.extend([f"own {racer}", "shared"], workers)
+        return table.numbers
+
+    with ThreadPoolExecutor(6) as pool:
+        views = list(pool.map(grow, range(6)))
+    final = Numbering(store.history("classes")).numbers
+    assert sorted(final.values()) == list(range(7))
+    assert all(view.items() <= final.items() for view in views)

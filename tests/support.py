@@ -1,0 +1,70 @@
+import json
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from feedmill.store.formats import Producer
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+SAMPLES = CHECKOUT / "include" / "samples"
+PADDLE = CHECKOUT / ".local" / "paddle" / ".ready"
+FEEDMILL = [sys.executable, "-m", "feedmill"]
+
+
+def users_environment(**extra):
+    return {key: value for key, value in os.environ.items() if key != "NUMBA_BOUNDSCHECK"} | extra
+
+
+def run(*command, **options):
+    options.setdefault("env", users_environment())
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=540, **options)
+
+
+def output_of(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def contents(artifact):
+    return {path.name: path.read_bytes() for path in artifact.data_files}
+
+
+def lines_of(artifact):
+    return [line for path in artifact.data_files for line in path.read_bytes().splitlines()]
+
+
+def rejects_of(artifact):
+    return [json.loads(line) for line in (artifact.path / "_rejects.jsonl").read_text().splitlines()]
+
+
+def flip_a_bit(path, at=-1):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+def publish_text(store, name, text="x", **options):
+    with store.publish(name, **options) as draft:
+        (draft.path / "data").write_text(text)
+    return draft.artifact
+
+
+def task_of(day=1, dag_id="dag", attempt="first", **fields):
+    run_time = datetime(2025, 1, day, tzinfo=UTC)
+    return Producer(dag_id=dag_id, task_id="task", run_id=f"run {day}", run_time=run_time, attempt=attempt, **fields)
+
+
+def read_with_paddle(artifact, feed):
+    """Return the rows that Paddle's own C++ feed reads from an artifact, through the artifact's proto."""
+    if not PADDLE.exists():
+        pytest.skip("Paddle is not installed: run make paddle")
+    script = CHECKOUT / "tests" / "slots" / "paddle_reader.py"
+    output = output_of(
+        PADDLE.parent / "bin" / "python", script, feed, artifact.path / "data_feed.proto", *artifact.data_files
+    )
+    return json.loads(output.splitlines()[-1])
