@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+PADDLE := .local/paddle
+
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: demo test test-install lint format paddle requirements clean
+
+demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
+	@$(BIN)/python scripts/demo.py
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install"
+
+test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
+	$(BIN)/pytest -m install
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read MultiSlot files with its own feed
+
+requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
+	$(BIN)/uv pip compile pyproject.toml --extra airflow --group dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file requirements.txt
+
+clean:
+	rm -rf .venv .local
+
+$(READY): pyproject.toml requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit("feedmill needs Python 3.11 or newer. Try: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	@echo "Installing into .venv. This takes a minute or two, once."
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt --editable .
+	@touch $@
+
+$(PADDLE)/.ready:
+	$(PYTHON) -m venv $(PADDLE)
+	$(PADDLE)/bin/python -m pip install --quiet paddlepaddle==3.3.1 setuptools
+	@touch $@

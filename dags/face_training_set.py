@@ -1,0 +1,55 @@
+"""
+### A face training set
+
+Turns an album's photos upright, resizes and crops them, and shuffles them into `face_ranks`: one file of
+`base64<TAB>class` rows for each rank of a trainer. The album is a folder of `<id>.json` records with one label each,
+or a folder of pictures with a subfolder for each person.
+
+To schedule it on your own data: `airflow variables set face_training_set_source /data/album`.
+Until then it reads a sample, and its artifacts' names start with `sample.`.
+"""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from airflow.sdk import DAG, Param
+
+from feedmill_airflow.operators import AlbumAugmentOperator, Base64ShuffleOperator
+from feedmill_airflow.templates import DataSource
+
+ALBUM = DataSource("face_training_set_source", sample=Path(__file__).parents[1] / "include/samples/album")
+
+with DAG(
+    "face_training_set",
+    schedule="@daily",
+    start_date=datetime(2025, 1, 1, tzinfo=UTC),
+    max_active_runs=1,
+    default_args={"retries": 2, "retry_delay": timedelta(minutes=5), "execution_timeout": timedelta(hours=6)},
+    tags=["feedmill", "images"],
+    doc_md=__doc__,
+    params={
+        "source": ALBUM.param("Album"),
+        "resize": Param(128, type=["integer", "string"], title="Resize", description="The short side, or WxH."),
+        "crop": Param(112, type=["integer", "string"], title="Centre crop", description="A square's side, or WxH."),
+        "box_format": Param(
+            None,
+            enum=[None, "xyxy", "xywh", "xyxy_fraction", "xywh_fraction"],
+            type=["null", "string"],
+            title="Box format",
+            description="Needed if records have boxes. Default: the Variable face_training_set_box_format.",
+        ),
+        "nranks": Param(4, type="integer", minimum=1, title="Ranks of the trainer"),
+    },
+):
+    pictures = AlbumAugmentOperator(
+        task_id="augment_album",
+        source=ALBUM.template,
+        name=ALBUM.name("face_pictures"),
+        resize="{{ params.resize }}",
+        crop="{{ params.crop }}",
+        image_format="jpeg",
+        box_format="{{ params.box_format or var.value.get('face_training_set_box_format', None) }}",
+    )
+    Base64ShuffleOperator(
+        task_id="shuffle_base64", source=pictures.output, name=ALBUM.name("face_ranks"), nranks="{{ params.nranks }}"
+    )

@@ -1,0 +1,57 @@
+"""
+### Node embeddings, served
+
+Builds a graph from an edge list, walks it, trains a vector for each node, and swaps the vectors into the table
+`node_vectors`, which servers read with `feedmill.ParamDict`.
+
+To schedule it on your own data: `airflow variables set graph_embeddings_source /data/edges`.
+Until then it reads a sample, and its artifacts' names start with `sample.`.
+"""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from airflow.sdk import DAG, Param
+
+from feedmill_airflow.operators import (
+    BuildGraphOperator,
+    DeepwalkSampleOperator,
+    ParamDictSwapOperator,
+    TrainEmbeddingsOperator,
+)
+from feedmill_airflow.templates import DataSource
+
+EDGES = DataSource("graph_embeddings_source", sample=Path(__file__).parents[1] / "include/samples/edges.tsv")
+
+with DAG(
+    "graph_embeddings",
+    schedule="@daily",
+    start_date=datetime(2025, 1, 1, tzinfo=UTC),
+    max_active_runs=1,
+    default_args={"retries": 2, "retry_delay": timedelta(minutes=5), "execution_timeout": timedelta(hours=6)},
+    tags=["feedmill", "graph"],
+    doc_md=__doc__,
+    params={
+        "source": EDGES.param("Edge list"),
+        "directed": Param(False, type="boolean", title="Directed"),
+        "walks_per_node": Param(10, type="integer", minimum=1, title="Walks from each node"),
+        "walk_len": Param(40, type="integer", minimum=1, title="Steps in a walk"),
+        "dim": Param(128, type="integer", minimum=1, title="Length of a vector"),
+    },
+):
+    graph = BuildGraphOperator(
+        task_id="build_graph", source=EDGES.template, name=EDGES.name("graph"), directed="{{ params.directed }}"
+    )
+    walks = DeepwalkSampleOperator(
+        task_id="sample_walks",
+        source=graph.output,
+        name=EDGES.name("walks"),
+        walks_per_node="{{ params.walks_per_node }}",
+        walk_len="{{ params.walk_len }}",
+    )
+    vectors = TrainEmbeddingsOperator(
+        task_id="train_embeddings", source=walks.output, name=EDGES.name("embeddings"), dim="{{ params.dim }}"
+    )
+    ParamDictSwapOperator(
+        task_id="swap_params", source=vectors.output, name=EDGES.name("node_vectors"), dim="{{ params.dim }}"
+    )

@@ -1,0 +1,3 @@
+from feedmill_airflow.hooks.artifact_store import ArtifactStoreHook
+
+__all__ = ["ArtifactStoreHook"]

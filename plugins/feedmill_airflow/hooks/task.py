@@ -1,0 +1,47 @@
+"""What the store needs to know of the Airflow task that is running."""
+
+import os
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import xxhash
+from airflow.sdk import get_current_context
+
+from feedmill.store.formats import Producer
+
+# A task may publish to one name several times, and its retry must get each version back in turn.
+_publishes: Counter[tuple[object, ...]] = Counter()
+
+
+def in_tasks_test() -> bool:
+    return os.environ.get("AIRFLOW_TEST_MODE", "").lower() == "true"
+
+
+def running_task() -> Any:
+    """Return the task instance, or None outside a task."""
+    try:
+        return get_current_context()["ti"]
+    except RuntimeError:
+        return None
+
+
+def producer_for(name: str, partition: object) -> Producer | None:
+    """Describe the running task as the producer of its next version there."""
+    if (task := running_task()) is None:
+        return None
+    run = get_current_context()["dag_run"]
+    # Clearing a task raises max_tries and a retry does not. The start tells apart runs that had one id in turn.
+    attempt = (task.dag_id, task.task_id, task.run_id, task.map_index, task.max_tries, str(run.start_date))
+    place = (*attempt, task.try_number, name, partition)
+    _publishes[place] += 1
+    return Producer(
+        dag_id=task.dag_id,
+        task_id=task.task_id,
+        run_id=task.run_id,
+        map_index=-1 if task.map_index is None else task.map_index,
+        run_time=datetime.fromtimestamp(min(run.run_after, run.logical_date or run.run_after).timestamp(), UTC),
+        attempt=xxhash.xxh3_64_hexdigest(repr((attempt, _publishes[place])).encode()),
+        try_number=task.try_number,
+        test=in_tasks_test(),
+    )

@@ -1,0 +1,15 @@
+from feedmill_airflow.operators.album import AlbumAugmentOperator
+from feedmill_airflow.operators.graph import BuildGraphOperator, DeepwalkSampleOperator, TrainEmbeddingsOperator
+from feedmill_airflow.operators.params import ParamDictSwapOperator
+from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
+from feedmill_airflow.operators.slots import MultiSlotEncodeOperator
+
+__all__ = [
+    "AlbumAugmentOperator",
+    "Base64ShuffleOperator",
+    "BuildGraphOperator",
+    "DeepwalkSampleOperator",
+    "MultiSlotEncodeOperator",
+    "ParamDictSwapOperator",
+    "TrainEmbeddingsOperator",
+]

@@ -1,0 +1,115 @@
+import ast
+import inspect
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk.exceptions import AirflowFailException
+
+from feedmill.errors import DataError, NotCurrentError, SettingsError
+from feedmill.runtime.settings import CODE, INPUT, JobSettings
+from feedmill_airflow.hooks import ArtifactStoreHook
+from feedmill_airflow.hooks.task import in_tasks_test
+
+_CONNECTIONS = {
+    "store_conn_id": "The store's connection. Without the default one, the store is ``[feedmill] store``.",
+    "source_conn_id": "The connection with the credentials for the sources' URLs.",
+}
+
+
+def _producers(value: Any) -> Any:
+    """Return the id of the task whose output a value is, or a list of that for a list. Otherwise None."""
+    if isinstance(value, list | tuple):
+        return [_producers(item) for item in value]
+    return getattr(getattr(value, "operator", None), "task_id", None) if isinstance(value, XComArg) else None
+
+
+def _rendered(value: Any) -> Any:
+    """Undo what a template does to None, a list or a dict. The settings class reads numbers and booleans."""
+    if isinstance(value, str) and (value == "None" or value.startswith(("[", "{"))):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(value)
+    # A mapped task's output is fetched as it is read, which must happen on this thread.
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [item if isinstance(item, str) else _rendered(item) for item in value]
+    return value
+
+
+class JobOperator(BaseOperator):
+    """Runs a feedmill job and returns its artifact's reference.
+
+    A subclass names its ``settings_class`` and spells out that class's own settings in ``__init__``, as Airflow
+    needs for ``default_args`` and ``partial``. Its template fields and ``:param:`` lines come from that class.
+    """
+
+    settings_class: ClassVar[type[JobSettings]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "settings_class" in vars(cls):
+            help_texts = {**cls.settings_class.help(), **_CONNECTIONS}
+            help_texts["name"] = "The artifact's name. Default: ``<dag_id>.<task_id>``."
+            del help_texts["store"]
+            cls.template_fields = tuple(name for name in help_texts if name not in cls.settings_class.marked(CODE))
+            parameters = "\n".join(f":param {name}: {text}" for name, text in help_texts.items())
+            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{parameters}\n"
+
+    def __init__(
+        self,
+        *,
+        source: Any,
+        name: str | None = None,
+        partition: str | int | None = None,
+        threads: int | str | None = None,
+        memory: int | str | None = None,
+        max_bad_rows: int | str = 0,
+        reuse: bool | str = True,
+        stage: bool | str = False,
+        store_conn_id: str = ArtifactStoreHook.default_conn_name,
+        source_conn_id: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._input_producers: dict[str, Any] = {}
+        self.source = source
+        self.name = name
+        self.partition = partition
+        self.threads = threads
+        self.memory = memory
+        self.max_bad_rows = max_bad_rows
+        self.reuse = reuse
+        self.stage = stage
+        self.store_conn_id = store_conn_id
+        self.source_conn_id = source_conn_id
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        super().__setattr__(key, value)
+        # Rendering replaces an upstream's output with its XCom, and forgets which task that was.
+        if key in self.template_fields and (producers := _producers(value)) and any(producers):
+            self._input_producers[key] = producers
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        hook = ArtifactStoreHook(self.store_conn_id)
+        try:
+            return hook.run(self._settings(hook), _rendered(self.source_conn_id) or None).reference
+        except (SettingsError, DataError, NotCurrentError) as error:
+            # These would fail the same way again, so the task's retries are not spent on them.
+            raise AirflowFailException(str(error)) from None
+
+    def _settings(self, hook: ArtifactStoreHook) -> JobSettings:
+        values = {name: getattr(self, name) for name in self.settings_class.__struct_fields__ if name != "store"}
+        values |= {name: _rendered(value) for name, value in values.items() if name in self.template_fields}
+        for name in self._input_producers.keys() & self.settings_class.marked(INPUT):
+            values[name] = self._from_upstream(hook, values[name], self._input_producers[name])
+        given = {name: value for name, value in values.items() if value is not None}
+        return self.settings_class.parse({"name": f"{self.dag_id}.{self.task_id}", **given})
+
+    def _from_upstream(self, hook: ArtifactStoreHook, value: Any, producer: Any) -> Any:
+        if isinstance(producer, list):
+            return [self._from_upstream(hook, *pair) for pair in zip(value, producer, strict=True)]
+        if value or producer is None:
+            return value
+        if not in_tasks_test():
+            raise DataError(f"The upstream task {producer} returned nothing to read.")
+        return hook.stand_in_for(producer)

@@ -1,0 +1,81 @@
+from collections.abc import Sequence
+from typing import Any
+
+from feedmill.graph.settings import EmbeddingSettings, GraphSettings, WalkSettings
+from feedmill_airflow.operators.base import JobOperator
+
+
+class BuildGraphOperator(JobOperator):
+    """Builds a graph in compressed sparse rows from an edge list."""
+
+    settings_class = GraphSettings
+    ui_color = "#d9f0d3"
+
+    def __init__(
+        self,
+        *,
+        directed: bool | str = False,
+        num_nodes: int | str | None = None,
+        columns: Sequence[int | str] | None = None,
+        header: bool | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.directed = directed
+        self.num_nodes = num_nodes
+        self.columns = columns
+        self.header = header
+
+
+class DeepwalkSampleOperator(JobOperator):
+    """Samples uniform, weighted or node2vec walks on a graph artifact."""
+
+    settings_class = WalkSettings
+    ui_color = "#c7e9c0"
+
+    def __init__(
+        self,
+        *,
+        walk_len: int | str = 40,
+        walks_per_node: int | str = 10,
+        p: float | str = 1.0,
+        q: float | str = 1.0,
+        train_files: Any = None,
+        format: str = "parquet",
+        seed: int | str = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.walk_len = walk_len
+        self.walks_per_node = walks_per_node
+        self.p = p
+        self.q = q
+        self.train_files = train_files
+        self.format = format
+        self.seed = seed
+
+
+class TrainEmbeddingsOperator(JobOperator):
+    """Trains node embeddings on a walks artifact, by skip-gram with negative sampling."""
+
+    settings_class = EmbeddingSettings
+    ui_color = "#b2e2d2"
+
+    def __init__(
+        self,
+        *,
+        dim: int | str = 128,
+        win_size: int | str = 5,
+        neg_num: int | str = 5,
+        epochs: int | str = 1,
+        learning_rate: float | str = 0.025,
+        seed: int | str = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.dim = dim
+        self.win_size = win_size
+        self.neg_num = neg_num
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.seed = seed

@@ -1,0 +1,61 @@
+"""Helpers for the templates of a DAG file."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from airflow.sdk import Param
+
+from feedmill_airflow.hooks import ArtifactStoreHook
+
+#: An expression for the day that a run is about. A run that is triggered with no date has no ``ds``.
+RUN_DAY = "((dag_run.logical_date or dag_run.run_after) | ds)"
+
+_SAMPLE = "sample."
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """Where a DAG reads: its Param ``source``, or else an Airflow Variable, or else a sample.
+
+    ``{day}`` in it stands for the run's day.
+    """
+
+    variable: str
+    sample: Path
+
+    def param(self, title: str) -> Param:
+        description = f"A file, a folder, a glob or a URL. Default: the Variable {self.variable}, or else a sample."
+        return Param(None, type=["null", "string"], title=title, description=description)
+
+    @property
+    def template(self) -> str:
+        return f"{{{{ ({self._own} or {str(self.sample)!r}) | replace('{{day}}', {RUN_DAY}) }}}}"
+
+    def name(self, name: str) -> str:
+        """Return a template for an artifact's name, which is ``sample.NAME`` for a run on the sample.
+
+        So a sample never joins a real training set, takes class numbers, or replaces a served table.
+        """
+        return f"{{{{ {self.name_expression(name)} }}}}"
+
+    def name_expression(self, name: str) -> str:
+        return f"({name!r} if {self._own} else {_SAMPLE + name!r})"
+
+    @property
+    def _own(self) -> str:
+        return f"(params.source or var.value.get({self.variable!r}, ''))"
+
+
+def recent_days(name: str, last_day: str, days: int, store_conn_id: str) -> str:
+    """A macro for the address of a name's last days. It starts no earlier than the name's first day."""
+    histories = ArtifactStoreHook(store_conn_id).get_conn().histories(name)
+    stored = {history.partition for history in histories if history.partition and history.state().current}
+    first = last_day
+    for back in range(1, days):
+        day = (date.fromisoformat(last_day) - timedelta(back)).isoformat()
+        # A sample has only the days on which someone tried it, so there a gap ends the window and is no error.
+        if day < min(stored, default=last_day) or (name.startswith(_SAMPLE) and day not in stored):
+            break
+        first = day
+    return f"artifact://{name}/{first}..{last_day}"

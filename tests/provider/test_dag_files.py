@@ -1,0 +1,50 @@
+import json
+import sys
+
+import pytest
+from airflow.dag_processing.dagbag import DagBag
+from airflow.serialization.serialized_objects import DagSerialization
+
+from tests.support import CHECKOUT, output_of
+
+PIPELINES = {
+    "face_training_set": ["AlbumAugment", "Base64Shuffle"],
+    "graph_embeddings": ["BuildGraph", "DeepwalkSample", "TrainEmbeddings", "ParamDictSwap"],
+    "ctr_samples": ["MultiSlotEncode", "Base64Shuffle"],
+}
+
+
+@pytest.fixture(scope="module")
+def bag():
+    return DagBag(CHECKOUT / "dags")
+
+
+def test_the_dags_import_cleanly(bag):
+    assert (bag.import_errors, bag.dags.keys()) == ({}, PIPELINES.keys())
+
+
+@pytest.mark.parametrize("dag_id", PIPELINES)
+def test_a_dag_is_a_scheduled_chain_that_serialises(bag, dag_id):
+    dag = bag.dags[dag_id]
+    assert [task.task_type for task in dag.tasks] == [f"{name}Operator" for name in PIPELINES[dag_id]]
+    assert [task.upstream_task_ids for task in dag.tasks] == [set(), *({task.task_id} for task in dag.tasks[:-1])]
+    assert all([dag.timetable.can_be_scheduled, dag.tags, dag.doc_md, dag.params])
+    assert all(task.retries and task.execution_timeout for task in dag.tasks)
+    restored = DagSerialization.from_dict(json.loads(json.dumps(DagSerialization.to_dict(dag))))
+    assert set(restored.task_ids) == set(dag.task_ids)
+
+
+def test_parsing_loads_no_heavy_library_and_looks_nothing_up():
+    program = f"""
+import pathlib, runpy, sys
+import airflow.sdk
+called = set()
+sys.setprofile(lambda frame, event, argument: called.add(frame.f_code.co_name))
+for path in pathlib.Path({str(CHECKOUT / "dags")!r}).glob("*.py"):
+    runpy.run_path(str(path))
+sys.setprofile(None)
+assert "param" in called
+print(sorted({{"numpy", "numba", "pyarrow", "rocksdict", "PIL"}} & set(sys.modules)), end=" ")
+print(sorted({{"get_connection", "_get_connection", "_get_variable"}} & called))
+"""
+    assert output_of(sys.executable, "-c", program).splitlines()[-1] == "[] []"
