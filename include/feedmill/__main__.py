@@ -1,3 +1,3 @@
-from feedmill.cli import main
+from feedmill.cli import console
 
-raise SystemExit(main())
+raise SystemExit(console())

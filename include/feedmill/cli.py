@@ -1,6 +1,7 @@
 """The ``feedmill`` command. A result is JSON on standard output, and everything else goes to standard error."""
 
 import argparse
+import gc
 import inspect
 import json
 import logging
@@ -102,6 +103,14 @@ def _parser() -> argparse.ArgumentParser:
     lookup.add_argument("keys", nargs="+", metavar="key")
     lookup.add_argument("--slot", type=int, default=0)
     return parser
+
+
+def console() -> int:
+    """Run as a program. Loading numba makes a great many lasting objects, and collecting them takes 0.4 s."""
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

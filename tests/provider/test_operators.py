@@ -3,7 +3,7 @@ import json
 
 import pytest
 from airflow.providers_manager import ProvidersManager
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Connection
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 from msgspec.structs import fields
 
@@ -97,9 +97,8 @@ def test_a_connection_chooses_the_store(monkeypatch, store, tmp_path):
 
 
 def test_airflow_knows_the_connection_type():
-    manager = ProvidersManager()
-    assert manager.hooks["feedmill"].hook_class_name == "feedmill_airflow.hooks.ArtifactStoreHook"
-    assert manager.field_behaviours["feedmill"]["relabeling"] == {"host": "Store"}
+    assert isinstance(Connection("own", conn_type="feedmill").get_hook(), ArtifactStoreHook)
+    assert ProvidersManager().field_behaviours["feedmill"]["relabeling"] == {"host": "Store"}
 
 
 def test_a_window_starts_with_the_names_first_day_and_keeps_its_gaps(store):

@@ -17,7 +17,7 @@ _ORIENTATIONS = {
     8: (True, False, True),
 }
 # A JPEG is decoded smaller only while it stays this much larger than it is resized to.
-_SHRINK_MARGIN = 2
+_SHRINK_MARGIN = 1.4
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ Walkers move in lock step, and each asks for its next cache line a round before 
 cache misses overlap.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from feedmill.graph.alias import choose
 from feedmill.graph.files import Graph
+from feedmill.graph.node2vec import Bias, degree, judge, prepare_to_judge, weigh_all
 from feedmill.runtime.arrays import Array, offsets_of, scratch
 from feedmill.runtime.draws import below, draw, fraction, permuted
 from feedmill.runtime.intrinsics import prefetch
@@ -18,25 +19,6 @@ from feedmill.runtime.kernels import i64, inline, kernel, u64
 _IN_STEP = 128
 # A step is refused at least this often before its neighbours are weighed one by one.
 _FEWEST_TRIES = 16
-
-
-class Bias(NamedTuple):
-    """node2vec's weights for a step back, to a neighbour of the last node, and further away."""
-
-    back: float
-    near: float
-    far: float
-    #: Each node's total weight. Only a weighted graph with ``back > 1`` needs it.
-    totals: Array
-
-    @classmethod
-    def of(cls, graph: Graph, p: float, q: float) -> Self:
-        """The larger of ``near`` and ``far`` is 1, so they are the chances that a proposal is taken."""
-        p, q = (min(max(value, 1e-100), 1e100) for value in (p, q))
-        scale = min(1.0, q)
-        totals = np.zeros(len(graph.indptr) - 1 if len(graph.weights) and scale > p else 0)
-        _add_weights(graph, totals)
-        return cls(scale / p, scale, scale / q, totals)
 
 
 class Walkers(NamedTuple):
@@ -48,14 +30,10 @@ class Walkers(NamedTuple):
     bits: Array
     nodes: Array
     arcs: Array
+    #: For node2vec: the node before, the one proposed, and how many have been refused.
+    previous: Array
+    proposals: Array
     tries: Array
-
-
-@kernel
-def _add_weights(graph: Graph, totals: Array) -> None:
-    for node in range(len(totals)):
-        for arc in range(graph.indptr[node], graph.indptr[node + 1]):
-            totals[node] += graph.weights[arc]
 
 
 @kernel
@@ -67,21 +45,16 @@ def shuffled_starts(key: int, first_walk: int, nodes: int, starts: Array) -> Non
 
 
 @inline
-def _degree(graph: Graph, node: int) -> int:
-    return graph.indptr[u64(node + 1)] - graph.indptr[u64(node)]
-
-
-@inline
 def _propose(graph: Graph, node: int, bits: int) -> int:
     """Pick one of a node's arcs, or -1 at a dead end, and start loading it."""
-    degree = _degree(graph, node)
-    arc = graph.indptr[u64(node)] + below(bits, degree)
+    count = degree(graph, node)
+    arc = graph.indptr[u64(node)] + below(bits, count)
     if len(graph.alias):
         prefetch(graph.alias, 3 * arc)
         prefetch(graph.alias, 3 * arc + 2)
     else:
         prefetch(graph.indices, arc)
-    return arc if degree else -1
+    return arc if count else -1
 
 
 @inline
@@ -113,60 +86,6 @@ def _walk(graph: Graph, key: int, first_walk: int, walkers: Walkers, walks: Arra
                     walks[row, u64(step)] = walkers.nodes[walker] = node
 
 
-@inline
-def _find_arc(graph: Graph, source: int, target: int) -> int:
-    """Return the arc between two nodes, or -1. The search has no branches to guess wrong."""
-    arc, count = graph.indptr[u64(source)], _degree(graph, source)
-    if count == 0:
-        return -1
-    while count > 1:
-        half = count >> 1
-        arc += half if graph.indices[u64(arc + half)] <= target else 0
-        count -= half
-    return arc if graph.indices[u64(arc)] == target else -1
-
-
-@inline
-def _bias_of(graph: Graph, bias: Bias, previous: int, target: int) -> float:
-    if target == previous:
-        return bias.back
-    return bias.near if _find_arc(graph, previous, target) >= 0 else bias.far
-
-
-@inline
-def _weigh_all(graph: Graph, bias: Bias, previous: int, node: int, chance: float) -> int:
-    """Take node2vec's step by its definition: one pass adds the weights up, and a second finds the draw."""
-    first, last = graph.indptr[node], graph.indptr[node + 1] - 1
-    goal = np.inf
-    for _ in range(2):
-        total = 0.0
-        for arc in range(first, last + 1):
-            weight = graph.weights[arc] if len(graph.weights) else 1.0
-            total += weight * _bias_of(graph, bias, previous, graph.indices[arc])
-            if total > goal:
-                return i64(graph.indices[arc])
-        goal = chance * total
-    return i64(graph.indices[last])
-
-
-@inline
-def _judge(graph: Graph, bias: Bias, previous: int, node: int, proposal: int, bits: int) -> int:
-    """Return where a try of node2vec's step leads, or -1 if it is refused.
-
-    What the way back weighs above 1 is an outcome of its own, so a small p does not make the rest rare.
-    """
-    arc = _find_arc(graph, node, previous) if bias.back > 1 else -1
-    if arc >= 0:
-        share = graph.weights[arc] / bias.totals[node] if len(graph.weights) else 1 / _degree(graph, node)
-        excess = (bias.back - 1) * share
-        if fraction(bits >> u64(32)) * (1 + excess) < excess:
-            return previous
-    chance = fraction(bits)
-    if proposal != previous and chance < min(bias.near, bias.far):
-        return proposal
-    return proposal if chance < _bias_of(graph, bias, previous, proposal) else -1
-
-
 @kernel
 def _walk_node2vec(
     graph: Graph, bias: Bias, key: int, first_walk: int, walkers: Walkers, walks: Array, lengths: Array
@@ -175,42 +94,46 @@ def _walk_node2vec(
     count = started = 0
     while count or started < len(walks):
         while count < _IN_STEP and started < len(walks):
-            walkers.rows[count], walkers.nodes[count], walkers.tries[count] = started, walks[started, 0], 0
+            walkers.rows[count], walkers.tries[count] = started, 0
+            walkers.nodes[count] = walkers.previous[count] = walks[started, 0]
             walkers.keys[count] = draw(key, first_walk + started)
             lengths[started] = 1
             count, started = count + 1, started + 1
         for walker in range(count):
             walkers.keys[walker] = walkers.bits[walker] = bits = draw(walkers.keys[walker], 1)
             walkers.arcs[walker] = _propose(graph, walkers.nodes[walker], bits)
+        for walker in range(count):
+            if walkers.arcs[walker] >= 0:
+                walkers.proposals[walker] = _follow(graph, walkers.arcs[walker], walkers.bits[walker])
+                prepare_to_judge(graph, bias, walkers.previous[walker], walkers.proposals[walker])
         kept = 0
         for walker in range(count):
             if walkers.arcs[walker] < 0:
                 continue
-            row, node, bits = u64(walkers.rows[walker]), walkers.nodes[walker], walkers.bits[walker]
-            length, tries = lengths[row], walkers.tries[walker]
-            target = _follow(graph, walkers.arcs[walker], bits)
-            if length > 1:
-                previous = i64(walks[row, u64(length - 2)])
-                if tries < _FEWEST_TRIES or tries < _degree(graph, node):
-                    target = _judge(graph, bias, previous, node, target, draw(bits, 2))
-                else:
-                    target = _weigh_all(graph, bias, previous, node, fraction(bits))
-            walks[row, u64(length)] = target
-            lengths[row] = length + (target >= 0)
+            row, node, previous = u64(walkers.rows[walker]), walkers.nodes[walker], walkers.previous[walker]
+            length, tries, target = lengths[row], walkers.tries[walker], walkers.proposals[walker]
+            if tries >= _FEWEST_TRIES and tries >= degree(graph, node):
+                target = weigh_all(graph, bias, previous, node, fraction(walkers.bits[walker]))
+            elif length > 1:
+                target = judge(graph, bias, previous, node, target, draw(walkers.bits[walker], 2))
+            moves = target >= 0
+            walks[row, u64(length)], lengths[row] = target, length + moves
             walkers.rows[kept], walkers.keys[kept] = row, walkers.keys[walker]
-            walkers.nodes[kept], walkers.tries[kept] = (target, 0) if target >= 0 else (node, tries + 1)
+            walkers.previous[kept], walkers.nodes[kept] = node if moves else previous, target if moves else node
+            walkers.tries[kept] = 0 if moves else tries + 1
             kept += lengths[row] < walks.shape[1]
         count = kept
 
 
-def walk(graph: Graph, bias: Bias, key: int, first_walk: int, starts: Array, steps: int) -> tuple[Array, Array]:
+def walk(graph: Graph, bias: Bias | None, key: int, first_walk: int, starts: Array, steps: int) -> tuple[Array, Array]:
     """Return the nodes of a walk from each start, end to end in a reused buffer, and where each walk begins."""
     walks = scratch("walks", len(starts) * (steps + 1), np.int32).reshape(len(starts), -1)
     walks[:, 0] = starts
     lengths = np.empty(len(starts), np.int64)
-    kinds = (np.int64, np.uint64, np.uint64, np.int64, np.int64, np.int64)
-    walkers = Walkers(*(np.empty(_IN_STEP, kind) for kind in kinds))
-    if bias.back == bias.near == bias.far:
+    walkers = Walkers(
+        *(np.empty(_IN_STEP, np.uint64 if it in ("keys", "bits") else np.int64) for it in Walkers._fields)
+    )
+    if bias is None:
         _walk(graph, key, first_walk, walkers, walks, lengths)
     else:
         _walk_node2vec(graph, bias, key, first_walk, walkers, walks, lengths)

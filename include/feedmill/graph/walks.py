@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from feedmill.graph.corpus import WALK_NODES, WALK_TYPE, write_parquet_walks, write_text_walks
 from feedmill.graph.files import NODES, map_graph, read_node_ids
+from feedmill.graph.node2vec import Bias
 from feedmill.graph.settings import WalkSettings
-from feedmill.graph.walkers import Bias, shuffled_starts, walk
+from feedmill.graph.walkers import shuffled_starts, walk
 from feedmill.runtime.arrays import Array, spans
 from feedmill.runtime.draws import stream_key
 from feedmill.runtime.job import Context, Job, Run, Summary
@@ -30,7 +31,7 @@ class WalkJob(Job[WalkSettings]):
     def build(self, run: Run) -> Summary:
         settings = self.settings
         graph = map_graph(self._graph)
-        bias = Bias.of(graph, settings.p, settings.q)
+        bias = None if settings.p == settings.q == 1 else Bias.of(graph, settings.p, settings.q, run.workers)
         nodes = len(graph.indptr) - 1
         shutil.copyfile(self._graph.path / NODES, run.draft.path / WALK_NODES)
         needs_ids = self._start_files or settings.format == "text"

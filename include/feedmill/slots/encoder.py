@@ -11,9 +11,10 @@ import numpy as np
 
 from feedmill.errors import SettingsError
 from feedmill.runtime.arrays import Array, offsets_of, scratch
+from feedmill.runtime.intrinsics import store_word
 from feedmill.runtime.kernels import f32, i64, inline, kernel, u32, u64
 from feedmill.runtime.rejects import quote
-from feedmill.slots.formatting import MAX_VALUE_BYTES, put_float, put_unsigned
+from feedmill.slots.formatting import MAX_VALUE_BYTES, float_memo, put_float_again, put_unsigned
 from feedmill.slots.hashing import xxh32
 from feedmill.slots.proto import SMALLEST_KEPT
 from feedmill.slots.spec import Column, Hash, Slot, Spec
@@ -32,6 +33,7 @@ _CAUSES = {
     _EMPTY: "the slot is empty, which aborts Paddle, and the spec has no pad for it",
 }
 _FAULT_BITS = 3
+_COUNT_OF_ONE = int.from_bytes(b"1 ", "little")
 _ID, _HASH, _FLOAT = range(3)
 
 _FEATURE = np.dtype(
@@ -132,31 +134,37 @@ def _read_features(
 
 
 @inline
-def _put_value(out: Array, at: int, value: int, is_float: bool) -> int:
-    at = put_float(out, at, f32(np.uint32(value).view(np.float32))) if is_float else put_unsigned(out, at, value)
+def _put_value(out: Array, at: int, value: int, is_float: bool, memo: Array) -> int:
+    at = put_float_again(out, at, value, memo) if is_float else put_unsigned(out, at, value)
     out[u64(at)] = SPACE
     return at + 1
 
 
 @kernel
-def _write_lines(program: Program, values: Array, bounds: Array, faults: Array, out: Array) -> int:
+def _write_lines(program: Program, values: Array, bounds: Array, faults: Array, memo: Array, out: Array) -> int:
     at = 0
     for row in range(len(faults)):
         if faults[row]:
             continue
         line_start = at
         for slot in program.slots:
+            first, stop, is_float = slot.first, slot.stop, slot.is_float
+            start = bounds[u64(first), row]
+            if stop == first + 1 and bounds[u64(first), row + 1] == start + 1:
+                store_word(out, at, _COUNT_OF_ONE)
+                at = _put_value(out, at + 2, values[start], is_float, memo)
+                continue
             count = 0
-            for feature in range(slot.first, slot.stop):
+            for feature in range(first, stop):
                 count += i64(bounds[u64(feature), row + 1]) - i64(bounds[u64(feature), row])
-            at = _put_value(out, at, u64(max(count, 1)), False)
-            for feature in range(slot.first, slot.stop):
+            at = _put_value(out, at, u64(max(count, 1)), False, memo)
+            for feature in range(first, stop):
                 for place in range(bounds[u64(feature), row], bounds[u64(feature), row + 1]):
-                    at = _put_value(out, at, values[u32(place)], slot.is_float)
+                    at = _put_value(out, at, values[u32(place)], is_float, memo)
             if count == 0:
-                at = _put_value(out, at, slot.pad, slot.is_float)
+                at = _put_value(out, at, slot.pad, is_float, memo)
                 if not slot.has_pad and not faults[row]:
-                    faults[row] = slot.first << _FAULT_BITS | _EMPTY
+                    faults[row] = first << _FAULT_BITS | _EMPTY
         out[at - 1] = NEWLINE
         at = line_start if faults[row] else at
     return at
@@ -185,7 +193,7 @@ class Encoder:
         values, bounds, count = self._read(self._program, rows.cells, rows.firsts, columns, rows.block.size, faults)
         room = (count + 2 * len(rows) * len(self._program.slots)) * MAX_VALUE_BYTES + PADDING
         out = scratch("slot lines", room, np.uint8)
-        size = _write_lines(self._program, values, bounds, faults, out)
+        size = _write_lines(self._program, values, bounds, faults, float_memo(), out)
         rows.reject(faults != _GOOD, lambda row: self._explain(faults[row], lambda at: rows.cell(row, columns[at])))
         return out[:size].copy()
 

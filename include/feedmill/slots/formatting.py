@@ -1,15 +1,16 @@
-"""Writing numbers as text. Each function writes up to 8 bytes past what it reports."""
+"""Writing numbers as text. Each function writes up to 24 bytes past what it reports."""
 
 import numpy as np
 
-from feedmill.runtime.arrays import Array
-from feedmill.runtime.intrinsics import store_word, trailing_zeros
-from feedmill.runtime.kernels import f32, i64, inline, u64
+from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.intrinsics import load_word, store_word, trailing_zeros
+from feedmill.runtime.kernels import f32, i64, inline, u32, u64
 from feedmill.sources.numbers import LETTER_E, MINUS, POINT, POWERS_OF_TEN, ZERO
 
 #: The longest text of a value, with the space after it.
 MAX_VALUE_BYTES = 21
 
+_MEMO_BITS = 13
 _ZEROS = 0x3030303030303030
 _FOUR_DIGITS = (np.arange(10000)[:, None] // [1000, 100, 10, 1] % 10).astype(np.uint8).view("<u4").ravel()
 
@@ -50,7 +51,7 @@ def _shifted(value: float, places: int) -> float:
 
 
 @inline
-def put_float(out: Array, at: int, number: float) -> int:
+def _put_float(out: Array, at: int, number: float) -> int:
     """Write a finite float32 so that it reads back exactly: in up to 6 digits if those do, and otherwise 9."""
     value = np.float64(abs(number))
     if value == 0:
@@ -79,3 +80,25 @@ def put_float(out: Array, at: int, number: float) -> int:
         out[at] = POINT
         return end
     return at
+
+
+def float_memo() -> Array:
+    """Return an empty memo. An entry is a float's bits with the length of its text above them, and that text."""
+    memo = scratch("float memo", 4 << _MEMO_BITS, np.uint64).reshape(-1, 4)
+    memo[:, 0] = 0xFFFFFFFF  # A NaN, which is never written.
+    return memo
+
+
+@inline
+def put_float_again(out: Array, at: int, bits: int, memo: Array) -> int:
+    """Write a float32, given as its bits. Features repeat a few values, whose text is then only copied."""
+    entry = memo[(u64(bits) * u64(0x9E3779B97F4A7C15)) >> u64(64 - _MEMO_BITS)]
+    if u32(entry[0]) == u32(bits):
+        for word in range(3):
+            store_word(out, at + 8 * word, entry[1 + word])
+        return at + i64(entry[0] >> u64(32))
+    end = _put_float(out, at, f32(np.uint32(bits).view(np.float32)))
+    entry[0] = u64(bits) | (u64(end - at) << u64(32))
+    for word in range(3):
+        entry[1 + word] = load_word(out, at + 8 * word)
+    return end

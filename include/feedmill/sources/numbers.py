@@ -88,7 +88,7 @@ def parse_float(text: Array, start: int, end: int) -> float:
         value = mantissa / POWERS_OF_TEN[u64(-exponent)] if exponent > -309 else 0.0
     else:
         value = mantissa * POWERS_OF_TEN[min(exponent, 308)] * (10.0 if exponent > 308 else 1.0)
-    return -value if negative else value
+    return value * (1 - 2 * negative)  # Signs are random, so a branch would be guessed wrong.
 
 
 @kernel

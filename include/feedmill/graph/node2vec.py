@@ -1,0 +1,126 @@
+"""node2vec's second-order step, taken exactly by proposing first-order steps and refusing some."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from feedmill.graph.files import Graph
+from feedmill.runtime.arrays import Array, spans
+from feedmill.runtime.draws import below, fraction, mix
+from feedmill.runtime.intrinsics import prefetch
+from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.runtime.workers import Workers
+
+_CHUNK_NODES = 1 << 16
+
+
+class Bias(NamedTuple):
+    """The weights of a step back, to a neighbour of the last node, and further away.
+
+    The larger of ``near`` and ``far`` is 1, so they are the chances that a proposal is taken.
+    """
+
+    back: float
+    near: float
+    far: float
+    #: A small Bloom filter of each node's neighbours, a word for each arc. It spares most searches.
+    filters: Array
+    #: Each node's total weight and its greatest. Empty if the graph has no weights.
+    loads: Array
+
+    @classmethod
+    def of(cls, graph: Graph, p: float, q: float, workers: Workers) -> Self:
+        p, q = (min(max(value, 1e-100), 1e100) for value in (p, q))
+        nodes, scale = len(graph.indptr) - 1, min(1.0, q)
+        filters, loads = np.zeros(len(graph.indices), np.uint16), np.zeros((nodes if len(graph.weights) else 0, 2))
+        list(
+            workers.map(lambda span: _prepare(graph, span.start, span.stop, filters, loads), spans(nodes, _CHUNK_NODES))
+        )
+        return cls(scale / p, scale, scale / q, filters, loads)
+
+
+@inline
+def degree(graph: Graph, node: int) -> int:
+    return graph.indptr[u64(node + 1)] - graph.indptr[u64(node)]
+
+
+@inline
+def _filter_place(graph: Graph, node: int, neighbour: int) -> tuple[int, int]:
+    """Return the word of a node's filter, and the bits in it, that a neighbour sets."""
+    bits = mix(neighbour + 1)
+    marks = (1 << (i64(bits) & 15)) | (1 << (i64(bits) >> 4 & 15)) | (1 << (i64(bits) >> 8 & 15))
+    return graph.indptr[u64(node)] + below(bits, degree(graph, node)), marks
+
+
+@kernel
+def _prepare(graph: Graph, first: int, stop: int, filters: Array, loads: Array) -> None:
+    for node in range(first, stop):
+        for arc in range(graph.indptr[node], graph.indptr[node + 1]):
+            word, marks = _filter_place(graph, node, i64(graph.indices[arc]))
+            filters[word] |= marks
+            if len(loads):
+                loads[node, 0] += graph.weights[arc]
+                loads[node, 1] = max(loads[node, 1], graph.weights[arc])
+
+
+@inline
+def _find_arc(graph: Graph, source: int, target: int) -> int:
+    """Return the arc between two nodes, or -1. The source has at least one."""
+    arc, count = graph.indptr[u64(source)], degree(graph, source)
+    while count > 1:
+        half = count >> 1
+        arc += half if graph.indices[u64(arc + half)] <= target else 0
+        count -= half
+    return arc if graph.indices[u64(arc)] == target else -1
+
+
+@inline
+def _bias_of(graph: Graph, bias: Bias, previous: int, target: int) -> float:
+    if target == previous:
+        return bias.back
+    word, marks = _filter_place(graph, previous, target)
+    if bias.filters[u64(word)] & marks != marks:
+        return bias.far
+    return bias.near if _find_arc(graph, previous, target) >= 0 else bias.far
+
+
+@inline
+def prepare_to_judge(graph: Graph, bias: Bias, previous: int, proposal: int) -> None:
+    prefetch(bias.filters, _filter_place(graph, previous, proposal)[0])
+
+
+@inline
+def _goes_back(graph: Graph, bias: Bias, previous: int, node: int, chance: float) -> bool:
+    """What the way back weighs above 1 is an outcome of its own, so that a small p does not make the rest rare."""
+    weighted = len(bias.loads) > 0
+    total = bias.loads[u64(node), 0] if weighted else degree(graph, node) * 1.0
+    most = (bias.back - 1) * (bias.loads[u64(node), 1] if weighted else 1.0)
+    if chance * (total + most) >= most:
+        return False
+    arc = _find_arc(graph, node, previous)
+    excess = 0.0 if arc < 0 else (bias.back - 1) * (graph.weights[arc] if weighted else 1.0)
+    return chance * (total + excess) < excess
+
+
+@inline
+def judge(graph: Graph, bias: Bias, previous: int, node: int, proposal: int, bits: int) -> int:
+    """Return where one try leads, or -1 if it is refused."""
+    if bias.back > 1 and _goes_back(graph, bias, previous, node, fraction(bits >> u64(32))):
+        return previous
+    return proposal if fraction(bits) < _bias_of(graph, bias, previous, proposal) else -1
+
+
+@inline
+def weigh_all(graph: Graph, bias: Bias, previous: int, node: int, chance: float) -> int:
+    """Take the step by its definition: one pass adds the weights up, and a second finds the draw."""
+    first, last = graph.indptr[node], graph.indptr[node + 1] - 1
+    goal = np.inf
+    for _ in range(2):
+        total = 0.0
+        for arc in range(first, last + 1):
+            weight = graph.weights[arc] if len(graph.weights) else 1.0
+            total += weight * _bias_of(graph, bias, previous, i64(graph.indices[arc]))
+            if total > goal:
+                return i64(graph.indices[arc])
+        goal = chance * total
+    return i64(graph.indices[last])
