@@ -13,7 +13,7 @@ from typing import Any
 import msgspec.inspect
 
 import feedmill
-from feedmill.errors import Cancelled, FeedmillError, SettingsError
+from feedmill.errors import Cancelled, FeedmillError, SettingsError, describe_exception
 from feedmill.runtime.settings import JobSettings
 from feedmill.runtime.workers import cancel_on_sigterm
 
@@ -122,6 +122,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result = values.pop("run")(**values)
     except (FeedmillError, OSError, MemoryError) as error:
         print(f"feedmill: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except Exception as error:
+        print(f"feedmill: unexpected {describe_exception(error)}", file=sys.stderr)
         return 1
     except (KeyboardInterrupt, Cancelled):
         print("feedmill: stopped.", file=sys.stderr)

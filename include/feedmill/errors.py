@@ -1,5 +1,7 @@
 """What feedmill raises. Each error is also the built-in kind that a caller would expect."""
 
+import traceback
+
 
 class FeedmillError(Exception):
     """The base of every error that feedmill raises on purpose."""
@@ -35,3 +37,9 @@ class ConflictError(FeedmillError, RuntimeError):
 
 class Cancelled(BaseException):
     """The job was told to stop. Like KeyboardInterrupt, it passes through ``except Exception``."""
+
+
+def describe_exception(error: BaseException) -> str:
+    """Say on one line what was raised, and where."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} (at {place.filename} line {place.lineno})"

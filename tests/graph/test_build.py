@@ -78,6 +78,7 @@ def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, capl
         "# made by hand\n% twice\n  1   2 \n2\t3\n",
         "1\t2\n" * 30 + "2 3\n",
         '"Source";"Target"\n"1";"2"\n"2";"3"\n',
+        "1\t2\t\n2\t3\t\n",
         "left, right\n1, 2\n2, 3\n",
         "id,target,source,year\n0,2,1,1999\n1,3,2,2001\n",
         ",a,b\n0,1,2\n1,2,3\n",
@@ -101,6 +102,22 @@ def test_headers_and_columns(store, write):
     with pytest.raises(SettingsError, match="Unix times"):
         arcs("1 2 1700000000\n")
     assert arcs("1 2 1700000000\n", columns=[0, 1]) == {(1, 2): None}
+
+
+def test_what_could_be_misread_among_text_ids_is_asked_about(store, write, caplog):
+    tags = write("tags", "ann #ai\n#ai #ml\n")
+    with pytest.raises(SettingsError, match='"#ai" starts as a comment'):
+        feedmill.build_graph(tags, store=store)
+    assert [feedmill.build_graph(tags, comments=it, store=store).stats["edges"] for it in (False, True)] == [2, 1]
+    with pytest.raises(DataError, match="line 3: the header stands here again"):
+        feedmill.build_graph(write("joined", "src,dst\n1,2\nsrc,dst\n2,3\n"), store=store)
+    feedmill.build_graph(write("floats", "1,2\n2,3.0\n"), store=store)
+    assert '"3.0" is not' in caplog.text
+
+
+def test_a_part_with_only_a_header_adds_no_edge(store, write):
+    parts = [write("part-0", "left,right\n"), write("part-1", "left,right\n1,2\n")]
+    assert ids_of(feedmill.build_graph(parts, store=store)) == [1, 2]
 
 
 def test_with_num_nodes_ids_are_node_numbers(store, write):

@@ -134,6 +134,12 @@ def test_a_doubtful_base_is_refused_and_the_old_one_keeps_serving(store, swap, t
     assert feedmill.ParamDict(store, "table").version == served.version
 
 
+def test_a_base_replaces_a_damaged_table(store, swap):
+    flip_a_bit(swap("1 1 1\n").path / "_manifest.json", 40)
+    swap("1 2 2\n")
+    assert feedmill.ParamDict(store, "table")[1].tolist() == [2, 2]
+
+
 def test_a_first_line_that_could_be_either_needs_the_header_setting(swap):
     with pytest.raises(SettingsError, match="Set header"):
         swap("1 1\n7 0.5\n")

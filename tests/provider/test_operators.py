@@ -97,7 +97,7 @@ def test_a_connection_chooses_the_store(monkeypatch, store, tmp_path):
 
 
 def test_airflow_knows_the_connection_type():
-    assert isinstance(Connection("own", conn_type="feedmill").get_hook(), ArtifactStoreHook)
+    assert isinstance(Connection(conn_id="own", conn_type="feedmill").get_hook(), ArtifactStoreHook)
     assert ProvidersManager().field_behaviours["feedmill"]["relabeling"] == {"host": "Store"}
 
 

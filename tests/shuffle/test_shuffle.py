@@ -73,7 +73,7 @@ def test_any_row_is_as_likely_at_any_place(store, write):
 
 
 def test_each_files_layout_is_told_and_url_safe_text_is_standardised(store, write):
-    sources = [write("first", "007\t-_-_\n"), write("last", "QUI=\t12\n")]
+    sources = [write("first", "007\t-_-_\n"), write("last", "QUI=\t12\t\n")]
     assert sorted(lines_of(shuffle(sources, store))) == [b"+/+/\t007", b"QUI=\t12"]
     ambiguous = write("digits", "1234\t5678\n")
     with pytest.raises(SettingsError, match="label_first or label_last"):
@@ -135,14 +135,15 @@ def test_an_albums_classes_keep_their_numbers_as_it_grows(store, tmp_path):
 
     before = ranks()
     assert ranks().version == before.version
-    (album / "12.json").write_text('{"image": "pictures/1.jpg", "label": "amber"}')
+    (album / "12.json").write_text('{"image": "pictures/1.jpg", "label": "ambr\\u00e9"}')
+    (album / "14.json").write_text('{"image": "pictures/2.jpg", "label": " ambre\\u0301"}')
     after = ranks()
-    assert json.loads((after.path / "_classes.json").read_text()) == ["coral", "gold", "orchid", "turquoise", "amber"]
+    assert json.loads((after.path / "_classes.json").read_text()) == ["coral", "gold", "orchid", "turquoise", "ambré"]
     assert set(lines_of(before)) < set(lines_of(after))
     assert {Image.open(io.BytesIO(base64.b64decode(line.split()[0]))).size for line in lines_of(after)} == {(32, 32)}
     (album / "13.json").write_text('{"image": "pictures/1.jpg", "label": ["a", "b"]}')
     with pytest.raises(DataError, match="record 13: expected one label, but found 2"):
         ranks()
-    assert ranks(max_bad_rows=1).stats["rows"] == 13
+    assert ranks(max_bad_rows=1).stats["rows"] == 14
     with pytest.raises(DataError, match="image_format"):
         shuffle(feedmill.augment_album(album, crop=32, store=store), store)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import xxhash
 
@@ -20,7 +21,7 @@ def test_the_manifest_describes_files_parents_and_task(store):
         (draft.path / "deep").mkdir()
         (draft.path / "deep" / "rows").write_bytes(b"rows")
         (draft.path / "_notes").write_bytes(b"")
-        draft.stats["loss"] = 0.25
+        draft.stats = {"loss": np.float32(0.25), "gain": float("nan")}
     manifest = json.loads((draft.path / "_manifest.json").read_text())
     assert manifest["format"] == 1
     assert manifest["files"] == [
@@ -33,7 +34,7 @@ def test_the_manifest_describes_files_parents_and_task(store):
         "name": "child",
         "version": draft.version,
         "uri": str(draft.path),
-        "stats": {"loss": 0.25},
+        "stats": {"loss": 0.25, "gain": None},
     }
 
 

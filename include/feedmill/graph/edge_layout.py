@@ -28,6 +28,8 @@ class EdgeLayout(Dialect):
     source: int
     target: int
     weight: int | None
+    #: The header's names of the source and the target, if there is one.
+    end_names: tuple[bytes, ...]
     #: Whether the first row was taken for a header only because the ids seem to be integers.
     header_is_guessed: bool
 
@@ -38,7 +40,7 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
     With ``integer_ids``, any words above numbers are a header. Among text ids they could be an edge.
     """
     head = Head(file)
-    dialect = _dialect(head)
+    dialect = _dialect(head, comments=settings.comments is not False)
     rows = head.rows(dialect)
     if not rows:
         return None
@@ -65,12 +67,13 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
         source=chosen[0],
         target=chosen[1],
         weight=chosen[2] if len(chosen) == 3 else None,
+        end_names=tuple(first[at] for at in chosen[:2] if has_header and at < len(first)),
         header_is_guessed=guessed,
     )
 
 
-def _dialect(head: Head) -> Dialect:
-    dialect = head.dialect(Dialect(separator=BLANKS, quotes=True, comments=True))
+def _dialect(head: Head, comments: bool) -> Dialect:
+    dialect = head.dialect(Dialect(separator=BLANKS, quotes=True, comments=comments))
     if dialect.separator == "\t" and (rows := head.rows(dialect)):
         # Lists of numbers often mix TABs and spaces. Any blank separates, if that finds no more cells in a row.
         width = max(len(cells) for _, cells in rows)
@@ -92,7 +95,8 @@ def _ends(names: list[str]) -> list[int]:
 
 def _words_above_numbers(first: list[bytes], rest: list[list[bytes]]) -> bool:
     ends = [cell for cells in rest if len(cells) == len(first) > 1 for cell in cells[:2]]
-    return bool(ends) and all(map(is_number, ends)) and not any(map(is_number, first))
+    # Spark also writes parts that have a header and nothing else.
+    return bool(ends or not rest) and all(map(is_number, ends)) and not any(map(is_number, first))
 
 
 def _position(column: int | str, names: list[str], width: int, file: InputFile) -> int:

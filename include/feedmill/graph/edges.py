@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from feedmill.errors import DataError
+from feedmill.errors import DataError, SettingsError
 from feedmill.graph.edge_layout import EdgeLayout, edge_layout
 from feedmill.graph.settings import GraphSettings
 from feedmill.runtime.arrays import Array
@@ -16,6 +16,7 @@ from feedmill.sources.files import InputFile
 from feedmill.sources.ids import TEXT, binary_parts, read_ids
 from feedmill.sources.numbers import read_floats, read_integers
 from feedmill.sources.rows import Rows, read_rows
+from feedmill.sources.scanner import HASH, PERCENT
 
 
 @dataclass
@@ -35,11 +36,12 @@ def read_edges(run: Run, files: list[InputFile], settings: GraphSettings, intege
             "Add them, or set columns to [0, 1] to leave them all out."
         )
     batches, size = [], 0
-    for batch in read_rows(run, "Reading edges", layouts, partial(_parse, num_nodes=settings.num_nodes)):
+    for batch in read_rows(run, "Reading edges", layouts, partial(_parse, settings=settings)):
         size += batch.ids.nbytes + batch.weights.nbytes
         run.require_memory(2 * size, "Holding the edges read so far")
         batches.append(batch)
-    if any(layout.header_is_guessed for _, layout in layouts) and any(batch.ids.type == TEXT for batch in batches):
+    only_integers = run.rejects.rows and all(batch.ids.type != TEXT for batch in batches)
+    if not only_integers and any(layout.header_is_guessed for _, layout in layouts):
         batches.clear()
         run.rejects.start_again()
         return read_edges(run, files, settings, integer_ids=False)
@@ -47,7 +49,7 @@ def read_edges(run: Run, files: list[InputFile], settings: GraphSettings, intege
     return [batch for batch in batches if len(batch.ids)]
 
 
-def _parse(rows: Rows, layout: EdgeLayout, num_nodes: int | None) -> EdgeBatch:
+def _parse(rows: Rows, layout: EdgeLayout, settings: GraphSettings) -> EdgeBatch:
     expected = "a source and a target" if layout.weight is None else "a source, a target and a weight"
     in_all = "" if layout.width == 2 + (layout.weight is not None) else f" among {layout.width} fields"
     rows.require_width(layout.width, expected + in_all)
@@ -55,12 +57,11 @@ def _parse(rows: Rows, layout: EdgeLayout, num_nodes: int | None) -> EdgeBatch:
     def picks() -> Array:
         return np.concatenate([rows.column(layout.source), rows.column(layout.target)])
 
-    def reject_either_end(bad_ids: Array, cause: str) -> Array | slice:
-        return rows.reject(bad_ids[: len(rows)] | bad_ids[len(rows) :], lambda row: cause)
-
-    if num_nodes is not None:
+    if (num_nodes := settings.num_nodes) is not None:
         numbers, valid, _ = read_integers(rows.cells, picks())
-        reject_either_end(~valid | (numbers >= num_nodes), f"expected node numbers from 0 to {num_nodes - 1}")
+        rows.reject(
+            _either_end(~valid | (numbers >= num_nodes)), lambda row: f"expected node numbers from 0 to {num_nodes - 1}"
+        )
     weights = np.empty(0, np.float32)
     if (column := layout.weight) is not None:
         weights = read_floats(rows.cells, rows.column(column), 1).ravel()
@@ -70,15 +71,43 @@ def _parse(rows: Rows, layout: EdgeLayout, num_nodes: int | None) -> EdgeBatch:
         )
         weights = weights[good]
     ids = read_ids(rows.cells, picks())
-    if ids.type == TEXT and (bad_ids := _unfit_ids(ids)).any():
-        good = reject_either_end(bad_ids, "expected two ids in UTF-8, but one is empty or in another encoding")
-        ids, weights = read_ids(rows.cells, picks()), weights[good] if len(weights) else weights
+    if ids.type == TEXT:
+        if settings.comments is None:
+            _refuse_comment_marks(rows, layout)
+        faults = _text_faults(ids, layout)
+        if (bad := np.logical_or.reduce(list(faults.values()))).any():
+            good = rows.reject(bad, lambda row: next(cause for cause, mask in faults.items() if mask[row]))
+            ids, weights = read_ids(rows.cells, picks()), weights[good] if len(weights) else weights
     return EdgeBatch(ids, weights)
 
 
-def _unfit_ids(ids: pa.Array) -> Array:
+def _either_end(of_ids: Array) -> Array:
+    return of_ids[: len(of_ids) // 2] | of_ids[len(of_ids) // 2 :]
+
+
+def _refuse_comment_marks(rows: Rows, layout: EdgeLayout) -> None:
+    """If a target can be ``#tag``, so can a source, and its line would be lost as a comment."""
+    starts = rows.cells.starts[rows.column(layout.target)]
+    marked = np.isin(rows.cells.text[starts], (HASH, PERCENT)) & (starts < rows.block.size)  # Quoted ones are safe.
+    if layout.source == 0 and marked.any():
+        raise SettingsError(
+            f"{rows.block.file.url}: the id {quote(rows.cell(int(marked.argmax()), layout.target))} starts as a "
+            "comment does. Set comments to false if lines that start so are edges, or to true if they are not."
+        )
+
+
+def _text_faults(ids: pa.Array, layout: EdgeLayout) -> dict[str, Array]:
+    """Return, for each thing that can be wrong with text ids, the rows that have it."""
+    import pyarrow.compute as pc
+
+    faults = {"an id is empty": _either_end(np.diff(binary_parts(ids)[0]) == 0)}
     try:
         ids.view(pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
-        return np.array([not id_ or id_.decode(errors="ignore").encode() != id_ for id_ in ids.to_pylist()])
-    return np.diff(binary_parts(ids)[0]) == 0
+        mangled = [id_.decode(errors="ignore").encode() != id_ for id_ in ids.to_pylist()]
+        faults["an id is not in UTF-8. Save the file as UTF-8"] = _either_end(np.array(mangled))
+    if len(layout.end_names) == 2:
+        ends = zip((ids[: len(ids) // 2], ids[len(ids) // 2 :]), layout.end_names, strict=True)
+        repeats = pc.and_(*(pc.equal(column, pa.scalar(name, TEXT)) for column, name in ends))
+        faults["the header stands here again"] = repeats.to_numpy(zero_copy_only=False)
+    return faults

@@ -1,5 +1,7 @@
 """Giving each id a node number. Ids are numbered in sorted order, so the order of the rows does not matter."""
 
+import logging
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,8 +9,12 @@ from feedmill.errors import DataError
 from feedmill.graph.settings import MAX_NODES
 from feedmill.runtime.arrays import Array
 from feedmill.runtime.kernels import kernel
+from feedmill.runtime.rejects import quote
 from feedmill.runtime.workers import Workers
-from feedmill.sources.ids import TEXT, unify
+from feedmill.sources.ids import TEXT, cells_of, unify
+from feedmill.sources.numbers import read_integers
+
+log = logging.getLogger(__name__)
 
 
 def number_nodes(batches: list[pa.Array], num_nodes: int | None, workers: Workers) -> tuple[pa.Array, list[Array]]:
@@ -47,6 +53,11 @@ def _number_sparse(ids: pa.ChunkedArray, workers: Workers) -> tuple[pa.Array, li
     distinct = encoded.chunks[-1].dictionary
     if len(distinct) > MAX_NODES:
         raise DataError(f"The graph has {len(distinct):,} nodes, and the limit is {MAX_NODES:,}.")
+    if ids.type == TEXT:
+        is_integer = read_integers(*cells_of(distinct))[1]
+        if 2 * is_integer.sum() >= len(distinct) > is_integer.sum():
+            example = quote(distinct[int(is_integer.argmin())].as_py())
+            log.warning("Most ids are integers, but %s is not, so all of them are kept as text.", example)
     order = pc.sort_indices(distinct).to_numpy()
     numbers = np.empty(len(order), np.uint32)
     numbers[order] = np.arange(len(order))

@@ -26,6 +26,9 @@ class GraphSettings(JobSettings, kw_only=True):
     header: Annotated[
         bool | None, Meta(description="Whether each file's first row names the columns. Default: tell from it.")
     ] = None
+    comments: Annotated[
+        bool | None, Meta(description="Whether lines that start with # or % are comments. Needed only if ids do too.")
+    ] = None
 
 
 class WalkSettings(JobSettings, kw_only=True):

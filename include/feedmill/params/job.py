@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from feedmill.errors import DataError, MissingError, NotCurrentError, SettingsError
+from feedmill.errors import DamagedError, DataError, MissingError, NotCurrentError, SettingsError
 from feedmill.params.database import assemble, write_sst
 from feedmill.params.index import MAX_FILES, MAX_ROWS, empty_index, insert
 from feedmill.params.ordering import Ordering, order_rows
@@ -18,8 +18,7 @@ from feedmill.runtime.arrays import Array, spans
 from feedmill.runtime.job import Job, Run, Summary
 from feedmill.runtime.rejects import quote
 from feedmill.sources.ids import as_text
-from feedmill.store.artifact import Artifact
-from feedmill.store.formats import State
+from feedmill.store.history import History
 
 _FILE_BYTES = 32 << 20
 # A row's key, its slot, its place in the order and its share of the index, with room to sort them.
@@ -34,14 +33,11 @@ class ParamJob(Job[ParamSettings]):
 
     def build(self, run: Run) -> Summary:
         history = run.store.history(run.name, run.partition)
-        state = history.state()
-        # A base reads only the served version's manifest, so that it can replace one whose files are damaged.
-        served = history.load(state.current) if state.current else None
-        below = self._table_below(run, served, state) if self.settings.mode == "delta" else None
+        below = self._table_below(run, history) if self.settings.mode == "delta" else None
         with tempfile.TemporaryFile(dir=run.draft.path) as scratch_file:
             ordering, vectors = self._read(run, below, scratch_file)
-            if served and below is None:
-                self._check_replacement(served, ordering, vectors.shape[1])
+            if below is None:
+                self._check_replacement(history, ordering, vectors.shape[1])
             index_name = f"_index-{len(below.layout.layers) if below else 0}.npy"
             files, existing = _write_layer(run, ordering, vectors, index_name, below)
             data, offsets = ordering.keys_of(ordering.rows[:1])
@@ -59,17 +55,17 @@ class ParamJob(Job[ParamSettings]):
         }
         return Summary(stats, msgspec.to_builtins(layout))
 
-    def _table_below(self, run: Run, served: Artifact | None, state: State) -> Table:
-        if served is None:
+    def _table_below(self, run: Run, history: History) -> Table:
+        run.draft.upon = state = history.state()
+        if state.current is None:
             raise MissingError(f'{run.name} has no base to apply a delta to. Load one with mode="base".')
-        table = Table(served.verify(run.workers))
+        table = Table(history.load(state.current).verify(run.workers))
         self._base = self._base or table.layout.base
         if self._base != table.layout.base:
             raise NotCurrentError(f"The base of {run.name} was replaced while this delta ran, so it was not applied.")
         for setting in ("dim", "key_kind"):
             if getattr(self.settings, setting) not in (None, has := getattr(table.layout, setting)):
-                raise SettingsError(f"A delta cannot change {setting}, which is {has} in {served}.")
-        run.draft.upon = state
+                raise SettingsError(f"A delta cannot change {setting}, which is {has} in {table.artifact}.")
         return table
 
     def _read(self, run: Run, below: Table | None, scratch_file: IO[bytes]) -> tuple[Ordering, Array]:
@@ -95,8 +91,12 @@ class ParamJob(Job[ParamSettings]):
         scratch_file.flush()
         return ordering, np.asarray(np.memmap(scratch_file, np.float32, "r")).reshape(-1, dim)
 
-    def _check_replacement(self, served: Artifact, ordering: Ordering, dim: int) -> None:
+    def _check_replacement(self, history: History, ordering: Ordering, dim: int) -> None:
         """Refuse a base that would break the served table's readers, unless the settings say that it is meant."""
+        try:
+            served = history.load()
+        except (MissingError, DamagedError):
+            return  # Nothing is served that a reader could open, so any table is better.
         layout, before, after = layout_of(served), served.stats["keys"], len(ordering.rows)
         if self.settings.dim is None and dim != layout.dim:
             problem = f"vectors of {dim} values in place of {layout.dim}. If that is meant, set dim={dim}"

@@ -1,6 +1,7 @@
 """An album artifact's encoded pictures as rows of base64 and class numbers."""
 
 import base64
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,8 +21,9 @@ _BATCH_ROWS = 256
 
 
 def _labels(cell: Any) -> list[str]:
-    labels = cell if isinstance(cell, list) else [cell]
-    return [str(label) for label in labels if label not in (None, "")]
+    """Labels that look the same are one class. macOS, for one, spells the accents of a folder's name apart."""
+    labels = [str(label).strip() for label in (cell if isinstance(cell, list) else [cell]) if label is not None]
+    return [unicodedata.normalize("NFC", label) for label in labels if label]
 
 
 def _check_labels(run: Run, origin: Origin) -> Iterator[str]:

@@ -53,7 +53,7 @@ class ShuffleJob(Job[ShuffleSettings]):
         self._whole_lines = any(layout == "lines" for _, layout in self._files)
 
     def _layout(self, origin: Origin) -> str:
-        if origin.artifact and origin.artifact.kind in ("multislot", self.kind):
+        if origin.artifact and origin.artifact.kind in ("multislot", self.kind) and self.settings.layout != "lines":
             return origin.artifact.details.get("layout", "lines")
         return self.settings.layout
 

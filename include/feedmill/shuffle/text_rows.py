@@ -14,7 +14,7 @@ from feedmill.shuffle.settings import FILE_LIST
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs, Origin
 from feedmill.sources.numbers import parse_unsigned
-from feedmill.sources.rows import Dialect, Head, Rows, whole_lines
+from feedmill.sources.rows import Dialect, Head, Rows, filled_width, whole_lines
 from feedmill.sources.scanner import Cells
 
 _PLUS, _MINUS, _SLASH, _UNDERSCORE, _EQUALS = b"+-/_="
@@ -57,7 +57,7 @@ def layout_of(file: InputFile, layout: str) -> RowLayout:
     head = Head(file)
     found = head.dialect(Dialect(separator="\t", quotes=True))
     if layout == "auto":
-        pairs = [cells for _, cells in head.rows(found) if len(cells) == 2]
+        pairs = [cells for _, cells in head.rows(found) if filled_width(cells) == 2]
         first, last = (sum(cells[column].isdigit() for cells in pairs) for column in (0, 1))
         if first == last != 0:
             raise SettingsError(

@@ -34,7 +34,8 @@ class BySpec:
     def encode(self, run: Run, files: list[InputFile]) -> Generator[Encoded, None, None]:
 
         def encode(rows: Rows, layout: _Layout) -> Encoded:
-            rows.require_width(layout.width, f"{layout.width} columns")
+            # Blank cells are usual here, so one too many means that the columns have shifted.
+            rows.require_width(layout.width, f"{layout.width} columns", trailing_separators=False)
             lines = self._encoder.encode(rows, layout.columns)
             return Encoded(rows.block.size, len(rows), lines)
 
@@ -55,7 +56,7 @@ class BySpec:
             line, names = rows[0][0], [cell.decode(errors="replace") for cell in rows[0][1]]
             if all(_position(names, column) is not None for column in self._used):
                 return self._layout_from(file, replace(dialect, skip_lines=line), names)
-            if named and usual_width(rows) == len(named):
+            if named and usual_width(rows, len) == len(named):
                 return self._layout_from(file, dialect, named)
         dialect = head.dialect(Dialect(separator="\t", quotes=True), separators)
         if named:

@@ -1,11 +1,11 @@
 """Running a user's generator over lines. Light: a worker process imports nothing else."""
 
-import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from feedmill.errors import describe_exception
 from feedmill.slots.generators import MultiSlotDataGenerator, Sample
 
 
@@ -22,11 +22,6 @@ class Samples:
     widths: list[int] = field(default_factory=list)
     #: Why some of the input's rows are bad.
     faults: dict[int, str] = field(default_factory=dict)
-
-
-def describe_exception(error: BaseException) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} (at {place.filename} line {place.lineno})"
 
 
 def _samples(

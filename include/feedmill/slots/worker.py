@@ -9,8 +9,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from feedmill.errors import describe_exception
 from feedmill.slots.generators import MultiSlotDataGenerator
-from feedmill.slots.samples import describe_exception, run_generator
+from feedmill.slots.samples import run_generator
 
 
 def _load_class(generator: Any) -> Any:

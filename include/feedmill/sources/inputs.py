@@ -119,7 +119,7 @@ class Inputs:
 
     def _remember(self, file: InputFile) -> None:
         self._files.setdefault(file.url, file)
-        self._trail.append([file.url, file.size, file.identity or secrets.token_hex(8)])
+        self._trail.append([file.url, file.path, file.size, file.identity or secrets.token_hex(8)])
 
     def _origins(self, source: Any) -> Iterator[Origin]:
         if isinstance(source, os.PathLike):

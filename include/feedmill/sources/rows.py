@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from feedmill.errors import DataError
-from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.arrays import Array, offsets_of, scratch
 from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import BadRow
 from feedmill.runtime.workers import Progress
@@ -105,11 +105,18 @@ class Rows:
         self.lines, self._line_starts = self.lines[good], self._line_starts[good]
         return good
 
-    def require_width(self, width: int, expected: str) -> None:
-        self.reject(self.widths != width, lambda row: f"expected {expected}, but found {fields(self.widths[row])}")
+    def require_width(self, width: int, expected: str, trailing_separators: bool = True) -> None:
+        """Reject the rows with another count of cells. Empty ones after the last need not count."""
+        wrong = self.widths != width
+        if trailing_separators and wrong.any():
+            long = np.flatnonzero(self.widths > width)
+            end = int(self.firsts[-1] + self.widths[-1])
+            filled = offsets_of(self.cells.ends[:end] > self.cells.starts[:end])
+            wrong[long] = filled[self.firsts[long] + self.widths[long]] > filled[self.firsts[long] + width]
+        self.reject(wrong, lambda row: f"expected {expected}, but found {_fields(self.widths[row])}")
 
 
-def fields(count: int) -> str:
+def _fields(count: int) -> str:
     return "1 field" if count == 1 else f"{count} fields"
 
 
@@ -168,9 +175,14 @@ def _is_split(cells: list[bytes]) -> bool:
     return not (len(words) > 1 and all(map(is_number, [*words, cells[1]])))
 
 
-def usual_width(rows: list[tuple[int, list[bytes]]]) -> int:
-    """Return the count of cells that most of a head's rows have, so that a bad first row gets the blame."""
-    return statistics.mode(len(cells) for _, cells in rows)
+def filled_width(cells: list[bytes]) -> int:
+    """Return the count of a row's cells, without the empty ones at its end."""
+    return max(place for place, cell in enumerate(cells, 1) if cell)
+
+
+def usual_width(rows: list[tuple[int, list[bytes]]], width: Callable[[list[bytes]], int] = filled_width) -> int:
+    """Return the width that most of a head's rows have, so that a bad first row gets the blame."""
+    return statistics.mode(width(cells) for _, cells in rows)
 
 
 def read_rows(

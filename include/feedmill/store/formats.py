@@ -101,8 +101,10 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 
 def encode(record: Struct) -> bytes:
-    fields = {"format": FORMAT, **msgspec.to_builtins(record, str_keys=True)}
-    return json.dumps({**fields, "xxh3": _checksum(fields)}, allow_nan=False).encode() + b"\n"
+    """A task's own statistics may be numpy's numbers, or a NaN, which JSON has to write as null."""
+    plain = msgspec.to_builtins(record, str_keys=True, enc_hook=lambda number: number.tolist())
+    fields = {"format": FORMAT, **json.loads(json.dumps(plain), parse_constant=lambda _: None)}
+    return json.dumps({**fields, "xxh3": _checksum(fields)}).encode() + b"\n"
 
 
 def decode(data: bytes, kind: type[Record], path: object) -> Record:

@@ -77,6 +77,8 @@ class Store:
             return [target]
         if isinstance(target, Mapping):
             return [self._referenced(target)]
+        if not isinstance(target, str | os.PathLike):
+            raise SettingsError(f"Expected an artifact, its reference, its uri or its name, but got {target!r}.")
         if _is_folder(target):
             return [Artifact.load(Path(target).absolute())]
         address = Address.parse(str(target))

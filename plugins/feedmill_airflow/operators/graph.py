@@ -18,6 +18,7 @@ class BuildGraphOperator(JobOperator):
         num_nodes: int | str | None = None,
         columns: Sequence[int | str] | None = None,
         header: bool | str | None = None,
+        comments: bool | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -25,6 +26,7 @@ class BuildGraphOperator(JobOperator):
         self.num_nodes = num_nodes
         self.columns = columns
         self.header = header
+        self.comments = comments
 
 
 class DeepwalkSampleOperator(JobOperator):
