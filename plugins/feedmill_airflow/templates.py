@@ -8,8 +8,8 @@ from airflow.sdk import Param
 
 from feedmill_airflow.hooks import ArtifactStoreHook
 
-#: An expression for the day that a run is about. A run that is triggered with no date has no ``ds``.
-RUN_DAY = "((dag_run.logical_date or dag_run.run_after) | ds)"
+#: An expression for the last whole day before a run's date. A run that is triggered with no date has no ``ds``.
+LAST_DAY = "macros.ds_add((dag_run.logical_date or dag_run.run_after) | ds, -1)"
 
 _SAMPLE = "sample."
 
@@ -18,7 +18,7 @@ _SAMPLE = "sample."
 class DataSource:
     """Where a DAG reads: its Param ``source``, or else an Airflow Variable, or else a sample.
 
-    ``{day}`` in it stands for the run's day.
+    ``{day}`` in it stands for the last whole day before the run's date.
     """
 
     variable: str
@@ -30,7 +30,7 @@ class DataSource:
 
     @property
     def template(self) -> str:
-        return f"{{{{ ({self._own} or {str(self.sample)!r}) | replace('{{day}}', {RUN_DAY}) }}}}"
+        return f"{{{{ ({self._own} or {str(self.sample)!r}) | replace('{{day}}', {LAST_DAY}) }}}}"
 
     def name(self, name: str) -> str:
         """Return a template for an artifact's name, which is ``sample.NAME`` for a run on the sample.

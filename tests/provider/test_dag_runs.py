@@ -52,8 +52,8 @@ def test_ctr_samples_on_ones_own_days(airflow, write, tmp_path):
     for day, lines in days.items():
         write(f"clicks/{day}/part-0", "\n".join(lines))
     airflow.passes("variables", "set", "ctr_samples_source", tmp_path / "clicks" / "{day}")
-    for day in [*days, "2025-03-01"]:
-        airflow.passes("dags", "test", "ctr_samples", day)
+    for next_day in ("2025-03-02", "2025-03-03", "2025-03-02"):
+        airflow.passes("dags", "test", "ctr_samples", next_day)
     # The last run was of an old day, so it did not replace the training set.
     assert [row["status"] for row in airflow.store.ls("ctr_ranks")] == ["past", "current", "superseded"]
     ranks = airflow.store.verify("ctr_ranks")
