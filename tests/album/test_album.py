@@ -148,6 +148,16 @@ def test_columns_come_from_the_records_or_from_a_schema(store, album, write):
     assert bytes(table["_embedding"][0].as_py()) == np.float32([1.5, 2]).tobytes()
 
 
+def test_whole_number_boxes_and_empty_objects_are_kept(store, album, write):
+    write("album/boxes.bin", np.int32([1, 1, 5, 5]).tobytes())
+    schema = write("schema.json", '{"columns": [{"name": "_boundingBoxes", "type": "int32"}]}')
+    settings = {"resize": 50, "box_format": "xyxy", "image_format": "png", "store": store}
+    source = album({"_boundingBoxes": [1, 1, 5, 5], "more": {}}, {"_boundingBoxes": "boxes.bin"})
+    table = pq.read_table(feedmill.augment_album(source, schema=schema, **settings).uri)
+    assert table["_boundingBoxes"].to_pylist() == [[0.5, 0.5, 2.5, 2.5]] * 2
+    assert pq.read_table(feedmill.augment_album(source / "0.json", **settings).uri)["more"].to_pylist() == [None]
+
+
 def test_each_kind_of_bad_record_is_named(store, album, write):
     whole = (SAMPLES / "album/pictures/1.jpg").read_bytes()
     write("album/cut.jpg", whole[: len(whole) * 3 // 4])

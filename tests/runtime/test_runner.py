@@ -6,7 +6,9 @@ import resource
 import signal
 import subprocess
 import time
+from datetime import date
 
+import numpy as np
 import pytest
 
 import feedmill
@@ -126,6 +128,11 @@ def test_no_rows_is_a_failure(store, write, tmp_path):
 def test_a_wrong_setting_is_refused_before_anything_is_read(store, settings):
     with pytest.raises(SettingsError, match=next(iter(settings))):
         shuffle("nowhere", store, **settings)
+
+
+def test_a_day_and_numpys_integers_are_settings(store, write):
+    artifact = shuffle(write("rows", "1\tQUJD\n"), store, partition=date(2025, 1, 31), nranks=np.int64(2))
+    assert (artifact.partition, artifact.stats["ranks"]) == ("2025-01-31", 2)
 
 
 @pytest.fixture

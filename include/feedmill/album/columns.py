@@ -60,7 +60,9 @@ def number_type(kind: pa.DataType | None) -> np.dtype[Any] | None:
 
 
 def tidy(value: Any, kind: pa.DataType | None) -> Any:
-    """Make a list of a lone value where a list belongs, and text of whole numbers where text belongs."""
+    """Make a list of a lone value where a list belongs, text of whole numbers in text, and None of ``{}``."""
+    if value == {}:
+        return None
     if value is None or kind is None or not pa.types.is_list(kind):
         return value
     items = value if isinstance(value, list) else [value]
@@ -72,9 +74,10 @@ def infer_type(values: Iterable[Any]) -> pa.DataType:
     given = [value for value in values if value is not None]
     for sample in (given, given[:1]):
         try:
-            return pa.array(sample).type
+            kind = pa.array(sample).type
         except UNFIT:
             continue
+        return pa.null() if "struct<>" in str(kind) else kind  # Parquet cannot hold an object with no keys.
     return pa.null()
 
 

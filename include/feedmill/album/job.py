@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import simplejpeg
 from PIL import Image
 
-from feedmill.album.columns import read_schema
+from feedmill.album.columns import USUAL_TYPES, read_schema
 from feedmill.album.decoding import Picture
-from feedmill.album.faces import BOXES, move_faces
+from feedmill.album.faces import BOXES, LANDMARKS, move_faces
 from feedmill.album.geometry import Geometry
 from feedmill.album.records import BadRecord, Record, find_records
 from feedmill.album.resampling import resample
@@ -42,6 +42,8 @@ class AlbumJob(Job[AlbumSettings]):
         super().__init__(settings, context)
         schema = None if settings.schema is None else read_schema(context.inputs.find_one(settings.schema))
         self._records, self._types = find_records(self.source, schema, context)
+        # Points that were whole numbers are no longer so once they have moved.
+        self._types |= {column: USUAL_TYPES[column] for column in (BOXES, LANDMARKS) if column in self._types}
         self._sides = parse_sides(settings.resize), parse_sides(settings.crop)
         self._raw = settings.image_format == "raw"
         boxed = next((r for r in self._records if r.values.get(BOXES) or BOXES in r.linked), None)
@@ -97,7 +99,7 @@ class AlbumJob(Job[AlbumSettings]):
                 continue
             try:
                 picture, geometry = self._open(record)
-                values = record.read_values(self._types)
+                values = record.read_values()
                 removed = move_faces(values, geometry, self.settings.box_format)
                 if self._raw:
                     _require_shape(record, geometry.shape, schema.field("image").type.shape)

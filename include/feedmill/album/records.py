@@ -34,17 +34,17 @@ class Record:
     file: InputFile
     picture: InputFile | None = None
     values: dict[str, Any] = field(default_factory=dict)
-    #: The columns whose numbers lie in a file of their own.
-    linked: dict[str, InputFile] = field(default_factory=dict)
+    #: The columns whose numbers lie in a file of their own, with those numbers' type.
+    linked: dict[str, tuple[InputFile, np.dtype[Any]]] = field(default_factory=dict)
     bad: BadRow | None = None
 
     def reject(self, cause: str, text: str = "", line: int | None = None) -> None:
         self.bad = self.bad or BadRow(self.file.url, line, text, cause)
 
-    def read_values(self, types: dict[str, pa.DataType]) -> dict[str, Any]:
+    def read_values(self) -> dict[str, Any]:
         values = dict(self.values)
-        for column, file in self.linked.items():
-            data, kind = file.read(), np.dtype(number_type(types[column]))
+        for column, (file, kind) in self.linked.items():
+            data = file.read()
             if len(data) % kind.itemsize:
                 raise BadRecord(f"{file.url} has {len(data)} bytes, which is no whole count of {kind} values")
             values[column] = np.frombuffer(data, kind)
@@ -100,10 +100,10 @@ def _read(record: Record, schema: dict[str, pa.DataType] | None, inputs: Inputs)
     for column, value in fields.items():
         if column not in _OWN_COLUMNS and (schema is None or column in schema):
             kind = (schema or USUAL_TYPES).get(column)
-            if not isinstance(value, str) or number_type(kind) is None:
+            if not isinstance(value, str) or (numbers := number_type(kind)) is None:
                 record.values[column] = tidy(value, kind)
             elif value and (file := _find(record, column, value, inputs)):
-                record.linked[column] = file
+                record.linked[column] = file, numbers
     return None
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import dataclass, replace
 
-from feedmill.errors import SettingsError
+from feedmill.errors import DataError, SettingsError
 from feedmill.graph.settings import GraphSettings
 from feedmill.runtime.rejects import quote
 from feedmill.sources.files import InputFile
@@ -50,7 +50,9 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
     has_header = bool(by_name or _named_ends(names)) if settings.header is None else settings.header
     guessed = integer_ids and settings.header is None and not has_header and _words_above_numbers(first, rest)
     has_header |= guessed
-    width = max(2, len(first) if has_header else usual_width(rows))
+    if has_header and len(first) < 2:
+        raise DataError(f"{file.url} line {first_line}: expected a header of two columns, but found {quote(first[0])}.")
+    width = len(first) if has_header else max(2, usual_width(rows))
     if settings.columns:
         chosen = [_position(column, names if has_header else [], width, file) for column in settings.columns]
     elif has_header:
@@ -67,7 +69,7 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
         source=chosen[0],
         target=chosen[1],
         weight=chosen[2] if len(chosen) == 3 else None,
-        end_names=tuple(first[at] for at in chosen[:2] if has_header and at < len(first)),
+        end_names=tuple(first[at] for at in chosen[:2] if has_header),
         header_is_guessed=guessed,
     )
 
@@ -94,9 +96,9 @@ def _ends(names: list[str]) -> list[int]:
 
 
 def _words_above_numbers(first: list[bytes], rest: list[list[bytes]]) -> bool:
-    ends = [cell for cells in rest if len(cells) == len(first) > 1 for cell in cells[:2]]
+    ends = [cell for cells in rest if len(cells) == len(first) for cell in cells[:2]]
     # Spark also writes parts that have a header and nothing else.
-    return bool(ends or not rest) and all(map(is_number, ends)) and not any(map(is_number, first))
+    return len(first) > 1 and bool(ends or not rest) and all(map(is_number, ends)) and not any(map(is_number, first))
 
 
 def _position(column: int | str, names: list[str], width: int, file: InputFile) -> int:

@@ -106,7 +106,7 @@ def _text_faults(ids: pa.Array, layout: EdgeLayout) -> dict[str, Array]:
     except pa.ArrowInvalid:
         mangled = [id_.decode(errors="ignore").encode() != id_ for id_ in ids.to_pylist()]
         faults["an id is not in UTF-8. Save the file as UTF-8"] = _either_end(np.array(mangled))
-    if len(layout.end_names) == 2:
+    if layout.end_names:
         ends = zip((ids[: len(ids) // 2], ids[len(ids) // 2 :]), layout.end_names, strict=True)
         repeats = pc.and_(*(pc.equal(column, pa.scalar(name, TEXT)) for column, name in ends))
         faults["the header stands here again"] = repeats.to_numpy(zero_copy_only=False)

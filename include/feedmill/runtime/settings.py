@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import date
+from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
@@ -29,6 +31,15 @@ def parse_size(size: int | str) -> int:
         raise ValueError(f'memory is a size such as "512MB", not {size!r}')
     power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _plain(value: Any) -> Any:
+    """Return a path, a day or one of numpy's integers as the built-in value that a setting holds."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
 class _Source(Struct, forbid_unknown_fields=True):
@@ -77,7 +88,7 @@ class JobSettings(_Source, kw_only=True):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Check the values, which may be text from a template or a command line."""
-        plain = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in values.items()}
+        plain = {name: _plain(value) for name, value in values.items()}
         try:
             return msgspec.convert(plain, cls, strict=False)
         except msgspec.ValidationError as error:

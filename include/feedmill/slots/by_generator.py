@@ -4,6 +4,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Generator
 from contextlib import ExitStack
 from importlib.machinery import PathFinder
@@ -22,6 +23,7 @@ from feedmill.sources.rows import Dialect, Rows, read_rows, whole_lines
 
 _BLOCK_BYTES = 256 << 10
 _STANDARD_ERROR = 2
+_SECONDS_TO_END = 1
 
 
 def _pickled(generator: Any, arguments: dict[str, Any]) -> bytes:
@@ -62,10 +64,13 @@ class _Worker:
             raise SettingsError(f"The generator cannot run: {answer}")
         return answer
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
+        """An idle process then ends by itself, and flushes what it has printed."""
         self._connection.close()
+
+    def reap(self, deadline: float) -> None:
         try:
-            self._process.wait(1)  # An idle one ends by itself, and flushes what it has printed.
+            self._process.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -99,7 +104,10 @@ class ByGenerator:
                     yield Encoded(size, checked.count, checked.lines)
         finally:
             for worker in list(workers.values()):
-                worker.stop()
+                worker.dismiss()
+            deadline = time.monotonic() + _SECONDS_TO_END
+            for worker in list(workers.values()):
+                worker.reap(deadline)
 
     def shapes(self) -> list[SlotShape]:
         if not (shapes := self._survey.shapes()):
