@@ -18,7 +18,7 @@ from feedmill.runtime.kernels import i64, inline, kernel, u64
 
 _IN_STEP = 128
 # A step is refused at least this often before its neighbours are weighed one by one.
-_FEWEST_TRIES = 16
+_FEWEST_TRIES = 4
 
 
 class Walkers(NamedTuple):
