@@ -1,3 +1,4 @@
+import logging
 import random
 import shutil
 import struct
@@ -88,6 +89,26 @@ def test_racing_deltas_all_land(store, swap):
     with ThreadPoolExecutor(5) as pool:
         list(pool.map(lambda key: swap(f"{key} {key} 1\n", f"delta {key}", mode="delta"), range(1, 6)))
     assert feedmill.ParamDict(store, "table").get(range(6))[0][:, 0].tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_delta_fails_if_its_base_is_replaced_while_it_runs(store, swap, caplog):
+    swap("1 1 1\n")
+    pending = ["1 2 2\n"]
+
+    def replace_base_midway(record):
+        if pending and record.getMessage().startswith("Writing the table"):
+            swap(pending.pop(), "new base")
+        return True
+
+    caplog.set_level("INFO", "feedmill")
+    progress = logging.getLogger("feedmill.runtime.workers")
+    progress.addFilter(replace_base_midway)
+    try:
+        with pytest.raises(NotCurrentError, match="was replaced while this delta ran"):
+            swap("1 3 3\n", mode="delta")
+    finally:
+        progress.removeFilter(replace_base_midway)
+    assert feedmill.ParamDict(store, "table")[1].tolist() == [2, 2]
 
 
 def test_a_delta_needs_a_base_and_must_become_current(store, swap):
