@@ -5,7 +5,7 @@ PADDLE := .local/paddle
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-install lint format paddle requirements clean
+.PHONY: demo test test-install lint format paddle requirements
 
 demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
@@ -31,9 +31,6 @@ paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read M
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/uv pip compile pyproject.toml --extra airflow --group dev --universal --python-version 3.11 \
 		--upgrade --no-header --no-annotate --quiet --output-file requirements.txt
-
-clean:
-	rm -rf .venv .local
 
 $(READY): pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit("feedmill needs Python 3.11 or newer. Try: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'

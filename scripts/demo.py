@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,15 @@ import feedmill
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 HOME = CHECKOUT / ".local" / "airflow"
+
+# `airflow dags test` would wait out a failed task's retries, which takes many minutes.
+NO_RETRIES_IN_TESTS = """import sys
+
+
+def task_policy(task):
+    if sys.argv[1:3] == ["dags", "test"]:
+        task.retries = 0
+"""
 
 
 def airflow_settings(home: Path) -> dict[str, str]:
@@ -41,13 +51,16 @@ def airflow(log_name: str, *arguments: str) -> None:
         environment = apart_from_users_airflow(airflow_settings(HOME))
         failed = subprocess.run(command, env=environment, stdout=output, stderr=subprocess.STDOUT).returncode
     if failed:
-        print(*log.read_text().splitlines()[-40:], sep="\n", file=sys.stderr)
+        lines = log.read_text().splitlines()
+        errors = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        print(*(errors or lines[-40:]), sep="\n", file=sys.stderr)
         sys.exit(f"That failed. The whole log is {log}")
     print(f"  passed in {time.monotonic() - started:.0f} s; its log is {log.relative_to(CHECKOUT)}")
 
 
 def main() -> None:
-    HOME.mkdir(parents=True, exist_ok=True)
+    (HOME / "config").mkdir(parents=True, exist_ok=True)
+    (HOME / "config" / "airflow_local_settings.py").write_text(NO_RETRIES_IN_TESTS)
     store = feedmill.Store(airflow_settings(HOME)["FEEDMILL_STORE"])
     airflow("migrate", "db", "migrate")
     for dag_id, tasks in {
