@@ -1,6 +1,6 @@
 import io
 import math
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from feedmill.runtime.arrays import Array, spans
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.runtime.rejects import BadRow
 from feedmill.sources.tables import PLAIN_PARQUET
+from feedmill.store.parts import Parts
 
 _PART_ROWS = 4096
 _BATCH_BYTES = 4 << 20
@@ -59,20 +60,14 @@ class AlbumJob(Job[AlbumSettings]):
         schema = pa.schema({"id": id_type, "image": image_type, **self._types})
         step = min(max(1, _BATCH_BYTES // math.prod(shape)), _MOST_BATCH_RECORDS)
         chunks = [self._records[span.start : span.stop] for span in spans(len(self._records), step)]
-        parts = room = removed_faces = 0
-        with ExitStack() as open_part:
+        suffix, removed_faces = ".arrow" if self._raw else ".parquet", 0
+        with Parts(run.draft, suffix, _PART_ROWS, lambda file: self._writer(file, schema)) as parts:
             for batch in run.workers.stage("Transforming", lambda it: self._batch(it, schema), chunks, "batches"):
                 run.rejects.add(batch.records, batch.bad_rows)
-                if batch.table is None:
-                    continue
-                if room <= 0:
-                    open_part.close()
-                    file = run.draft.create(f"part-{parts:05d}.{'arrow' if self._raw else 'parquet'}")
-                    writer = open_part.enter_context(self._writer(open_part.enter_context(file), schema))
-                    parts, room = parts + 1, _PART_ROWS
-                writer.write_batch(batch.table)
-                room, removed_faces = room - len(batch.table), removed_faces + batch.removed_faces
-        stats = {"rows_out": run.rejects.rows - run.rejects.count, "removed_faces": removed_faces, "parts": parts}
+                if batch.table is not None:
+                    parts.writer_for(len(batch.table)).write_batch(batch.table)
+                removed_faces += batch.removed_faces
+        stats = {"rows_out": run.rejects.good, "removed_faces": removed_faces, "parts": parts.count}
         return Summary(stats, {"image_format": self.settings.image_format})
 
     def _writer(self, file: BinaryIO, schema: pa.Schema) -> Any:

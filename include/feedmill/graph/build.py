@@ -32,7 +32,7 @@ class GraphJob(Job[GraphSettings]):
     def build(self, run: Run) -> Summary:
         run.require_memory(_BYTES_PER_NODE * (self.settings.num_nodes or 0), "A graph of that many nodes")
         nodes, batches = self._read(run)
-        listed = run.rejects.rows - run.rejects.count
+        listed = run.rejects.good
         weighted = len(batches[0][1]) > 0
         zero_weights = sum(int(np.count_nonzero(weights == 0)) for _, weights in batches)
         if zero_weights == listed:

@@ -1,6 +1,6 @@
 """The files of a walks artifact, in both formats: writing them and reading them back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from feedmill.errors import SettingsError
 from feedmill.graph.files import read_node_ids
-from feedmill.runtime.arrays import Array
+from feedmill.runtime.arrays import Array, spans
 from feedmill.sources.ids import TEXT, as_text, binary_parts
 from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.artifact import Artifact
@@ -24,6 +24,15 @@ class Walks(NamedTuple):
 
     nodes: Array
     offsets: Array
+
+
+def in_batches(parts: Iterable[Walks], walks_per_batch: Callable[[Walks], int]) -> Iterator[tuple[Walks, int]]:
+    """Cut each part into batches. Yields each with the count of nodes before it, which keys its random numbers."""
+    seen = 0
+    for part in parts:
+        for span in spans(len(part.offsets) - 1, walks_per_batch(part)):
+            yield Walks(part.nodes, part.offsets[span.start : span.stop + 1]), seen + int(part.offsets[span.start])
+        seen += len(part.nodes)
 
 
 def write_parquet_walks(file: BinaryIO, batches: Iterable[pa.ListArray]) -> None:

@@ -6,9 +6,9 @@ from os import PathLike
 import numpy as np
 
 from feedmill.errors import SettingsError
-from feedmill.graph.corpus import Corpus, Walks
+from feedmill.graph.corpus import Corpus, Walks, in_batches
 from feedmill.graph.skipgram import window_around
-from feedmill.runtime.arrays import Array, spans
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.draws import below, draw, stream_key
 from feedmill.runtime.kernels import i64, kernel
 from feedmill.runtime.workers import Workers
@@ -22,7 +22,7 @@ def _make_pairs(walks: Walks, key: int, seen: int, window: int, nodes: int, src:
     for walk in range(len(walks.offsets) - 1):
         first, stop = i64(walks.offsets[walk]), i64(walks.offsets[walk + 1])
         for centre in range(first, stop):
-            bits = draw(key, seen + centre)
+            bits = draw(key, seen + centre - walks.offsets[0])
             low, high = window_around(bits, window, centre, first, stop)
             for place in range(low, high):
                 if walks.nodes[place] == walks.nodes[centre]:
@@ -66,12 +66,7 @@ class SkipGramReader:
         key = stream_key(self._seed, f"pairs {self.epoch}")
         self.epoch += 1
 
-        def batches() -> Iterator[tuple[Walks, int]]:
-            seen = 0
-            for nodes, offsets in map(self._corpus.read, self._corpus.parts):
-                for span in spans(len(offsets) - 1, self._batch_size):
-                    yield Walks(nodes, offsets[span.start : span.stop + 1]), seen
-                seen += len(nodes)
+        batches = in_batches(map(self._corpus.read, self._corpus.parts), lambda part: self._batch_size)
 
         def pairs(batch: tuple[Walks, int]) -> tuple[Array, Array]:
             count = 0
@@ -81,4 +76,4 @@ class SkipGramReader:
             return src, dst
 
         with Workers() as workers:
-            yield from (batch for batch in workers.map(pairs, batches()) if len(batch[0]))
+            yield from (batch for batch in workers.map(pairs, batches) if len(batch[0]))

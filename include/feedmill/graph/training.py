@@ -1,12 +1,10 @@
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.errors import DataError
 from feedmill.graph.alias import sampler_of
-from feedmill.graph.corpus import Corpus, Walks
+from feedmill.graph.corpus import Corpus, Walks, in_batches
 from feedmill.graph.settings import EmbeddingSettings
 from feedmill.graph.skipgram import Model, start_vectors, train
 from feedmill.runtime.arrays import Array, spans
@@ -67,13 +65,8 @@ class EmbeddingJob(Job[EmbeddingSettings]):
         work_per_node = settings.dim * settings.win_size * (1 + settings.neg_num)
         chunk_nodes = max(1, min(_CHUNK_WORK // work_per_node, total // (4 * _LOSS_POINTS)))
 
-        def chunks() -> Iterator[tuple[Walks, int]]:
-            seen = 0
-            for nodes, offsets in run.workers.map(corpus.read, corpus.parts * settings.epochs):
-                count = len(offsets) - 1
-                for span in spans(count, max(1, chunk_nodes * count // len(nodes))):
-                    yield Walks(nodes, offsets[span.start : span.stop + 1]), seen + int(offsets[span.start])
-                seen += len(nodes)
+        parts = run.workers.map(corpus.read, corpus.parts * settings.epochs)
+        chunks = in_batches(parts, lambda part: max(1, chunk_nodes * (len(part.offsets) - 1) // len(part.nodes)))
 
         def learn(chunk: tuple[Walks, int]) -> tuple[int, int, float, int]:
             walks, seen = chunk
@@ -84,7 +77,7 @@ class EmbeddingJob(Job[EmbeddingSettings]):
 
         losses, pairs = np.zeros(_LOSS_POINTS), np.zeros(_LOSS_POINTS, np.int64)
         progress = Progress("Training", total, "nodes")
-        for seen, size, chunk_loss, chunk_pairs in run.workers.map(learn, chunks()):
+        for seen, size, chunk_loss, chunk_pairs in run.workers.map(learn, chunks):
             losses[seen * _LOSS_POINTS // total] += chunk_loss
             pairs[seen * _LOSS_POINTS // total] += chunk_pairs
             progress.advance(size)

@@ -48,6 +48,10 @@ class Rejects:
         self._first: BadRow | None = None
         self.rows = self.count = 0
 
+    @property
+    def good(self) -> int:
+        return self.rows - self.count
+
     def add(self, rows: int, bad_rows: Iterable[BadRow] = ()) -> None:
         """Count ``rows`` rows, the bad ones among them. Call it in input order, from one thread."""
         self.rows += rows

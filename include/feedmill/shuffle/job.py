@@ -82,7 +82,7 @@ class ShuffleJob(Job[ShuffleSettings]):
             for records, offsets in run.workers.map(lambda it: scatter(it[0], key, it[1], bucket_bits), numbered()):
                 buckets.add(records, offsets)
             run.rejects.check()
-            rows = run.rejects.rows - run.rejects.count
+            rows = run.rejects.good
             sizes = rank_sizes(rows, self.settings.nranks, self.settings.remainder)
             pattern = "part-{:05d}" if self._whole_lines else "base64_rank_{}"
             named = {pattern.format(rank): size for rank, size in enumerate(sizes)}

@@ -1,4 +1,5 @@
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
+from typing import BinaryIO
 
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.slots.by_generator import ByGenerator
@@ -6,6 +7,7 @@ from feedmill.slots.by_spec import BySpec
 from feedmill.slots.proto import PROTO, describe_feed
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec import load_spec
+from feedmill.store.parts import Parts
 
 # Paddle gives each of its threads whole files, so a part holds the rows of only this much input.
 _PART_INPUT_BYTES = 64 << 20
@@ -23,19 +25,17 @@ class SlotJob(Job[SlotSettings]):
         super().__init__(settings, context)
 
     def build(self, run: Run) -> Summary:
-        parts = rows = room = 0
-        with closing(self._encoding.encode(run, self.source.files)) as blocks, ExitStack() as open_part:
+        rows = 0
+        with (
+            closing(self._encoding.encode(run, self.source.files)) as blocks,
+            Parts[BinaryIO](run.draft, "", _PART_INPUT_BYTES, nullcontext) as parts,
+        ):
             for block in blocks:
-                if not block.rows:
-                    continue
-                if room <= 0:
-                    open_part.close()
-                    file = open_part.enter_context(run.draft.create(f"part-{parts:05d}"))
-                    parts, room = parts + 1, _PART_INPUT_BYTES
-                file.write(block.lines.data)
-                rows, room = rows + block.rows, room - block.input_bytes
+                if block.rows:
+                    parts.writer_for(block.input_bytes).write(block.lines.data)
+                    rows += block.rows
         run.rejects.check()
         shapes = self._encoding.shapes()
         run.draft.write_side_file(PROTO, describe_feed(shapes).encode())
         details = {"slots": {"shapes": shapes, "spec": self._encoding.spec_slots}}
-        return Summary({"rows_out": rows, "slots": len(shapes), "parts": parts}, details)
+        return Summary({"rows_out": rows, "slots": len(shapes), "parts": parts.count}, details)
