@@ -50,8 +50,9 @@ def _add_job(commands: Any, settings: type[JobSettings]) -> None:
     )
     parser.set_defaults(run=partial(_run_job, settings))
     shared = parser.add_argument_group("options of every job")
+    help_texts = settings.help()
     for field in msgspec.structs.fields(settings):
-        help_text = settings.help()[field.name].replace("%", "%%")
+        help_text = help_texts[field.name].replace("%", "%%")
         if field.name == "source":
             parser.add_argument("source", nargs="+", help=help_text)
         else:

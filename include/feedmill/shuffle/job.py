@@ -70,11 +70,12 @@ class ShuffleJob(Job[ShuffleSettings]):
         classes = [np.empty(0, np.uint64)]
 
         def numbered() -> Iterator[tuple[RowBatch, int]]:
-            rows = 0
+            rows = unmerged = 0
             for batch, batch_classes in self._batches(run):
                 classes.append(batch_classes)
-                if sum(map(len, classes)) > 4 * len(classes[0]) + (1 << 20):
-                    classes[:] = [distinct(np.concatenate(classes))]
+                unmerged += len(batch_classes)
+                if unmerged > 3 * len(classes[0]) + (1 << 20):
+                    classes[:], unmerged = [distinct(np.concatenate(classes))], 0
                 yield batch, rows
                 rows += len(batch.body_starts)
 

@@ -51,7 +51,8 @@ class JobOperator(BaseOperator):
             help_texts = {**cls.settings_class.help(), **_CONNECTIONS}
             help_texts["name"] = "The artifact's name. Default: ``<dag_id>.<task_id>``."
             del help_texts["store"]
-            cls.template_fields = tuple(name for name in help_texts if name not in cls.settings_class.marked(CODE))
+            code = cls.settings_class.marked(CODE)
+            cls.template_fields = tuple(name for name in help_texts if name not in code)
             parameters = "\n".join(f":param {name}: {text}" for name, text in help_texts.items())
             cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{parameters}\n"
 
