@@ -2,19 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PADDLE := .local/paddle
+PEERS := .local/peers
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-install lint format paddle requirements
+.PHONY: demo test test-install test-services bench lint format paddle requirements
 
 demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services"
 
 test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
 	$(BIN)/pytest -m install
+
+test-services: $(READY)  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
+	$(BIN)/pytest -m services
+
+bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -42,4 +49,9 @@ $(READY): pyproject.toml requirements.txt
 $(PADDLE)/.ready:
 	$(PYTHON) -m venv $(PADDLE)
 	$(PADDLE)/bin/python -m pip install --quiet paddlepaddle==3.3.1 setuptools
+	@touch $@
+
+$(PEERS)/.ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $< setuptools
 	@touch $@
