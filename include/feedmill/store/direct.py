@@ -1,0 +1,105 @@
+"""Long sequential writes that go straight to the disk, and reading them back.
+
+Through the page cache, every byte costs fresh memory and a wait at the final flush, and pushes the input out.
+"""
+
+import fcntl
+import io
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+#: A direct transfer's address, position and size are multiples of this.
+PAGE = 4096
+
+_DIRECT = getattr(os, "O_DIRECT", 0)
+_BUFFER_BYTES = 4 << 20
+
+
+def page_aligned(buffer: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return a buffer from its first page boundary on."""
+    return buffer[-buffer.ctypes.data % PAGE :]
+
+
+def bypass_cache(descriptor: int, bypass: bool = True) -> None:
+    """Turn direct transfers on or off. A file system that has none goes on using the cache."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & ~_DIRECT
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | (_DIRECT if bypass else 0))
+
+
+class DirectWriter(io.BufferedIOBase):
+    """Fills one buffer while a thread writes the other. Nothing is sure to be in the file until it is closed.
+
+    A file smaller than a buffer is written in the ordinary way.
+
+    :param file: Unbuffered, and at a multiple of ``PAGE``. It is closed with the writer.
+    """
+
+    def __init__(self, file: io.FileIO, buffer_bytes: int = _BUFFER_BYTES) -> None:
+        self._file = file
+        self._filling, self._spare = (
+            page_aligned(np.empty(buffer_bytes + PAGE, np.uint8))[:buffer_bytes] for _ in range(2)
+        )
+        self._filled = self._sent = 0
+        self._digest = xxhash.xxh3_64()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="feedmill-disk")
+        self._writing: Future[None] | None = None
+
+    @property
+    def checksum(self) -> str:
+        """That of the whole file, once it is closed."""
+        return self._digest.hexdigest()
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._sent + self._filled
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if self.closed:
+            raise ValueError("write to closed file")
+        rest = whole = np.frombuffer(data, np.uint8)
+        while len(rest):
+            piece, rest = rest[: len(self._filling) - self._filled], rest[len(self._filling) - self._filled :]
+            self._filling[self._filled : self._filled + len(piece)] = piece
+            self._filled += len(piece)
+            if self._filled == len(self._filling):
+                self._send()
+        return len(whole)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        super().close()
+        with self._file, self._thread:
+            last = self._filling[: self._filled]
+            self._digest.update(last.data)
+            if self._writing:
+                self._writing.result()
+                bypass_cache(self._file.fileno(), False)
+            self._write_all(last)
+        del self._filling, self._spare
+
+    def _send(self) -> None:
+        self._digest.update(self._filling.data)
+        if self._writing:
+            self._writing.result()
+        else:
+            bypass_cache(self._file.fileno())
+        self._writing = self._thread.submit(self._write_all, self._filling)
+        self._filling, self._spare = self._spare, self._filling
+        self._sent, self._filled = self._sent + self._filled, 0
+
+    def _write_all(self, data: NDArray[np.uint8]) -> None:
+        while len(data):
+            data = data[self._file.write(data.data) :]
