@@ -59,6 +59,19 @@ def copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, count
 
 
 @intrinsic
+def read_file(typing: Any, target: Any, to: Any, descriptor: Any, position: Any, count: Any) -> Any:
+    """Read ``count`` bytes of a file into ``target[to]``, with ``pread``. Returns how many came, or -1."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        into = _pointer(context, builder, signature.args[0], args[0], args[1], args[4])
+        shape = ir.FunctionType(_I64, [_I32, into.type, _I64, _I64])
+        function = cgutils.get_or_insert_function(builder.module, shape, "pread")
+        return builder.call(function, [builder.trunc(args[2], _I32), into, args[4], args[3]])
+
+    return types.int64(target, types.int64, types.int64, types.int64, types.int64), build
+
+
+@intrinsic
 def bytes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     """Return a mask whose bit i says that ``low <= data[at + i] <= high``, for 64 bytes at once."""
 
