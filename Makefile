@@ -6,10 +6,13 @@ PEERS := .local/peers
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-install test-services bench lint format paddle requirements
+.PHONY: demo ui test test-install test-services bench lint format paddle requirements
 
 demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
+
+ui: $(READY)  ## Start Airflow's scheduler and UI for the checkout, on loopback. Choose a port with: make ui PORT=8081
+	@exec $(BIN)/python -m scripts.ui $(if $(PORT),--port $(PORT)) $(if $(UI_HOME),--home $(UI_HOME))
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services"
