@@ -47,6 +47,17 @@ class DataSource:
         return f"(params.source or var.value.get({self.variable!r}, ''))"
 
 
+def count_param(default: int, title: str, description: str, maximum: int) -> Param:
+    """Return a form's field for a whole number from 1."""
+    description = f"{description} From 1 to {maximum:,}."
+    return Param(default, type="integer", minimum=1, maximum=maximum, title=title, description=description)
+
+
+def name_param(title: str, description: str, **default: str) -> Param:
+    """Return a form's field for an artifact's name. Without a ``default``, it must be filled in."""
+    return Param(type="string", pattern=r"^[^\s/@]+$", maxLength=240, title=title, description=description, **default)
+
+
 def recent_days(name: str, last_day: str, days: int, store_conn_id: str) -> str:
     """A macro for the address of a name's last days. It starts no earlier than the name's first day."""
     histories = ArtifactStoreHook(store_conn_id).get_conn().histories(name)

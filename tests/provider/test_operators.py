@@ -15,7 +15,8 @@ from feedmill_airflow.operators.base import JobOperator
 from feedmill_airflow.templates import recent_days
 from tests.support import SAMPLES, publish_text
 
-every_operator = pytest.mark.parametrize("operator", [getattr(operators, name) for name in operators.__all__])
+EXPORTED = [getattr(operators, name) for name in operators.__all__]
+every_operator = pytest.mark.parametrize("operator", [it for it in EXPORTED if hasattr(it, "settings_class")])
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,22 @@
-"""What the store needs to know of the Airflow task that is running."""
+"""What the store needs to know of the Airflow task that is running, and what that task tells Airflow in return."""
 
+import logging
 import os
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 from airflow.sdk import get_current_context
+from airflow.sdk.execution_time.context import InletEventsAccessor
 
 from feedmill.store.formats import Producer
+from feedmill_airflow.assets import artifact_asset, task_alias
+
+if TYPE_CHECKING:
+    from feedmill.store.artifact import Artifact
+
+log = logging.getLogger(__name__)
 
 # A task may publish to one name several times, and its retry must get each version back in turn.
 _publishes: Counter[tuple[object, ...]] = Counter()
@@ -45,3 +53,25 @@ def producer_for(name: str, partition: object) -> Producer | None:
         try_number=task.try_number,
         test=in_tasks_test(),
     )
+
+
+def announce(artifact: "Artifact") -> "Artifact":
+    """If the artifact has become current, have Airflow send its asset's event when the running task succeeds."""
+    running = running_task()
+    if running is None or in_tasks_test() or not (artifact.moved or _never_announced(artifact)):
+        return artifact
+    alias = task_alias(running.dag_id, running.task_id)
+    if alias not in running.task.outlets:
+        # Airflow reads the outlets when the task ends, so a user's own task need not declare one.
+        running.task.outlets = [*running.task.outlets, alias]
+    get_current_context()["outlet_events"][alias].add(artifact_asset(artifact.name), extra=artifact.reference)
+    log.info("%s is current. Its asset gets an event when this task succeeds.", artifact)
+    return artifact
+
+
+def _never_announced(artifact: "Artifact") -> bool:
+    """Whether a reused version lacks its event, because the task that published it then failed for good."""
+    if artifact.not_current or artifact.manifest.producer is None:
+        return False
+    asset = artifact_asset(artifact.name)
+    return not InletEventsAccessor(asset.name, asset.uri).extra("version", artifact.version).limit(1)

@@ -3,6 +3,7 @@ from feedmill_airflow.operators.graph import BuildGraphOperator, DeepwalkSampleO
 from feedmill_airflow.operators.params import ParamDictSwapOperator
 from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
 from feedmill_airflow.operators.slots import MultiSlotEncodeOperator
+from feedmill_airflow.operators.versions import PromoteOperator, RollbackOperator
 
 __all__ = [
     "AlbumAugmentOperator",
@@ -11,5 +12,7 @@ __all__ = [
     "DeepwalkSampleOperator",
     "MultiSlotEncodeOperator",
     "ParamDictSwapOperator",
+    "PromoteOperator",
+    "RollbackOperator",
     "TrainEmbeddingsOperator",
 ]

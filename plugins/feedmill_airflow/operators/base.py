@@ -2,15 +2,21 @@ import ast
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
+import feedmill
 from feedmill.errors import DataError, NotCurrentError, SettingsError
 from feedmill.runtime.settings import CODE, INPUT, JobSettings
+from feedmill_airflow.assets import task_alias
 from feedmill_airflow.hooks import ArtifactStoreHook
 from feedmill_airflow.hooks.task import in_tasks_test
+from feedmill_airflow.report.outcome import record_artifact, record_failure
+
+if TYPE_CHECKING:
+    from feedmill.store.artifact import Artifact
 
 _CONNECTIONS = {
     "store_conn_id": "The store's connection. Without the default one, the store is ``[feedmill] store``.",
@@ -36,7 +42,41 @@ def _rendered(value: Any) -> Any:
     return value
 
 
-class JobOperator(BaseOperator):
+class StoreOperator(BaseOperator):
+    """A task on a store. A subclass writes ``work``, and gets the retry rules and the Report tab."""
+
+    # The UI shows the Report tab for any operator with this template field.
+    template_fields: Sequence[str] = ("store_conn_id",)
+    #: These would fail the same way again, so the task's retries are not spent on them.
+    final_errors: ClassVar[tuple[type[Exception], ...]] = (SettingsError, DataError, NotCurrentError)
+
+    def __init__(self, *, store_conn_id: str = ArtifactStoreHook.default_conn_name, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.store_conn_id = store_conn_id
+        if self.has_dag():
+            # Declared, the outlet lets the UI's graph of assets show which task feeds which DAG.
+            self.add_outlets([task_alias(self.dag_id, self.task_id)])
+
+    def work(self, hook: ArtifactStoreHook) -> Any:
+        """Return the task's result. An artifact is returned as its reference, and shown in the Report tab."""
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> Any:
+        try:
+            result = self.work(ArtifactStoreHook(self.store_conn_id))
+        except self.final_errors as error:
+            record_failure(error, final=True)
+            raise AirflowFailException(str(error)) from None
+        except BaseException as error:
+            record_failure(error, final=False)
+            raise
+        if not isinstance(result, feedmill.Artifact):
+            return result
+        record_artifact(result, self.store_conn_id)
+        return result.reference
+
+
+class JobOperator(StoreOperator):
     """Runs a feedmill job and returns its artifact's reference.
 
     A subclass names its ``settings_class`` and spells out that class's own settings in ``__init__``, as Airflow
@@ -71,7 +111,7 @@ class JobOperator(BaseOperator):
         source_conn_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(store_conn_id=store_conn_id, **kwargs)
         self._input_producers: dict[str, Any] = {}
         self.source = source
         self.name = name
@@ -81,7 +121,6 @@ class JobOperator(BaseOperator):
         self.max_bad_rows = max_bad_rows
         self.reuse = reuse
         self.stage = stage
-        self.store_conn_id = store_conn_id
         self.source_conn_id = source_conn_id
 
     def __setattr__(self, key: str, value: Any) -> None:
@@ -90,13 +129,8 @@ class JobOperator(BaseOperator):
         if key in self.template_fields and (producers := _producers(value)) and any(producers):
             self._input_producers[key] = producers
 
-    def execute(self, context: Context) -> dict[str, Any]:
-        hook = ArtifactStoreHook(self.store_conn_id)
-        try:
-            return hook.run(self._settings(hook), _rendered(self.source_conn_id) or None).reference
-        except (SettingsError, DataError, NotCurrentError) as error:
-            # These would fail the same way again, so the task's retries are not spent on them.
-            raise AirflowFailException(str(error)) from None
+    def work(self, hook: ArtifactStoreHook) -> "Artifact":
+        return hook.run(self._settings(hook), _rendered(self.source_conn_id) or None)
 
     def _settings(self, hook: ArtifactStoreHook) -> JobSettings:
         values = {name: getattr(self, name) for name in self.settings_class.__struct_fields__ if name != "store"}

@@ -1,0 +1,52 @@
+"""The small XCom that a task leaves for its Report tab: which version it returned, or why it failed."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import msgspec
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from feedmill.errors import FeedmillError, describe_exception
+from feedmill_airflow.hooks.task import running_task
+
+if TYPE_CHECKING:
+    from feedmill.store.artifact import Artifact
+
+log = logging.getLogger(__name__)
+
+XCOM_KEY = "feedmill_report"
+
+_LONGEST_ERROR = 8000
+
+
+class Returned(msgspec.Struct, tag=True):
+    store_conn_id: str
+    name: str
+    partition: str | None
+    version: str
+
+
+class Failed(msgspec.Struct, tag=True):
+    error: str
+    #: Whether another try would fail the same way.
+    final: bool
+
+
+def record_artifact(artifact: "Artifact", store_conn_id: str) -> None:
+    _record(Returned(store_conn_id, artifact.name, artifact.partition, artifact.version))
+
+
+def record_failure(error: BaseException, final: bool) -> None:
+    text = str(error) if isinstance(error, FeedmillError) else describe_exception(error)
+    # Airflow masks secrets in logs, but not in XComs. A database takes no NUL, nor a file name that is not UTF-8.
+    text = str(redact(text)).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    _record(Failed(text[:_LONGEST_ERROR], final))
+
+
+def _record(outcome: Returned | Failed) -> None:
+    if running := running_task():
+        try:
+            running.xcom_push(XCOM_KEY, msgspec.to_builtins(outcome))
+        except Exception as error:
+            # This must neither fail a task that has published, nor hide the error of one that has not.
+            log.warning("The Report tab will be empty: %s", error)
