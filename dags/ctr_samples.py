@@ -15,7 +15,7 @@ from pathlib import Path
 from airflow.sdk import DAG, CronTriggerTimetable, Param
 
 from feedmill_airflow.operators import Base64ShuffleOperator, MultiSlotEncodeOperator
-from feedmill_airflow.templates import LAST_DAY, DataSource, recent_days
+from feedmill_airflow.templates import LAST_DAY, DataSource, count_param, recent_days
 
 CLICKS = DataSource("ctr_samples_source", sample=Path(__file__).parents[1] / "include/samples/clicks.tsv")
 SLOTS = CLICKS.name_expression("ctr_slots")
@@ -37,8 +37,8 @@ with DAG(
             title="Spec",
             description="A YAML file. Default: the Variable ctr_samples_spec, or else criteo.",
         ),
-        "window_days": Param(7, type="integer", minimum=1, title="Days in the training set"),
-        "nranks": Param(4, type="integer", minimum=1, title="Ranks of the trainer"),
+        "window_days": count_param(7, "Days in the training set", "The last days that are shuffled together.", 3660),
+        "nranks": count_param(4, "Ranks of the trainer", "Each rank gets a file with the same number of rows.", 65536),
     },
 ):
     day = MultiSlotEncodeOperator(

@@ -11,13 +11,15 @@ Until then it reads a sample, and its artifacts' names start with `sample.`.
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from airflow.sdk import DAG, Param
 
 from feedmill_airflow.operators import AlbumAugmentOperator, Base64ShuffleOperator
-from feedmill_airflow.templates import DataSource
+from feedmill_airflow.templates import DataSource, count_param
 
 ALBUM = DataSource("face_training_set_source", sample=Path(__file__).parents[1] / "include/samples/album")
+SIZE: dict[str, Any] = {"type": ["integer", "string"], "minimum": 1, "maximum": 16384, "pattern": r"^\d+([xX]\d+)?$"}
 
 with DAG(
     "face_training_set",
@@ -29,16 +31,22 @@ with DAG(
     doc_md=__doc__,
     params={
         "source": ALBUM.param("Album"),
-        "resize": Param(128, type=["integer", "string"], title="Resize", description="The short side, or WxH."),
-        "crop": Param(112, type=["integer", "string"], title="Centre crop", description="A square's side, or WxH."),
+        "resize": Param(128, title="Resize", description="The short side in pixels, or WIDTHxHEIGHT.", **SIZE),
+        "crop": Param(112, title="Centre crop", description="A square's side in pixels, or WIDTHxHEIGHT.", **SIZE),
         "box_format": Param(
             None,
             enum=[None, "xyxy", "xywh", "xyxy_fraction", "xywh_fraction"],
             type=["null", "string"],
+            values_display={
+                "xyxy": "Two corners, in pixels",
+                "xywh": "A corner and a size, in pixels",
+                "xyxy_fraction": "Two corners, in fractions",
+                "xywh_fraction": "A corner and a size, in fractions",
+            },
             title="Box format",
             description="Needed if records have boxes. Default: the Variable face_training_set_box_format.",
         ),
-        "nranks": Param(4, type="integer", minimum=1, title="Ranks of the trainer"),
+        "nranks": count_param(4, "Ranks of the trainer", "Each rank gets a file with the same number of rows.", 65536),
     },
 ):
     pictures = AlbumAugmentOperator(

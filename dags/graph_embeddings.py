@@ -19,7 +19,7 @@ from feedmill_airflow.operators import (
     ParamDictSwapOperator,
     TrainEmbeddingsOperator,
 )
-from feedmill_airflow.templates import DataSource
+from feedmill_airflow.templates import DataSource, count_param
 
 EDGES = DataSource("graph_embeddings_source", sample=Path(__file__).parents[1] / "include/samples/edges.tsv")
 
@@ -33,10 +33,12 @@ with DAG(
     doc_md=__doc__,
     params={
         "source": EDGES.param("Edge list"),
-        "directed": Param(False, type="boolean", title="Directed"),
-        "walks_per_node": Param(10, type="integer", minimum=1, title="Walks from each node"),
-        "walk_len": Param(40, type="integer", minimum=1, title="Steps in a walk"),
-        "dim": Param(128, type="integer", minimum=1, title="Length of a vector"),
+        "directed": Param(False, type="boolean", title="Directed", description="Walk each edge only from its source."),
+        "walks_per_node": count_param(
+            10, "Walks from each node", "More give better vectors, and take longer.", 1_000_000
+        ),
+        "walk_len": count_param(40, "Steps in a walk", "A walk ends sooner at a dead end.", 100_000),
+        "dim": count_param(128, "Length of a vector", "The numbers that are served for each node.", 65536),
     },
 ):
     graph = BuildGraphOperator(

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from airflow.dag_processing.dagbag import DagBag
@@ -20,7 +21,16 @@ def bag():
 
 
 def test_the_dags_import_cleanly(bag):
-    assert (bag.import_errors, bag.dags.keys()) == ({}, PIPELINES.keys())
+    assert bag.import_errors == {}
+    assert {Path(dag.fileloc).name for dag in bag.dags.values()} == {file.name for file in CHECKOUT.glob("dags/*.py")}
+
+
+def test_every_field_of_a_form_has_a_title_a_description_and_a_lower_bound(bag):
+    for dag in bag.dags.values():
+        for name in dag.params:
+            field = dag.params.get_param(name)
+            assert all([field.schema.get("title"), field.description]), (dag.dag_id, name)
+            assert "integer" not in field.schema["type"] or "minimum" in field.schema, (dag.dag_id, name)
 
 
 @pytest.mark.parametrize("dag_id", PIPELINES)
