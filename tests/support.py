@@ -68,3 +68,22 @@ def read_with_paddle(artifact, feed):
         PADDLE.parent / "bin" / "python", script, feed, artifact.path / "data_feed.proto", *artifact.data_files
     )
     return json.loads(output.splitlines()[-1])
+
+
+def run_sharded(function, shards, **values):
+    """Take the steps that the tasks of ``sharded`` take, the last shard first. Each starts with nothing in memory."""
+    from feedmill.runtime import sharded
+
+    def settings():
+        return function.settings.parse(values)
+
+    plan_id, count = sharded.plan(settings(), shards)
+    for name in function.settings.rounds:
+        for index in reversed(range(count)):
+            sharded.work(settings(), plan_id, name, index)
+    return sharded.finish(settings(), plan_id)
+
+
+def versions_in(store, name="name"):
+    """Return the versions and attempts of a name that take up space."""
+    return {key.split("/versions/")[1].partition("/")[0] for key in store.storage.files(f"{name}/versions")}

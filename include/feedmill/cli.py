@@ -73,6 +73,10 @@ def _run_on_store(command: str, store: str | None, **values: Any) -> Any:
     return result if command == "ls" else result.reference
 
 
+def _prune(store: str | None, **options: Any) -> Any:
+    return feedmill.Store(store).prune(**options)
+
+
 def _look_up(store: str | None, name: str, keys: list[str], slot: int) -> Any:
     table = feedmill.ParamDict(store, name)
     try:
@@ -92,13 +96,22 @@ def _parser() -> argparse.ArgumentParser:
 
     def add(command: str, summary: str, run: Any = None) -> argparse.ArgumentParser:
         added = commands.add_parser(command, help=summary, description=summary)
-        added.add_argument("--store", help="The store's folder. Default: $FEEDMILL_STORE.")
+        added.add_argument("--store", help="The store's folder or s3:// URL. Default: $FEEDMILL_STORE.")
         added.set_defaults(run=run or partial(_run_on_store, command))
         return added
 
     add("ls", "List the store's names, or one name's versions.").add_argument("name", nargs="?")
     for command, summary in _STORE_COMMANDS.items():
         add(command, summary).add_argument("name", metavar="NAME[/PARTITION][@VERSION]")
+    prune = add("prune", "Remove old versions and abandoned attempts, of one name or of all.", _prune)
+    prune.add_argument("name", nargs="?", metavar="NAME[/PARTITION]")
+    prune.argument_default = argparse.SUPPRESS
+    prune.add_argument("--keep", type=int, help="How many of the versions that were last current stay. Default: 3.")
+    prune.add_argument(
+        "--days", type=float, help="All that was written or reused in these last days stays. Default: 7."
+    )
+    prune.add_argument("--partitions-older-than", type=float, metavar="DAYS", help="Also remove idle partitions whole.")
+    prune.add_argument("--dry-run", action="store_true", help="Only say what would go.")
     lookup = add("lookup", "Print the vectors of keys in a served table, and null for a missing one.", _look_up)
     lookup.add_argument("name")
     lookup.add_argument("keys", nargs="+", metavar="key")

@@ -19,6 +19,14 @@ class MissingError(FeedmillError, FileNotFoundError):
     """An input or an artifact is not there, or not there yet."""
 
 
+class PrunedError(MissingError, DataError):
+    """A version has been pruned, so it will not come back."""
+
+
+class StorageError(FeedmillError, OSError):
+    """A server could not be reached, or refused."""
+
+
 class InputChangedError(FeedmillError, OSError):
     """An input changed while the job was reading it."""
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feedmill_airflow.assets import artifact_asset
+    from feedmill_airflow.sharding import sharded
 
-__all__ = ["artifact_asset"]
+__all__ = ["artifact_asset", "sharded"]
 
-_LAZY = {"artifact_asset": "feedmill_airflow.assets"}
+_LAZY = {"artifact_asset": "feedmill_airflow.assets", "sharded": "feedmill_airflow.sharding"}
 
 
 def __getattr__(name: str) -> Any:

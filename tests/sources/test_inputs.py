@@ -8,7 +8,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
-from feedmill.sources.files import without_credentials
+from feedmill.store.remote import without_credentials
 from tests.support import lines_of
 
 
@@ -51,7 +51,7 @@ def test_a_url_that_fsspec_knows_is_a_source(store):
         {"/lake/a.gz": gzip.compress(b"a\n") + gzip.compress(b"b\n"), "/lake/c": b"c\n", "/lake/_SUCCESS": b"x"}
     )
     assert sorted(lines_of(shuffle_lines("memory://lake", store))) == [b"a", b"b", b"c"]
-    with pytest.raises(SettingsError, match=r"Cannot read nosuch://host/file:"):
+    with pytest.raises(SettingsError, match=r"Cannot reach nosuch://host/file:"):
         shuffle_lines("nosuch://user:secret@host/file?token=secret", store)
 
 

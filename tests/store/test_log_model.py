@@ -123,7 +123,7 @@ def test_the_store_follows_the_model(store, seed):
         state = store.history("name").state()
         assert (state.current, state.held) == (model.current, model.held)
     assert actions.versions() == list(reversed(model.texts))
-    assert sorted(path.name for path in store.history("name").disk.local("name/versions").iterdir()) == sorted(
+    assert sorted(path.name for path in store.history("name").storage.local("name/versions").iterdir()) == sorted(
         model.texts
     )
     for version, text in model.texts.items():

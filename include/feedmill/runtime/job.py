@@ -1,14 +1,17 @@
 """The shape of a job, and what the runner hands it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from feedmill.errors import SettingsError
 from feedmill.runtime.rejects import Rejects
 from feedmill.runtime.settings import JobSettings
+from feedmill.runtime.shards import Result, Shards, Share
 from feedmill.runtime.workers import Workers
 from feedmill.sources.inputs import Inputs
+from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
 from feedmill.store.store import Store
 
@@ -40,6 +43,27 @@ class Run(Context):
 
     draft: Draft
     rejects: Rejects
+    #: Has the count of shards, and ``create`` and ``open`` for files that a round hands to later ones.
+    exchange: Shards
+    #: Returns the checked current version if the same engine made it with the same settings, and ``reuse`` is on.
+    previous: Callable[[], Artifact | None]
+    #: All of the work, except inside a round.
+    share: Share = field(default_factory=Share)
+
+    def across_shards(self, name: str, work: Callable[["Run"], Result], result_type: Any) -> list[Result]:
+        """Do a round, one of the settings' ``rounds``, and return each shard's result in order.
+
+        ``work`` does the ``share`` of the run that it is given, which may be empty, and writes to its draft.
+        It returns a small value of ``result_type``, made of what msgspec knows and of numpy arrays, and leaves
+        nothing else in memory for later. Its rows and bad rows are added to ``rejects``: judge them after the
+        round. The shards' ``part-NNNNN`` files are numbered through, and other names must differ between shards.
+        What comes between rounds runs in every task, so it must be cheap and repeatable, and write no file.
+        """
+        return self.exchange.across(self, name, work, result_type)
+
+    def once(self, name: str, work: Callable[[], Result], result_type: Any) -> Result:
+        """Give every task the same answer to something that may change, such as the version of a table."""
+        return self.exchange.once(name, work, result_type)
 
 
 @dataclass(frozen=True)
@@ -67,3 +91,10 @@ class Job(ABC, Generic[Settings]):
     @abstractmethod
     def build(self, run: Run) -> Summary:
         """Write the artifact's files to ``run.draft``."""
+
+    def up_to_date(self, context: Context) -> Artifact | None:
+        """Return the current version if the job can tell, without its inputs' help, that nothing is left to do."""
+        return None
+
+    def after_publish(self, artifact: Artifact) -> None:
+        """Take a further step once the version has become current. A retry takes it again."""

@@ -12,6 +12,8 @@ from feedmill.errors import DataError
 
 log = logging.getLogger(__name__)
 
+REJECTS = "_rejects.jsonl"
+
 _SHOWN_CHARACTERS = 200
 
 
@@ -67,6 +69,12 @@ class Rejects:
         if lines:
             with self._path.open("a") as file:
                 file.writelines(lines)
+
+    def add_counts(self, rows: int, bad: int, first: BadRow | None) -> None:
+        """Count the rows of another shard, which has kept the bad ones itself."""
+        self.rows, self.count, self._first = self.rows + rows, self.count + bad, self._first or first
+        if self.count >= self.worth_naming:
+            raise self._too_many(f"More than max_bad_rows={self._limit} rows are bad")
 
     def check(self) -> None:
         """Judge the input as a whole. The runner does, and a job may as soon as it has read it all."""

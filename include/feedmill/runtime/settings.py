@@ -53,8 +53,12 @@ class JobSettings(_Source, kw_only=True):
     function: ClassVar[str]
     #: The job's class, as ``module:Class``, so that naming it does not import it.
     job: ClassVar[str]
+    #: The names that its ``build`` may give to ``run.across_shards``, in order. With none it cannot be sharded.
+    rounds: ClassVar[tuple[str, ...]] = ()
 
-    store: Annotated[Any, _CONTEXT, Meta(description="The store's folder. Default: $FEEDMILL_STORE.")] = None
+    store: Annotated[Any, _CONTEXT, Meta(description="The store's folder or s3:// URL. Default: $FEEDMILL_STORE.")] = (
+        None
+    )
     name: Annotated[
         str | None, _CONTEXT, Meta(description="The artifact's name. Default: the name of the job's function.")
     ] = None

@@ -1,6 +1,7 @@
 """Threads that map a function over chunks in order, report progress and can be stopped."""
 
 import logging
+import math
 import signal
 import threading
 import time
@@ -21,6 +22,16 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 10
 _SECONDS_TO_STOP = 3
+_REQUESTS_AT_ONCE = 16
+
+
+_bars_shown = False
+
+
+def show_bars() -> None:
+    """From now on, show progress as a bar on standard error, and not in the log."""
+    global _bars_shown
+    _bars_shown = True
 
 
 class Progress:
@@ -30,11 +41,18 @@ class Progress:
         self._title, self._total, self._unit = title, total, unit
         self._done = 0.0
         self._started = self._reported = time.monotonic()
+        self._bar = None
+        if _bars_shown:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, delay=0.2)
 
     def advance(self, amount: float) -> None:
         self._done += amount
         now = time.monotonic()
-        if now - self._reported >= _SECONDS_BETWEEN_REPORTS and self._done:
+        if self._bar is not None:
+            self._bar.update(min(amount, (self._total or math.inf) - self._bar.n))
+        elif now - self._reported >= _SECONDS_BETWEEN_REPORTS and self._done:
             self._reported = now
             rate = self._done / (now - self._started)
             text = f"{self._title}: {self._done:,.0f} {self._unit}, {rate:,.1f} a second"
@@ -43,6 +61,8 @@ class Progress:
             log.info(text)
 
     def finish(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
         log.info("%s: done in %.2f s", self._title, time.monotonic() - self._started)
 
 
@@ -81,6 +101,13 @@ class Workers:
         finally:
             for future in flying:
                 future.cancel()
+
+    def map_waiting(self, work: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
+        """Like ``map``, on more threads, for small requests that spend their time waiting for a server."""
+        with Workers(_REQUESTS_AT_ONCE) as many:
+            for result in many.map(work, chunks):
+                self.check()
+                yield result
 
     def stage(
         self, title: str, work: Callable[[Chunk], Result], chunks: Iterable[Chunk], unit: str = "chunks"

@@ -8,34 +8,22 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Self
+from functools import partial
+from typing import Any, BinaryIO, Self, cast
 
-import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from natsort import natsort_keygen
 
 from feedmill.errors import DataError, MissingError, SettingsError
-
-#: Gives the file system of a URL, and the path on it.
-FileSystems = Callable[[str], tuple[AbstractFileSystem, str]]
+from feedmill.store.artifact import Artifact
+from feedmill.store.bucket import Bucket
+from feedmill.store.remote import open_stream, without_credentials
 
 LOCAL = LocalFileSystem()
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 _LITTER = {"thumbs.db", "desktop.ini"}
-
-
-def default_file_system(url: str) -> tuple[AbstractFileSystem, str]:
-    try:
-        return fsspec.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise SettingsError(f"Cannot read {without_credentials(url)}: {error}") from None
-
-
-def without_credentials(url: str) -> str:
-    """Drop the user, the password and the query of a URL."""
-    return re.sub(r"\?.*", "", re.sub(r"(?<=://)[^/]*@", "", url)) if "://" in url else url
 
 
 @dataclass(frozen=True)
@@ -82,7 +70,11 @@ class InputFile:
 
     def open_stored(self) -> BinaryIO:
         """Open the bytes as they are stored."""
-        return open(self.path, "rb") if self.is_local else io.BufferedReader(self.fs.open(self.path, "rb"))
+        return open(self.path, "rb") if self.is_local else open_stream(self.fs, self.path)
+
+    def for_a_glance(self) -> "InputFile":
+        """Return the same file, for reading only a little of it."""
+        return self
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -105,6 +97,27 @@ class InputFile:
             return content.read()
 
 
+@dataclass(frozen=True)
+class RemoteArtifactFile(InputFile):
+    """A file of an artifact on S3. It is fetched and checked when it is opened, so a shard fetches only its own."""
+
+    fetch: Callable[[], BinaryIO]
+    #: Where its bytes are, which is not ``path`` if it was inherited.
+    stored_at: str
+
+    @classmethod
+    def of(cls, artifact: Artifact, name: str, check: Callable[[], None]) -> Self:
+        record, storage = artifact.record(name), cast(Bucket, artifact.storage)
+        path, stored_at = (storage.path_of(key) for key in (f"{artifact.key}/{name}", artifact.key_of(name)))
+        return cls(storage.fs, path, record.size, record.xxh3, partial(artifact.open_whole, name, check), stored_at)
+
+    def open_stored(self) -> BinaryIO:
+        return self.fetch()
+
+    def for_a_glance(self) -> InputFile:
+        return InputFile(self.fs, self.stored_at, self.size, self.identity)
+
+
 def _is_hidden(name: str) -> bool:
     """Whether it is one of the files that Spark, macOS or Windows leave beside the data."""
     return name.startswith(("_", ".")) or name.lower() in _LITTER
@@ -114,17 +127,24 @@ def _raise(error: OSError) -> None:
     raise error
 
 
+def local_paths_under(folder: str) -> Iterator[str]:
+    """Yield the files in a local folder and its subfolders, in no order."""
+    # fsspec would pass over a linked or unreadable subfolder in silence.
+    for parent, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
+        yield from (f"{parent}/{name}" for name in names if not _is_hidden(name))
+
+
 def files_under(fs: AbstractFileSystem, folder: str) -> list[InputFile]:
     """Return the files in a folder and its subfolders, in natural order."""
     files = []
     if isinstance(fs, LocalFileSystem):
-        # fsspec would pass over a linked or unreadable subfolder in silence.
-        for parent, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
-            subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
-            files += [InputFile.at(fs, f"{parent}/{name}") for name in names if not _is_hidden(name)]
+        files = [InputFile.at(fs, path) for path in local_paths_under(folder)]
     else:
         for path, info in fs.find(folder, detail=True).items():
-            if not any(map(_is_hidden, posixpath.relpath(path, folder).split("/"))):
+            # S3 consoles stand for a folder with an empty object whose name ends in a slash.
+            is_file = info["type"] != "directory" and not path.endswith("/")
+            if is_file and not any(map(_is_hidden, posixpath.relpath(path, folder).split("/"))):
                 files.append(InputFile.at(fs, path, info))
     return _in_natural_order(files)
 

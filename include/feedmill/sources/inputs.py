@@ -5,18 +5,19 @@ import posixpath
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
 from feedmill.runtime.workers import Workers
-from feedmill.sources.files import LOCAL, FileSystems, InputFile, before_wildcards, files_at, without_credentials
+from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, before_wildcards, files_at
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import MANIFEST, InputRecord
 from feedmill.store.numbering import Numbering
+from feedmill.store.places import can_hold_artifacts
+from feedmill.store.remote import FileSystems, without_credentials
 from feedmill.store.store import Store
 
 
@@ -63,6 +64,16 @@ class Inputs:
         self._numberings: list[Numbering] = []
         #: What was asked for and found, in order: the same files in other roles make other rows.
         self._trail: list[Any] = []
+        self._folders: list[InputRecord] = []
+        #: Whether a file has nothing to tell its age by, and so gives no ground for reuse.
+        self._ageless = False
+        #: The versions that each address stood for.
+        self.pins: dict[str, list[str]] = {}
+        self._checked_before = False
+
+    def follow(self, pins: dict[str, list[str]]) -> None:
+        """Take the versions that another task has found and checked."""
+        self.pins, self._checked_before = dict(pins), True
 
     @property
     def artifacts(self) -> list[Artifact]:
@@ -95,37 +106,60 @@ class Inputs:
         """Count a JSON value as an input, such as a spec that need not have come from a file."""
         self._trail.append(value)
 
+    def note_folder(self, url: str, size: int, digest: str) -> None:
+        """Count many files as one input. The job itself must see whether they change while it runs."""
+        self._folders.append(InputRecord(url, size, digest))
+        self._trail.append([url, size, digest])
+
+    def locate(self, url: str) -> tuple[AbstractFileSystem, str]:
+        """Return a URL's file system and path, without counting it as an input."""
+        return self._file_systems(url)
+
     def numbering(self, name: str) -> Numbering:
         self._numberings.append(Numbering(self._store.history(name)))
         return self._numberings[-1]
 
     def records(self) -> list[InputRecord]:
-        return [InputRecord(url, file.size, file.identity) for url, file in self._files.items()]
+        return [InputRecord(url, file.size, file.identity) for url, file in self._files.items()] + self._folders
+
+    def found(self) -> list[Any]:
+        """Return what was found, without the tables of numbers, which may grow at any time."""
+        return self._trail
 
     def identities(self) -> list[Any]:
-        return [self._trail, [artifact.version for artifact in self.artifacts]]
+        return [self._trail, [artifact.version for artifact in self.artifacts], self._ageless and secrets.token_hex(8)]
 
     def check_unchanged(self) -> None:
         for fs in {file.fs for file in self._files.values()}:
             fs.invalidate_cache()
-        for file in self._files.values():
-            self._workers.check()
-            try:
-                unchanged = InputFile.at(file.fs, file.path) == file
-            except FileNotFoundError:
-                unchanged = False
+        files = list(self._files.values())
+        # Threads only pay where each look waits for a server.
+        each: Any = map if all(file.is_local for file in files) else self._workers.map_waiting
+        for file, unchanged in zip(files, each(self._is_unchanged, files), strict=True):
             if not unchanged:
                 raise InputChangedError(f"{file.url} changed while it was being read. Nothing was published.")
 
+    def _is_unchanged(self, file: InputFile) -> bool:
+        self._workers.check()
+        try:
+            return InputFile.at(file.fs, file.path) == file
+        except FileNotFoundError:
+            return False
+
     def _remember(self, file: InputFile) -> None:
         self._files.setdefault(file.url, file)
-        self._trail.append([file.url, file.path, file.size, file.identity or secrets.token_hex(8)])
+        self._ageless |= not file.identity
+        self._trail.append([file.url, file.path, file.size, file.identity])
 
     def _origins(self, source: Any) -> Iterator[Origin]:
         if isinstance(source, os.PathLike):
             source = os.fspath(source)
-        if isinstance(source, Artifact | Mapping) or (isinstance(source, str) and source.startswith(SCHEME)):
-            yield from map(self._artifact, self._store.resolve(source))
+        if isinstance(source, Artifact | Mapping):
+            yield from map(self._artifact, self._store.resolve(source, self._file_systems))
+        elif isinstance(source, str) and source.startswith(SCHEME):
+            found = [artifact for pin in self.pins.get(source, [source]) for artifact in self._store.resolve(pin)]
+            self.pins[source] = [repr(artifact) for artifact in found]
+            yield from map(self._artifact, found)
         elif isinstance(source, str) and source:
             yield self._location(source)
         elif isinstance(source, Sequence) and not isinstance(source, str | bytes):
@@ -135,16 +169,17 @@ class Inputs:
             raise SettingsError(f"A source is a path, a URL, an artifact or a list of those, not {source!r}.")
 
     def _location(self, url: str) -> Origin:
-        fs, path = self._file_systems(url)
-        if isinstance(fs, type(LOCAL)) and os.path.isfile(f"{path}/{MANIFEST}"):
-            return self._artifact(Artifact.load(Path(path)))
-        # Last night's output is no input, even where the store lies inside the source folder.
         inside_store = f"{self._store.url}/"
-        files = [
-            file
-            for file in files_at(fs, path)
-            if path.startswith(inside_store) or not (file.is_local and file.path.startswith(inside_store))
-        ]
+        in_own_bucket = url.startswith(inside_store) and not self._store.storage.is_local
+        if in_own_bucket and self._store.storage.exists(f"{url.removeprefix(inside_store).rstrip('/')}/{MANIFEST}"):
+            return self._artifact(self._store.at_uri(url))
+        fs, path = self._file_systems(url)
+        is_local = isinstance(fs, type(LOCAL))
+        if can_hold_artifacts(url) and "::" not in url and fs.isfile(f"{path}/{MANIFEST}"):
+            return self._artifact(Artifact.load(path if is_local else url, self._file_systems))
+        # Last night's output is no input, even where the store lies inside the source folder.
+        asked_for_store = (path if is_local else url).startswith(inside_store)
+        files = [file for file in files_at(fs, path) if asked_for_store or not file.url.startswith(inside_store)]
         if not files:
             raise MissingError(f"There are no files at {without_credentials(url)}.")
         for file in files:
@@ -152,6 +187,9 @@ class Inputs:
         return Origin(files, path=path)
 
     def _artifact(self, artifact: Artifact) -> Origin:
-        self._artifacts.append(artifact.verify(self._workers))
+        self._artifacts.append(artifact if self._checked_before else artifact.verify(self._workers))
         self._trail.append(artifact.version)
-        return Origin([InputFile.at(LOCAL, str(path)) for path in artifact.data_files], artifact)
+        names = [file.path for file in artifact.manifest.files if file.role == "data"]
+        if artifact.storage.is_local:
+            return Origin([InputFile.at(LOCAL, str(artifact.file(name))) for name in names], artifact)
+        return Origin([RemoteArtifactFile.of(artifact, name, self._workers.check) for name in names], artifact)

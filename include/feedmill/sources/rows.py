@@ -13,7 +13,7 @@ from feedmill.runtime.arrays import Array, offsets_of, scratch
 from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import BadRow
 from feedmill.runtime.workers import Progress
-from feedmill.sources.blocks import BLOCK_BYTES, Block, blocks_of
+from feedmill.sources.blocks import BLOCK_BYTES, Block, Piece, blocks_of, lines_before, piece_of_each
 from feedmill.sources.files import InputFile
 from feedmill.sources.scanner import NEWLINE, Cells, RowIndex, scan, scan_whole_lines
 
@@ -132,7 +132,7 @@ class Head:
         """Return the line number and the cells of each."""
         while True:
             if self._block is None:
-                load = next(blocks_of(self.file, self._block_bytes), None)
+                load = next(blocks_of(self.file.for_a_glance(), self._block_bytes), None)
                 if load is None:
                     return []
                 self._block = load()
@@ -192,24 +192,31 @@ def read_rows(
     parse: Callable[[Rows, Layout], Parsed],
     block_bytes: int = BLOCK_BYTES,
 ) -> Iterator[Parsed]:
-    """Yield what ``parse`` makes of each block's rows, in order. It runs on all threads."""
+    """Yield what ``parse`` makes of each block's rows, in order. It runs on all threads.
+
+    Inside a round it reads only the run's share of the files.
+    """
     layouts = list(layouts)
+    own = piece_of_each([file for file, _ in layouts], run.share)
+    pieces = [(piece, layout) for piece, (_, layout) in zip(own, layouts, strict=True) if piece]
 
-    def work(chunk: tuple[Callable[[], Block], Layout]) -> tuple[Rows, Parsed]:
-        load, layout = chunk
+    def work(chunk: tuple[Piece, Callable[[], Block], Layout]) -> tuple[Piece, Rows, Parsed]:
+        piece, load, layout = chunk
         rows = Rows(load(), layout, run.rejects.worth_naming)
-        return rows, parse(rows, layout)
+        return piece, rows, parse(rows, layout)
 
-    chunks = ((load, layout) for file, layout in layouts for load in blocks_of(file, block_bytes))
-    size_is_known = all(file.codec is None for file, _ in layouts)
-    progress = Progress(title, sum(file.size for file, _ in layouts) / 1e6 if size_is_known else None, "MB")
-    lines_before = 0
-    for rows, parsed in run.workers.map(work, chunks):
-        lines_before = lines_before if rows.block.offset else 0
+    chunks = ((piece, load, layout) for piece, layout in pieces for load in blocks_of(piece, block_bytes))
+    size_is_known = all(piece.file.codec is None for piece, _ in pieces)
+    progress = Progress(title, sum(p.stop - p.start for p, _ in pieces) / 1e6 if size_is_known else None, "MB")
+    reading, lines_read, lines_skipped = None, 0, None
+    for piece, rows, parsed in run.workers.map(work, chunks):
+        if piece is not reading:
+            reading, lines_read, lines_skipped = piece, 0, None
         for row in rows.bad_rows:
-            row.line = lines_before + (row.line or 0)
+            lines_skipped = lines_before(piece, run.workers.check) if lines_skipped is None else lines_skipped
+            row.line = lines_skipped + lines_read + (row.line or 0)
         run.rejects.add(rows.total, sorted(rows.bad_rows, key=lambda row: row.line or 0))
-        lines_before += rows.line_count
+        lines_read += rows.line_count
         progress.advance(rows.block.size / 1e6)
         yield parsed
     progress.finish()

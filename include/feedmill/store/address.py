@@ -1,6 +1,7 @@
 """``artifact://NAME[/PARTITION | /FROM..TO][@VERSION]``."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Self
@@ -29,13 +30,13 @@ class Address:
         return cls(*match.groups())
 
 
-def partitions_in_range(span: str, stored: list[str]) -> list[str]:
+def partitions_in_range(span: str, stored: Callable[[], list[str]]) -> list[str]:
     """Return every day or whole number of ``FROM..TO``. Of other names, return the stored ones in between."""
     first, _, last = span.partition("..")
     partitions = _count_through(first, last)
     if partitions is None:
         key = natsort_keygen()
-        partitions = sorted({first, last, *(p for p in stored if key(first) < key(p) < key(last))}, key=key)
+        partitions = sorted({first, last, *(p for p in stored() if key(first) < key(p) < key(last))}, key=key)
     if not partitions or partitions[0] != first:
         raise SettingsError(f"The range {span} ends before it starts.")
     return partitions

@@ -6,6 +6,7 @@ Through the page cache, every byte costs fresh memory and a wait at the final fl
 import fcntl
 import io
 import os
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -50,6 +51,8 @@ class DirectWriter(io.BufferedIOBase):
             page_aligned(np.empty(buffer_bytes + PAGE, np.uint8))[:buffer_bytes] for _ in range(2)
         )
         self._filled = self._sent = 0
+        self._finished = False
+        self._left: tuple[int, int] | None = None
         self._digest = xxhash.xxh3_64()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="feedmill-disk")
         self._writing: Future[None] | None = None
@@ -59,16 +62,23 @@ class DirectWriter(io.BufferedIOBase):
         """That of the whole file, once it is closed."""
         return self._digest.hexdigest()
 
+    def left_as(self, stat: os.stat_result) -> bool:
+        """Whether a file is still as this writer closed it."""
+        return self._left == (stat.st_size, stat.st_mtime_ns)
+
     def writable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._sent + self._filled
+        return self._file.tell() if self._finished else self._sent + self._filled
 
     def write(self, data: "ReadableBuffer", /) -> int:
         if self.closed:
             raise ValueError("write to closed file")
-        rest = whole = np.frombuffer(data, np.uint8)
+        rest = whole = np.frombuffer(memoryview(data), np.uint8)
+        if self._finished:
+            self._write_all(whole)
+            return len(whole)
         while len(rest):
             piece, rest = rest[: len(self._filling) - self._filled], rest[len(self._filling) - self._filled :]
             self._filling[self._filled : self._filled + len(piece)] = piece
@@ -77,18 +87,32 @@ class DirectWriter(io.BufferedIOBase):
                 self._send()
         return len(whole)
 
+    def seek(self, position: int, whence: int = os.SEEK_SET, /) -> int:
+        """Go back, such as to fill a header in. Writes are ordinary from then on, and the checksum is lost."""
+        self._finish()
+        return self._file.seek(position, whence)
+
     def close(self) -> None:
         if self.closed:
             return
         super().close()
         with self._file, self._thread:
+            if not self._finished:
+                self._finish()
+                # Set back, the time differs from any that a later write could give, however coarse the clock.
+                os.utime(self._file.fileno(), ns=(time.time_ns(), time.time_ns() - 2 * 10**9))
+                self._left = (self._sent + self._filled, os.fstat(self._file.fileno()).st_mtime_ns)
+
+    def _finish(self) -> None:
+        if not self._finished:
+            self._finished = True
             last = self._filling[: self._filled]
             self._digest.update(last.data)
             if self._writing:
                 self._writing.result()
                 bypass_cache(self._file.fileno(), False)
             self._write_all(last)
-        del self._filling, self._spare
+            del self._filling, self._spare
 
     def _send(self) -> None:
         self._digest.update(self._filling.data)

@@ -1,14 +1,19 @@
-"""Where a store's bytes live, and the writes that must be atomic or durable there."""
+"""A store on a local or mounted disk."""
 
+import fcntl
 import os
+import re
 import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
-import fsspec
-import xxhash
-from fsspec.implementations.local import LocalFileSystem
+from feedmill.store.locks import in_use, locked
+from feedmill.store.storage import Storage, Stored
 
-from feedmill.errors import SettingsError
+#: The name of a file that ``create`` has not yet linked into place.
+TEMPORARY = re.compile(r"\.[0-9a-f]{16}\.tmp")
 
 
 def flush(path: Path) -> None:
@@ -28,41 +33,42 @@ def make_folder(path: Path) -> None:
         flush(path.parent)
 
 
-def checksum(path: Path) -> str:
-    digest, buffer = xxhash.xxh3_64(), memoryview(bytearray(1 << 19))
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(buffer):
-            digest.update(buffer[:size])
-    return digest.hexdigest()
-
-
-class Disk:
-    """A store's root. Keys are paths below it."""
-
-    def __init__(self, url: str) -> None:
-        if fsspec.utils.get_protocol(url) not in LocalFileSystem.protocol:
-            raise SettingsError("A store must be a folder on a local or mounted disk, not a remote URL.")
-        self._fs, self.root = fsspec.url_to_fs(url)
+class Disk(Storage):
+    is_local = True
 
     def local(self, key: str) -> Path:
-        return Path(self.root, key)
+        return Path(self.url, key)
 
-    def names(self, key: str) -> list[str]:
-        """Return the names in a folder, sorted. A folder that is not there has none."""
+    def is_there(self) -> bool:
+        return os.path.isdir(self.url)
+
+    def names(self, folder: str) -> list[str]:
         try:
-            paths = self._fs.ls(f"{self.root}/{key}", detail=False)
+            return os.listdir(self.local(folder))
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(path.rpartition("/")[2] for path in paths)
+
+    def files(self, folder: str) -> dict[str, Stored]:
+        found = {}
+        for parent, _, names in os.walk(self.local(folder)):
+            below = os.path.relpath(parent, self.url)
+            for name in names:
+                with suppress(FileNotFoundError):
+                    stat = os.lstat(f"{parent}/{name}")
+                    found[f"{below}/{name}"] = Stored(stat.st_size, stat.st_mtime, stat.st_ino)
+        return found
+
+    def exists(self, key: str) -> bool:
+        return self.local(key).exists()
 
     def read(self, key: str) -> bytes:
-        return self._fs.cat_file(f"{self.root}/{key}")
+        return self.local(key).read_bytes()
+
+    def open(self, key: str) -> BinaryIO:
+        return self.local(key).open("rb")
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write a whole file unless it exists. Of several racing writers exactly one is told True.
-
-        fsspec's ``mode="create"`` looks and then writes on a local disk, which lets several win. A link cannot.
-        """
+        """fsspec's ``mode="create"`` looks and then writes on a local disk, which lets several win. A link cannot."""
         path = self.local(key)
         make_folder(path.parent)
         temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
@@ -72,9 +78,47 @@ class Disk:
             os.link(temporary, path)
         except FileExistsError:
             # Over NFS a link that was made can be reported as refused, when the first reply is lost.
-            if not path.samefile(temporary):
+            if path.read_bytes() != data:
                 return False
+        except FileNotFoundError:
+            return self.create(key, data)  # A prune that spares nothing took the temporary file for litter.
         finally:
             temporary.unlink(missing_ok=True)
         flush(path.parent)
         return True
+
+    @contextmanager
+    def workspace(self, folder: str) -> Iterator[Path]:
+        path = self.local(folder)
+        make_folder(path.parent)
+        with ExitStack() as writing:
+            # The parent's lock keeps a prune from seeing the new folder before it has its own.
+            with locked(path.parent, fcntl.LOCK_SH):
+                make_folder(path)
+                writing.enter_context(locked(path, fcntl.LOCK_SH))
+            yield path
+
+    def save(self, path: Path, key: str, check: Callable[[], None]) -> None:
+        flush(path)
+
+    def copy(self, key: str, new_key: str) -> None:
+        self.local(new_key).parent.mkdir(parents=True, exist_ok=True)
+        os.link(self.local(key), self.local(new_key))
+
+    def is_being_written(self, folder: str) -> bool:
+        with locked(self.local(folder).parent):
+            return in_use(self.local(folder))
+
+    def remove(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.local(key).unlink(missing_ok=True)
+
+    def unfinished(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in self.names(folder) if not self.local(f"{folder}/{name}").is_symlink()]
+
+    def tidy(self, folder: str) -> None:
+        for parent, subfolders, _ in os.walk(self.local(folder), topdown=False):
+            for link in filter(os.path.islink, (f"{parent}/{name}" for name in subfolders)):
+                os.unlink(link)
+            with suppress(OSError):
+                os.rmdir(parent)

@@ -1,52 +1,42 @@
 """A version that is being written. Nobody sees it until it is published, and a failure removes it."""
 
 import io
+import logging
 import os
-import secrets
-import shutil
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
-import msgspec
+from msgspec.structs import replace
 from natsort import natsorted
 
-from feedmill.errors import DataError
+from feedmill.errors import ConflictError, DataError, NotCurrentError
 from feedmill.runtime.workers import Workers
 from feedmill.store.artifact import Artifact
-from feedmill.store.disk import checksum, flush, make_folder
-from feedmill.store.formats import MANIFEST, FileRecord, Manifest, Origin, Producer, State, encode
+from feedmill.store.formats import MANIFEST, FileRecord, Manifest, Origin, Producer, State, decode, encode, new_version
 from feedmill.store.history import History
+from feedmill.store.pruning import space_of
+from feedmill.store.storage import checksum
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from feedmill.store.direct import DirectWriter
 
-_WRITE_BEHIND_BYTES = 8 << 20
-
-
-class _WriteBehind(io.FileIO):
-    """Sets the disk to work while the job still runs, so that little is left for the final flush."""
-
-    _sent = 0
-
-    def write(self, data: "ReadableBuffer", /) -> int:
-        written = super().write(data)
-        unsent = self.tell() - self._sent
-        if unsent >= _WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
-            # Linux starts writing the dirty pages of the range, and keeps them cached.
-            os.posix_fadvise(self.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)
-            self._sent += unsent
-        return written
+log = logging.getLogger(__name__)
 
 
 class Draft:
     """Write files under ``path``, then ``seal`` and ``publish``, all inside a ``with`` block."""
 
+    #: A local folder.
+    path: Path
+
     def __init__(self, history: History, kind: str, producer: Producer | None) -> None:
-        self._history, self._kind, self._producer = history, kind, producer
+        self._history, self._storage, self._kind, self._producer = history, history.storage, kind, producer
         self._created = datetime.now(UTC)
-        self.version = f"{self._created:%Y%m%dT%H%M%SZ}-{secrets.token_hex(5)}"
-        self.path = history.disk.local(history.version_key(self.version))
+        self.version = new_version()
+        self._key = history.version_key(self.version)
         #: Numbers for the reference.
         self.stats: dict[str, Any] = {}
         #: Anything else that readers should find in the manifest.
@@ -55,18 +45,27 @@ class Draft:
         self.upon: State | None = None
         #: The published version, after the block.
         self.artifact: Artifact | None = None
+        #: Whether its files stay after the block. Only a prune then removes them.
+        self.kept = False
         self._side_files: set[str] = set()
+        self._writers: dict[int, DirectWriter] = {}  # by inode
         self._inherited: dict[int, FileRecord] = {}  # by inode
+        self._carried: list[FileRecord] = []
+        #: The versions whose removal would take files from this one.
+        self._needs = {self.version}
+        self._has_stored = False
+        self._open = ExitStack()
 
     def __enter__(self) -> Self:
         self._entries_before = self._history.length()
-        make_folder(self.path)
+        self.path = self._open.enter_context(self._storage.workspace(self._key))
         return self
 
     def __exit__(self, *error: object) -> None:
-        # The log decides, because an error can arrive just after the entry was written.
-        if not any(entry.version == self.version for entry in self._history.entries(self._entries_before)):
-            shutil.rmtree(self.path, ignore_errors=True)
+        with self._open, suppress(OSError):
+            # On S3 nothing is stored before the seal, and asking would only delay the news of an outage.
+            if not self.kept and (self._storage.is_local or self._has_stored):
+                self._storage.remove_folder(self._key)
 
     @property
     def reference(self) -> dict[str, Any]:
@@ -74,9 +73,14 @@ class Draft:
             raise RuntimeError("A version has a reference only after its publish block has ended.")
         return self.artifact.reference
 
-    def create(self, name: str) -> io.BufferedWriter:
-        """Open a new file for a long sequential write."""
-        return io.BufferedWriter(_WriteBehind(self.path / name, "x"), 1 << 18)
+    def create(self, name: str) -> BinaryIO:
+        """Open a new file for a long sequential write. Once closed it may be moved, but not changed."""
+        from feedmill.store.direct import DirectWriter
+
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        file = io.FileIO(self.path / name, "x")
+        writer = self._writers[os.fstat(file.fileno()).st_ino] = DirectWriter(file)
+        return cast(BinaryIO, writer)
 
     def write_side_file(self, name: str, data: bytes) -> None:
         """Write a file that holds no rows. A name that starts with ``_`` says so by itself."""
@@ -85,23 +89,51 @@ class Draft:
 
     def inherit(self, earlier: Artifact, name: str) -> Path:
         """Link a file of an earlier version into the top folder, and return it. It may be moved, not changed."""
-        record = next(file for file in earlier.manifest.files if file.path == name)
         link = self.path / Path(name).name
-        os.link(earlier.path / name, link)
-        origin = record.origin or Origin(earlier.version, name)
-        self._inherited[link.stat().st_ino] = msgspec.structs.replace(record, origin=origin)
+        os.link(earlier.file(name), link)
+        self._inherited[link.stat().st_ino] = self._pointing_at(earlier, name)
         return link
 
-    def seal(self, workers: Workers, **provenance: Any) -> None:
-        """Checksum and flush the files, and then write the manifest."""
-        paths = natsorted(self.path.rglob("*"), key=str)
+    def carry(self, earlier: Artifact, name: str, new_name: str | None = None) -> None:
+        """Take over a file of an earlier version of this name and partition, without fetching or copying it."""
+        record = replace(self._pointing_at(earlier, name), path=new_name or name)
+        if not record.at_origin:
+            self._storage.copy(earlier.key_of(name), f"{self._key}/{record.path}")
+        self._carried.append(record)
+
+    def adopt(self, shard: Artifact, name: str, new_name: str) -> None:
+        """Take over a file of a draft that was sealed and will not be published."""
+        record = replace(shard.record(name), path=new_name)
+        if record.at_origin and record.origin:
+            self._needs |= set(shard.details["needs"]) - {shard.version}
+        else:
+            self._has_stored = True
+            self._storage.copy(shard.key_of(name), f"{self._key}/{new_name}")
+        self._carried.append(record)
+
+    def seal(self, workers: Workers, **provenance: Any) -> Artifact:
+        """Checksum the files and store them durably, and then write the manifest."""
+        paths = list(self.path.rglob("*"))
         if links := [path for path in paths if path.is_symlink()]:
             raise DataError(f"An artifact holds its own bytes, but {links[0]} is a symbolic link.")
-        files = [path for path in paths if path.is_file()]
-        if not files:
+        if (self.path / MANIFEST).exists():
+            raise DataError(f"{MANIFEST} is the store's own file. Leave it out of what you publish.")
+        carried = {record.path: record for record in self._carried}
+        files = [path for path in paths if path.is_file() and self._name_of(path) not in carried]
+        if not files and not carried:
             raise DataError(f"Nothing was written for {self._history}, so there is nothing to publish.")
-        records = list(workers.stage("Checksumming", self._record, files, "files"))
-        list(workers.stage("Flushing", flush, [*paths, self.path], "files"))
+        self._has_stored = True
+        records = [*workers.stage("Storing", partial(self._store, workers), files, "files"), *carried.values()]
+        for folder in [*filter(Path.is_dir, paths), self.path]:
+            self._storage.save(folder, self._key, workers.check)
+        if not self._storage.is_local:
+            stored = self._storage.files(self._key)
+            if lost := [file.path for file in records if not (file.at_origin or f"{self._key}/{file.path}" in stored)]:
+                raise ConflictError(f"{lost[0]} of {self._history} was removed while this run was storing it.")
+            records = [
+                file if file.at_origin else replace(file, etag=stored[f"{self._key}/{file.path}"].etag)
+                for file in records
+            ]
         manifest = Manifest(
             name=self._history.name,
             partition=self._history.partition,
@@ -109,22 +141,56 @@ class Draft:
             kind=self._kind,
             created=self._created,
             producer=self._producer,
-            files=records,
+            files=natsorted(records, key=lambda file: file.path),
             stats=self.stats,
             details=self.details,
             **provenance,
         )
-        if not self._history.disk.create(f"{self._history.version_key(self.version)}/{MANIFEST}", encode(manifest)):
-            raise DataError(f"{MANIFEST} is the store's own file. Leave it out of what you publish.")
+        data = encode(manifest)
+        self._storage.create(f"{self._key}/{MANIFEST}", data)
+        self._sealed = Artifact(self._storage, self._key, decode(data, Manifest, MANIFEST))
+        return self._sealed
 
     def publish(self, stage: bool = False) -> Artifact:
-        sealed = Artifact.load(self.path)
-        self.artifact = self._history.record_publish(sealed, self._producer, stage, self.upon)
+        # An entry can land although its write seems to fail, so from here on only a clear refusal removes files.
+        self.kept = True
+        try:
+            self.artifact = self._history.record_publish(
+                self._sealed, self._producer, stage, self.upon, self._needs, self._entries_before
+            )
+        except (ConflictError, NotCurrentError):
+            self.kept = any(entry.version == self.version for entry in self._history.entries(self._entries_before))
+            raise
+        if log.isEnabledFor(logging.INFO):
+            with suppress(OSError):
+                space = space_of(self._storage.files(self._history.name).values())
+                log.info("%s takes %s MB of the store.", self._history.name, f"{space / 1e6:,.1f}")
         return self.artifact
 
-    def _record(self, path: Path) -> FileRecord:
-        name = path.relative_to(self.path).as_posix()
-        if inherited := self._inherited.get(path.stat().st_ino):
-            return msgspec.structs.replace(inherited, path=name)
+    @property
+    def needs(self) -> list[str]:
+        return sorted(self._needs)
+
+    def _pointing_at(self, earlier: Artifact, name: str) -> FileRecord:
+        record = earlier.record(name)
+        if not self._storage.is_local:
+            self._needs.add(earlier.version)
+        origin = record.origin if record.origin and (record.at_origin or self._storage.is_local) else None
+        return replace(record, origin=origin or Origin(earlier.version, name), at_origin=not self._storage.is_local)
+
+    def _name_of(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def _store(self, workers: Workers, path: Path) -> FileRecord:
+        name, stat = self._name_of(path), path.stat()
+        if inherited := self._inherited.get(stat.st_ino):
+            return replace(inherited, path=name)
+        writer = self._writers.get(stat.st_ino)
+        if writer and writer.left_as(stat):
+            digest = writer.checksum
+        else:
+            with path.open("rb") as file:
+                digest = checksum(file, lambda _: workers.check())
+        self._storage.save(path, f"{self._key}/{name}", workers.check)
         side = name in self._side_files or any(part.startswith(("_", ".")) for part in name.split("/"))
-        return FileRecord(name, "side" if side else "data", path.stat().st_size, checksum(path))
+        return FileRecord(name, "side" if side else "data", stat.st_size, digest)

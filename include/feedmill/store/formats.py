@@ -1,6 +1,8 @@
 """The two stored formats: a version's manifest and an entry of a name's log. docs/store.md describes them."""
 
 import json
+import re
+import secrets
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
@@ -13,8 +15,19 @@ from feedmill.errors import DamagedError, DataError
 FORMAT = 1
 MANIFEST = "_manifest.json"
 
+VERSION = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{10}")
+
 Reason = Literal["test", "superseded", "held", "staged"]
 Record = TypeVar("Record", bound=Struct)
+
+
+def new_version() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(5)}"
+
+
+def time_of(version: str) -> float:
+    """Return when a version was begun, as a Unix time."""
+    return datetime.fromisoformat(version.partition("-")[0]).timestamp()
 
 
 class Producer(Struct, frozen=True, kw_only=True):
@@ -46,6 +59,16 @@ class FileRecord(Struct, frozen=True, omit_defaults=True):
     size: int
     xxh3: str
     origin: Origin | None = None
+    #: Whether its bytes lie only in the origin's folder, as on S3, which has no links.
+    at_origin: bool = False
+    #: What S3 called it when it was stored. While that stays, its bytes need not be read to trust them.
+    etag: str | None = None
+
+    def __post_init__(self) -> None:
+        # A prune removes files by these paths, and the cache names its copies by the checksum.
+        paths = [self.path, *((self.origin.version, self.origin.path) if self.origin else ())]
+        if not self.xxh3.isalnum() or any(part in ("", "..") for path in paths for part in path.split("/")):
+            raise ValueError(f"the file {self.path!r} would lie outside its version")
 
 
 class InputRecord(Struct, frozen=True):
@@ -76,6 +99,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     #: Of the engine, the settings and the inputs. None if the version must never be reused.
     fingerprint: str | None = None
     seconds: float | None = None
+    #: Of the engine and the settings alone. Versions that share it can share the work on unchanged inputs.
+    method: str | None = None
 
 
 class State(Struct, frozen=True):
@@ -88,12 +113,19 @@ class State(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    action: Literal["publish", "reuse", "rollback", "promote"]
+    action: Literal["publish", "reuse", "rollback", "promote", "prune"]
+    #: Empty for a prune.
     version: str
     time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
     producer: Producer | None = None
     not_current: Reason | None = None
     state: State
+    #: Whether it made another version current.
+    moved: bool = False
+    #: The versions and the attempts that a prune removes.
+    pruned: list[str] = []
+    #: Whether a prune leaves no version at all.
+    emptied: bool = False
 
 
 def _checksum(fields: dict[str, Any]) -> str:

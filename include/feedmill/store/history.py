@@ -2,16 +2,16 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
-from feedmill.errors import ConflictError, DamagedError, MissingError, NotCurrentError, SettingsError
+from feedmill.errors import ConflictError, DamagedError, MissingError, NotCurrentError, PrunedError, SettingsError
 from feedmill.store.artifact import REASONS, Artifact
-from feedmill.store.disk import Disk
 from feedmill.store.formats import Entry, Producer, Reason, State, decode, encode
+from feedmill.store.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -52,26 +52,42 @@ def _seen(state: State, producer: Producer | None) -> State:
 
 
 class History:
-    def __init__(self, disk: Disk, name: str, partition: str | int | None = None) -> None:
-        self.disk = disk
+    def __init__(self, storage: Storage, name: str, partition: str | int | None = None) -> None:
+        self.storage = storage
         self.name = _word(name, "an artifact's name")
         self.partition = None if partition is None else _word(str(partition), "a partition")
-        self._key = name if partition is None else f"{name}/partitions/{partition}"
+        self.key = name if partition is None else f"{name}/partitions/{partition}"
 
     def __str__(self) -> str:
         return self.name if self.partition is None else f"{self.name}/{self.partition}"
 
     def version_key(self, version: str) -> str:
-        return f"{self._key}/versions/{_word(version, 'a version')}"
+        return f"{self.key}/versions/{_word(version, 'a version')}"
 
     def length(self) -> int:
-        names = self.disk.names(f"{self._key}/log")
-        numbers = [int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))]
-        return max(numbers, default=0)
+        length = self.storage.log_lengths.get(self.key)
+        # A log is listed once. After that, looking for its next entry is enough, however long it is.
+        if not (length and self.storage.exists(self._entry_key(length))):
+            names = self.storage.names(f"{self.key}/log")
+            length = max((int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))), default=0)
+        else:
+            while self.storage.exists(self._entry_key(length + 1)):
+                length += 1
+        self.storage.log_lengths[self.key] = length
+        return length
+
+    def has_versions(self) -> bool:
+        length = self.length()
+        return bool(length) and not self.entry(length).emptied
 
     def entries(self, after: int = 0) -> Iterator[Entry]:
-        """Yield the entries, the newest first."""
-        return map(self._entry, range(self.length(), after, -1))
+        """Yield the entries that name a version, the newest first."""
+        return (entry for entry in map(self.entry, range(self.length(), after, -1)) if entry.version)
+
+    def pruned(self, after: int = 0) -> dict[str, Entry]:
+        """Return the versions that were pruned, each with the entry that says so."""
+        entries = map(self.entry, range(self.length(), after, -1))
+        return {version: entry for entry in entries for version in entry.pruned}
 
     def state(self) -> State:
         return self._state_at(self.length())
@@ -80,28 +96,45 @@ class History:
         """Return a version, by default the current one, without reading its files."""
         version = version or self.state().current
         if version is None:
-            raise MissingError(f"{self} has no current version in the store {self.disk.root}.")
+            raise MissingError(f"{self} has no current version in the store {self.storage.url}.")
         try:
-            return Artifact.load(self.disk.local(self.version_key(version)))
+            return Artifact.stored(self.storage, self.version_key(version))
         except MissingError:
-            raise MissingError(f"{self} has no version {version} in the store {self.disk.root}.") from None
+            self._expect_unpruned(version)
+            raise MissingError(f"{self} has no version {version} in the store {self.storage.url}.") from None
 
     def record_publish(
-        self, artifact: Artifact, producer: Producer | None, stage: bool, upon: State | None
+        self,
+        artifact: Artifact,
+        producer: Producer | None,
+        stage: bool,
+        upon: State | None,
+        needs: Collection[str],
+        since: int,
     ) -> Artifact:
         """Add a version whose files are safely stored.
 
         With ``upon``, the version was derived from what was current then, and is only of use as its successor.
+        It ``needs`` the files of some versions, which were there when the log had ``since`` entries.
         """
 
         def decide(state: State) -> Entry:
+            if gone := self.pruned(since).keys() & needs:
+                raise ConflictError(f"A prune has removed files of {self}@{min(gone)} that this run needs.")
             reason = _why_not_current(state, producer, stage)
             if upon is not None and reason != "test":
                 if reason:
                     raise NotCurrentError(f"Nothing was added to {self}, as {REASONS[reason]}.")
                 self._expect_current(state, upon.current)
             after = _seen(state if reason else msgspec.structs.replace(state, current=artifact.version), producer)
-            return Entry(action="publish", version=artifact.version, producer=producer, not_current=reason, state=after)
+            return Entry(
+                action="publish",
+                version=artifact.version,
+                producer=producer,
+                not_current=reason,
+                state=after,
+                moved=not reason,
+            )
 
         entry = self._append(decide)
         outcome = f", not current: {REASONS[entry.not_current]}" if entry.not_current else ""
@@ -128,22 +161,32 @@ class History:
                 return self._outcome(artifact, entry, self.state())
         return None
 
-    def rollback(self, version: str | None = None) -> Artifact:
+    def rollback(self, version: str | None = None, producer: Producer | None = None) -> Artifact:
         """Return to the version that was current before, or to a chosen one, and hold the name."""
-        return self._move("rollback", lambda state: version or self._previous())
+        return self._move("rollback", lambda state: version or self._previous(), producer)
 
-    def promote(self, version: str | None = None) -> Artifact:
+    def promote(self, version: str | None = None, producer: Producer | None = None) -> Artifact:
         """End any hold, and make the chosen version current, or else the newest one that waits."""
-        return self._move("promote", lambda state: version or self._waiting(state))
+        return self._move("promote", lambda state: version or self._waiting(state), producer)
 
-    def _move(self, action: Literal["rollback", "promote"], choose: Callable[[State], str]) -> Artifact:
+    def _move(
+        self, action: Literal["rollback", "promote"], choose: Callable[[State], str], producer: Producer | None
+    ) -> Artifact:
         def decide(state: State) -> Entry:
-            version = self.load(choose(state)).verify().version
+            version = choose(state)
+            self._expect_unpruned(version)
+            self.load(version).verify()
             if not any(entry.version == version for entry in self.entries()):
                 raise MissingError(f"Version {version} of {self} was never published.")
-            return Entry(action=action, version=version, state=State(version, action == "rollback", state.latest_runs))
+            after = State(version, action == "rollback", state.latest_runs)
+            return Entry(action=action, version=version, producer=producer, state=after, moved=version != state.current)
 
-        return self.load(self._append(decide).version)
+        if producer and producer.test:
+            return replace(self.load(decide(self.state()).version), not_current="test")
+        if earlier := self.published_by_earlier_try(producer):
+            return earlier
+        entry = self._append(decide)
+        return replace(self.load(entry.version), moved=entry.moved)
 
     def _previous(self) -> str:
         """Return what was current before. Versions that were rolled back are passed over."""
@@ -169,11 +212,16 @@ class History:
             return state.current
         raise MissingError(f"{self} is not held, and no version of it waits to be promoted.")
 
+    def _expect_unpruned(self, version: str) -> None:
+        if entry := self.pruned().get(version):
+            raise PrunedError(f"Version {version} of {self} was pruned on {entry.time:%Y-%m-%d}.") from None
+
     def _expect_current(self, state: State, version: str | None) -> None:
         if state.current != version:
             raise ConflictError(f"The current version of {self} has moved.")
 
     def _outcome(self, artifact: Artifact, entry: Entry, now: State) -> Artifact:
+        artifact = replace(artifact, moved=entry.moved)
         if now.current == artifact.version:
             return artifact
         if now.held and entry.not_current in ("held", "superseded") and entry.state.held:
@@ -184,22 +232,26 @@ class History:
         return replace(artifact, not_current=entry.not_current)
 
     def _entry_key(self, number: int) -> str:
-        return f"{self._key}/log/{number:010d}.json"
+        return f"{self.key}/log/{number:010d}.json"
 
-    def _entry(self, number: int) -> Entry:
+    def entry(self, number: int) -> Entry:
         key = self._entry_key(number)
         try:
-            return decode(self.disk.read(key), Entry, self.disk.local(key))
+            return decode(self.storage.read(key), Entry, self.storage.url_of(key))
         except FileNotFoundError:
             raise DamagedError(f"The log of {self} is damaged: entry {number} is missing.") from None
 
     def _state_at(self, length: int) -> State:
-        return self._entry(length).state if length else State()
+        return self.entry(length).state if length else State()
 
     def _append(self, decide: Callable[[State], Entry]) -> Entry:
         """Add one entry. The loser of a race reads the log again and decides again."""
         while True:
             length = self.length()
             entry = decide(self._state_at(length))
-            if self.disk.create(self._entry_key(length + 1), encode(entry)):
+            if self.try_to_add(length + 1, entry):
                 return entry
+
+    def try_to_add(self, number: int, entry: Entry) -> bool:
+        """Write the entry that follows ``number - 1`` others, unless another writer has."""
+        return self.storage.create(self._entry_key(number), encode(entry))

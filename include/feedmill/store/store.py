@@ -4,19 +4,22 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from natsort import natsorted
 
-from feedmill.errors import MissingError, SettingsError
+from feedmill.errors import DamagedError, MissingError, PrunedError, SettingsError
 from feedmill.runtime.workers import Workers
+from feedmill.store import cache
 from feedmill.store.address import Address, partitions_in_range
 from feedmill.store.artifact import Artifact
-from feedmill.store.disk import Disk
 from feedmill.store.draft import Draft
 from feedmill.store.formats import Producer
 from feedmill.store.history import History, is_word
+from feedmill.store.places import storage_at
+from feedmill.store.pruning import Policy, prune
+from feedmill.store.remote import FileSystems, default_file_system
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +28,7 @@ Target = Artifact | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def _is_folder(target: str | os.PathLike[str]) -> bool:
-    return isinstance(target, os.PathLike) or target.startswith(("/", "."))
+    return isinstance(target, os.PathLike) or target.startswith(("/", ".", "s3://"))
 
 
 def open_store(store: "Store | str | os.PathLike[str] | None") -> "Store":
@@ -38,53 +41,63 @@ def find_artifact(target: Target, store: "Store | str | os.PathLike[str] | None"
         return target
     place = target.get("uri", "") if isinstance(target, Mapping) else target
     if store is None and _is_folder(place):
-        return Artifact.load(Path(place).absolute())
+        return Artifact.load(place)
     return open_store(store).show(target)
 
 
 class Store:
     """A folder of artifacts.
 
-    :param url: The folder. Default: the environment variable ``FEEDMILL_STORE``.
+    :param url: The folder, or an ``s3://`` URL. Default: the environment variable ``FEEDMILL_STORE``.
     :param producer: The Airflow task on whose behalf it publishes.
+    :param file_systems: Gives the fsspec file system of a URL, and the path on it. Default: fsspec's own settings.
     """
 
-    def __init__(self, url: str | os.PathLike[str] | None = None, producer: Producer | None = None) -> None:
+    def __init__(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        producer: Producer | None = None,
+        file_systems: FileSystems = default_file_system,
+    ) -> None:
         url = url or os.environ.get("FEEDMILL_STORE")
         if not url:
             raise SettingsError("Name a store: pass store (--store), or set FEEDMILL_STORE.")
-        self._disk = Disk(os.fspath(url))
-        self.url = self._disk.root
+        self.storage = storage_at(os.fspath(url), file_systems)
+        self.url = self.storage.url
         self.producer = producer
 
     def history(self, name: str, partition: str | int | None = None) -> History:
-        return History(self._disk, name, partition)
+        return History(self.storage, name, partition)
 
     def partitions(self, name: str) -> list[str]:
-        """Return a name's partitions that something was published to, in natural order."""
-        folders = self._disk.names(f"{self.history(name).name}/partitions")
-        return natsorted(folder for folder in folders if is_word(folder) and self.history(name, folder).length())
+        """Return a name's partitions that hold a version, in natural order."""
+        return [history.partition for history in self.histories(name) if history.partition is not None]
 
     def histories(self, name: str | None = None) -> list[History]:
-        """Return the log of each name and partition, or of one name's."""
-        names = [name] if name else filter(is_word, self._disk.names(""))
-        found = [self.history(name, partition) for name in names for partition in (None, *self.partitions(name))]
-        return [history for history in found if history.length()]
+        """Return the log of each name and partition that holds a version, or of one name's."""
+        return [history for history in self._folders(name) if history.has_versions()]
 
-    def resolve(self, target: Target) -> list[Artifact]:
+    def at_uri(self, uri: str | os.PathLike[str], file_systems: FileSystems = default_file_system) -> Artifact:
+        """Return the version in a folder. One of this store's own is reached with the store's credentials."""
+        key = str(uri).rstrip("/").removeprefix(f"{self.url}/")
+        if not self.storage.is_local and str(uri).startswith(f"{self.url}/"):
+            return Artifact.stored(self.storage, key)
+        return Artifact.load(uri, file_systems)
+
+    def resolve(self, target: Target, file_systems: FileSystems = default_file_system) -> list[Artifact]:
         """Return the versions that a target names, without reading their files. A range names several."""
         if isinstance(target, Artifact):
             return [target]
         if isinstance(target, Mapping):
-            return [self._referenced(target)]
+            return [self._referenced(target, file_systems)]
         if not isinstance(target, str | os.PathLike):
             raise SettingsError(f"Expected an artifact, its reference, its uri or its name, but got {target!r}.")
         if _is_folder(target):
-            return [Artifact.load(Path(target).absolute())]
+            return [self.at_uri(target, file_systems)]
         address = Address.parse(str(target))
         if ".." not in (address.partition or ""):
             return [self._version(address.name, address.partition, address.version)]
-        partitions = partitions_in_range(address.partition or "", self.partitions(address.name))
+        partitions = partitions_in_range(address.partition or "", partial(self.partitions, address.name))
         return [self._version(address.name, partition, address.version) for partition in partitions]
 
     def show(self, target: Target) -> Artifact:
@@ -96,12 +109,12 @@ class Store:
 
     def verify(self, target: Target) -> Artifact:
         """Return one version, after comparing every byte with its manifest."""
-        return self.show(target).verify()
+        return self.show(target).verify(every_byte=True)
 
     @contextmanager
     def open(self, target: Target) -> Iterator[Artifact]:
         """Give a checked version, whose files lie under its ``path`` while the block lasts."""
-        yield self.verify(target)
+        yield self.show(target).verify()
 
     @contextmanager
     def publish(
@@ -136,12 +149,48 @@ class Store:
     def rollback(self, name: str, version: str | None = None) -> Artifact:
         """Return to the version that was current before, or to a chosen one, and hold the name."""
         address = Address.parse(name)
-        return self.history(address.name, address.partition).rollback(version or address.version)
+        return self.history(address.name, address.partition).rollback(version or address.version, self.producer)
 
     def promote(self, name: str, version: str | None = None) -> Artifact:
         """End any hold, and make the chosen version current, or else the newest one that waits."""
         address = Address.parse(name)
-        return self.history(address.name, address.partition).promote(version or address.version)
+        return self.history(address.name, address.partition).promote(version or address.version, self.producer)
+
+    def prune(
+        self,
+        name: str | None = None,
+        keep: int = Policy.keep,
+        days: float = Policy.days,
+        partitions_older_than: float | None = None,
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Remove old versions and abandoned attempts, of one name or of all, and describe what went.
+
+        :param keep: How many of the versions that were last current to keep.
+        :param days: Keep everything that was written or reused within that many days.
+        :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
+        :param dry_run: Only say what would go.
+        """
+        policy = Policy(keep, days, partitions_older_than)
+        address = Address.parse(name) if name else None
+        if address and address.version:
+            raise SettingsError(f"prune takes a name or a partition, and not a version: {name}")
+        histories = self._folders(address.name if address else None)
+        histories = [h for h in histories if address is None or address.partition in (None, h.partition)]
+        if address and not any(self.storage.names(history.key) for history in histories):
+            raise MissingError(f"Nothing was published as {name} in the store {self.url}.")
+        removed, faults = [], []
+        with Workers() as workers:
+            for history in histories:
+                try:
+                    removed += prune(history, policy, workers, dry_run)
+                except (DamagedError, MissingError) as fault:
+                    faults.append(f"{history} was left alone: {fault}")
+        if faults:
+            raise DamagedError("\n".join(faults))
+        if not (dry_run or self.storage.is_local):
+            cache.clear_drafts()
+        return {"dry_run": dry_run, "bytes": sum(gone["bytes"] for gone in removed), "removed": removed}
 
     def newest_from(self, dag_id: str, task_id: str) -> list[Artifact]:
         """Return what a task last published or reused: one version, or one for each map index of that run."""
@@ -149,6 +198,7 @@ class Store:
             (entry, entry.producer, history)
             for history in self.histories()
             for entry in history.entries()
+            if entry.action in ("publish", "reuse")
             if entry.producer and (entry.producer.dag_id, entry.producer.task_id) == (dag_id, task_id)
         ]
         made.sort(key=lambda found: found[0].time)
@@ -158,6 +208,15 @@ class Store:
             if producer.run_id == made[-1][1].run_id or (producer.test and made[-1][1].test)
         }
         return [history.load(version) for _, (history, version) in sorted(newest.items())]
+
+    def _folders(self, name: str | None) -> list[History]:
+        def words_in(folder: str) -> list[str]:
+            return natsorted(filter(is_word, self.storage.names(folder)))
+
+        names = [self.history(name).name] if name else words_in("")
+        return [
+            self.history(name, partition) for name in names for partition in (None, *words_in(f"{name}/partitions"))
+        ]
 
     def _version(self, name: str, partition: str | None, version: str | None) -> Artifact:
         history = self.history(name, partition)
@@ -169,16 +228,16 @@ class Store:
                 raise MissingError(f"{name} has partitions. Name one, such as {name}/{partitions[-1]}.")
         return history.load(version)
 
-    def _referenced(self, reference: Mapping[str, Any]) -> Artifact:
+    def _referenced(self, reference: Mapping[str, Any], file_systems: FileSystems) -> Artifact:
         if not all(isinstance(reference.get(key), str) for key in ("name", "version", "uri")):
             raise SettingsError("A reference has a name, a version and a uri, as a job returns it.")
         try:
             # This store comes first, as it may be mounted elsewhere than where the reference was made.
             return self.history(reference["name"], reference.get("partition")).load(reference["version"])
-        except MissingError:
-            if not os.path.isdir(reference["uri"]):
+        except MissingError as missing:
+            if isinstance(missing, PrunedError):
                 raise
-            return Artifact.load(Path(reference["uri"]))
+            return self.at_uri(reference["uri"], file_systems)
 
     @staticmethod
     def _describe(history: History) -> dict[str, Any]:
@@ -187,7 +246,7 @@ class Store:
 
     @staticmethod
     def _describe_versions(history: History) -> list[dict[str, Any]]:
-        entries = list(history.entries())
+        entries, pruned = list(history.entries()), history.pruned()
         return [
             {
                 "name": history.name,
@@ -196,5 +255,5 @@ class Store:
                 "status": "current" if entry.version == entries[0].state.current else entry.not_current or "past",
             }
             for entry in reversed(entries)
-            if entry.action == "publish"
+            if entry.action == "publish" and entry.version not in pruned
         ]

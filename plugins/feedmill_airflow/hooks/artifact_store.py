@@ -13,11 +13,14 @@ import feedmill
 from feedmill.errors import MissingError, SettingsError
 from feedmill.runtime.settings import JobSettings
 from feedmill.runtime.workers import cancel_on_sigterm
-from feedmill_airflow.hooks.task import in_tasks_test, producer_for, running_task
+from feedmill.store.formats import Producer
+from feedmill_airflow.hooks.file_systems import file_system_of_store, file_systems_of
+from feedmill_airflow.hooks.task import announce, in_tasks_test, producer_for, running_task
 
 if TYPE_CHECKING:
     from feedmill.store.artifact import Artifact
     from feedmill.store.draft import Draft
+    from feedmill.store.remote import FileSystems
     from feedmill.store.store import Store, Target
 
 
@@ -27,8 +30,10 @@ class ArtifactStoreHook(BaseHook):
     What a task publishes through it follows the same rules as an operator's artifact: a retry gets its version
     back, and neither an old run nor ``airflow tasks test`` replaces the current version.
 
-    :param store_conn_id: A connection of type ``feedmill``, whose host is the store's folder. Only the default
-        connection may be missing: the store is then the setting ``[feedmill] store``.
+    :param store_conn_id: A connection of type ``feedmill``, whose host is the store's folder or ``s3://`` URL.
+        For S3, its login and password are the keys, and its extra may give ``endpoint_url`` and ``region_name``.
+        Or its extra names an ``aws_conn_id`` that has all of those. Only the default connection may be missing:
+        the store is then the setting ``[feedmill] store``.
     """
 
     conn_name_attr = "store_conn_id"
@@ -41,26 +46,33 @@ class ArtifactStoreHook(BaseHook):
         self.store_conn_id = store_conn_id
 
     @cached_property
-    def url(self) -> str:
+    def _connection(self) -> Any:
         try:
-            connection = self.get_connection(self.store_conn_id)
+            return self.get_connection(self.store_conn_id)
         except AirflowNotFoundException:
             if self.store_conn_id != self.default_conn_name:
                 raise
+            return None
+
+    @cached_property
+    def url(self) -> str:
+        if self._connection is None:
             return conf.get_mandatory_value("feedmill", "store")
-        if not connection.host or not (os.path.isabs(connection.host) or "://" in connection.host):
+        host = self._connection.host
+        if not host or not (os.path.isabs(host) or "://" in host):
             raise SettingsError(f"The connection {self.store_conn_id} needs the store's absolute path as its host.")
-        return connection.host
+        return host
 
     def get_conn(self) -> Store:
         """Return the store, for reading. Publish through the hook, so that the version knows its task."""
-        return feedmill.Store(self.url, producer_for("", None))
+        return self._store(producer_for("", None))
 
     def test_connection(self) -> tuple[bool, str]:
         try:
-            if not os.path.isdir(self.get_conn().url):
-                return False, f"{self.url} is not a folder."
-            return True, f"The store has {len(self.ls())} names and partitions."
+            store = self.get_conn()
+            if not store.storage.is_there():
+                return False, f"{store.url} is not there."
+            return True, f"The store has {len(store.ls())} names and partitions."
         except Exception as error:
             return False, str(error)
 
@@ -93,21 +105,38 @@ class ArtifactStoreHook(BaseHook):
         publishing = store.publish(name, partition=partition, parents=parents, stage=stage, kind=kind)
         with cancel_on_sigterm(), publishing as draft:
             yield draft
+        if draft.artifact:
+            announce(draft.artifact)
 
     def run(self, settings: JobSettings, source_conn_id: str | None = None) -> Artifact:
         """Run a job on this store, as its operator does."""
         from feedmill.runtime.runner import run_job
-        from feedmill.sources.files import default_file_system
 
-        file_systems = default_file_system
-        if source_conn_id is not None:
-            # Airflow's own file systems only warn of a missing connection, and go on with the machine's credentials.
-            self.get_connection(source_conn_id)
-            file_systems = partial(_file_system_of, source_conn_id)
         settings.store, settings.partition = self._store_for(settings.name or settings.function, settings.partition)
-        # Marking a task failed sends it SIGTERM, and Airflow would let it run on and publish.
-        with cancel_on_sigterm():
-            return run_job(settings, file_systems)
+        with self._job_step(settings, source_conn_id) as file_systems:
+            return announce(run_job(settings, file_systems))
+
+    def plan_shards(self, settings: JobSettings, count: int, source_conn_id: str | None) -> list[dict[str, Any]]:
+        """Plan a sharded job, and return what each shard's tasks must be told."""
+        from feedmill.runtime.sharded import plan
+
+        with self._job_step(settings, source_conn_id) as file_systems:
+            plan_id, count = plan(settings, count, file_systems)
+        return [{"plan": plan_id, "index": index} for index in range(count)]
+
+    def run_shard(self, settings: JobSettings, shard: dict[str, Any], name: str, source_conn_id: str | None) -> None:
+        """Do one shard's part of the round with that name."""
+        from feedmill.runtime.sharded import work
+
+        with self._job_step(settings, source_conn_id) as file_systems:
+            work(settings, shard["plan"], name, shard["index"], file_systems)
+
+    def finish_shards(self, settings: JobSettings, shards: list[Any], source_conn_id: str | None) -> Artifact:
+        """Publish what the shards have made."""
+        from feedmill.runtime.sharded import finish
+
+        with self._job_step(settings, source_conn_id) as file_systems:
+            return announce(finish(settings, shards[0]["plan"], file_systems))
 
     def stand_in_for(self, task_id: str) -> list[Artifact]:
         """Return the newest versions of a task of the running DAG, in place of its XCom."""
@@ -132,30 +161,29 @@ class ArtifactStoreHook(BaseHook):
 
     def rollback(self, name: str, version: str | None = None) -> Artifact:
         """Return to the version that was current before, or to a chosen one, and hold the name."""
-        return self.get_conn().rollback(name, version)
+        return announce(self._store(producer_for(name, None)).rollback(name, version))
 
     def promote(self, name: str, version: str | None = None) -> Artifact:
         """End any hold, and make the chosen version current, or else the newest one that waits."""
-        return self.get_conn().promote(name, version)
+        return announce(self._store(producer_for(name, None)).promote(name, version))
+
+    def prune(self, name: str | None = None, **options: Any) -> dict[str, Any]:
+        """Remove old versions and abandoned attempts, as ``Store.prune`` does. Under ``tasks test`` it only looks."""
+        return self.get_conn().prune(name, **options | ({"dry_run": True} if in_tasks_test() else {}))
+
+    def _store(self, producer: Producer | None) -> Store:
+        return feedmill.Store(self.url, producer, partial(file_system_of_store, self._connection))
 
     def _store_for(self, name: str, partition: str | int | None) -> tuple[Store, str | int | None]:
         """Return the store to publish with, and the partition: a mapped task's default is its map index."""
         producer = producer_for(name, partition)
         if partition is None and producer and producer.map_index >= 0:
             partition = producer.map_index
-        return feedmill.Store(self.url, producer), partition
+        return self._store(producer), partition
 
-
-def _file_system_of(conn_id: str, url: str) -> tuple[Any, str]:
-    from airflow.sdk.io import get_fs
-
-    from feedmill.sources.files import default_file_system
-
-    scheme, is_url, _ = url.partition("://")
-    if not is_url or scheme == "file":
-        return default_file_system(url)
-    try:
-        file_system = get_fs(scheme, conn_id)
-    except ValueError as error:
-        raise SettingsError(f"{error}. Install the Airflow provider that has it.") from None
-    return file_system, file_system._strip_protocol(url)
+    @contextmanager
+    def _job_step(self, settings: JobSettings, source_conn_id: str | None) -> Iterator[FileSystems]:
+        settings.store = settings.store or self._store(producer_for(settings.name or "", settings.partition))
+        # Marking a task failed sends it SIGTERM, and Airflow would let it run on and publish.
+        with cancel_on_sigterm():
+            yield file_systems_of(source_conn_id)

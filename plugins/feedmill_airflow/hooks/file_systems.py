@@ -1,0 +1,60 @@
+"""From Airflow's connections to fsspec's file systems."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseHook
+
+from feedmill.errors import SettingsError
+
+if TYPE_CHECKING:
+    from feedmill.store.remote import FileSystems
+
+
+def file_systems_of(conn_id: str | None) -> "FileSystems":
+    """Return what reaches URLs with a connection's credentials or, without one, by fsspec's own settings."""
+    from feedmill.store.remote import default_file_system
+
+    if conn_id is None:
+        return default_file_system
+    # Airflow's own file systems only warn of a missing connection, and go on with the machine's credentials.
+    connection = BaseHook.get_connection(conn_id)
+    return partial(file_system_of_store if connection.conn_type == "feedmill" else _providers_file_system, connection)
+
+
+def file_system_of_store(connection: Any, url: str) -> tuple[Any, str]:
+    """Reach a URL as a connection of type ``feedmill`` says, if there is one."""
+    from feedmill.store.remote import default_file_system
+
+    if connection is None or not url.startswith(("s3://", "s3a://")):
+        return default_file_system(url)
+    extra = connection.extra_dejson
+    if unknown := extra.keys() - {"aws_conn_id", "endpoint_url", "region_name"}:
+        raise SettingsError(
+            f"The connection {connection.conn_id} has the unknown extra {min(unknown)!r}. "
+            "It takes endpoint_url and region_name, or aws_conn_id."
+        )
+    if extra.get("aws_conn_id"):
+        return _providers_file_system(BaseHook.get_connection(extra["aws_conn_id"]), url)
+    options = {
+        "key": connection.login,
+        "secret": connection.password,
+        "endpoint_url": extra.get("endpoint_url"),
+        "client_kwargs": extra.get("region_name") and {"region_name": extra["region_name"]},
+    }
+    return default_file_system(url, **{name: value for name, value in options.items() if value})
+
+
+def _providers_file_system(connection: Any, url: str) -> tuple[Any, str]:
+    from airflow.sdk.io import get_fs
+
+    from feedmill.store.remote import default_file_system
+
+    scheme, is_url, _ = url.partition("://")
+    if not is_url or scheme == "file":
+        return default_file_system(url)
+    try:
+        file_system = get_fs(scheme, connection.conn_id)
+    except ValueError as error:
+        raise SettingsError(f"{error}. Install the Airflow provider that has it.") from None
+    return file_system, file_system._strip_protocol(url)

@@ -1,0 +1,209 @@
+import gzip
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import feedmill
+from feedmill.errors import DamagedError, SettingsError
+from feedmill.store.formats import new_version
+from tests.runtime.upper_job import upper
+from tests.support import FEEDMILL, SAMPLES, contents, lines_of, output_of, publish_text, task_of, versions_in
+
+pytestmark = pytest.mark.services
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDMILL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def publish_bytes(store, name, **files):
+    with store.publish(name) as draft:
+        for file, data in files.items():
+            (draft.path / file).write_bytes(data)
+    return draft.artifact
+
+
+def cached_bytes(cache):
+    return sum({path.stat().st_ino: path.stat().st_size for path in cache.rglob("*") if path.is_file()}.values())
+
+
+def test_every_job_gives_on_s3_what_it_gives_on_a_disk(s3, s3_store, store):
+    remote = s3.new_url()
+    s3.fs.put(str(SAMPLES), remote, recursive=True)
+
+    def run_all(samples, store):
+        graph = feedmill.build_graph(f"{samples}/edges.tsv", store=store)
+        walks = feedmill.sample_walks(graph.reference, store=store)
+        vectors = feedmill.train_embeddings(walks.uri, dim=8, threads=1, store=store)
+        feedmill.swap_params(vectors, store=store, name="table")
+        slots = feedmill.encode_slots(f"{samples}/click*.tsv", spec="criteo", store=store, name="slots")
+        slot_ranks = feedmill.shuffle_base64("artifact://slots", nranks=2, store=store)
+        album = feedmill.augment_album(
+            f"{samples}/album", resize=32, image_format="png", box_format="xyxy", store=store
+        )
+        ranks = feedmill.shuffle_base64(album, nranks=3, store=store, name="ranks")
+        again = feedmill.shuffle_base64(ranks, nranks=2, store=store, name="again")
+        key = (SAMPLES / "edges.tsv").read_text().split()[-1]
+        table = feedmill.ParamDict(store, "table")
+        vector = table[int(key) if table.key_kind == "feasign" else key]
+        return [contents(artifact) for artifact in (walks, vectors, slots, slot_ranks, ranks, again)], vector.tolist()
+
+    assert run_all(remote, s3_store) == run_all(SAMPLES, store)
+
+
+def test_a_command_reaches_s3_by_fsspecs_settings_and_tells_no_secret(s3, tmp_path):
+    source, store = s3.new_url(), s3.new_url()
+    s3.fs.pipe_file(f"{source}/rows.gz", gzip.compress(b"1\tQUJD\n"))
+    reference = json.loads(output_of(*FEEDMILL, "shuffle-base64", source, "--nranks", 1, "--store", store))
+    assert s3.fs.cat_file(f"{reference['uri']}/base64_rank_0") == b"QUJD\t1\n"
+    assert not any(s3.secret.encode() in data for data in s3.fs.cat(s3.fs.find(store)).values())
+    elsewhere = json.loads(output_of(*FEEDMILL, "shuffle-base64", reference["uri"], "--nranks", 1, "--store", tmp_path))
+    assert Path(elsewhere["uri"], "base64_rank_0").read_bytes() == b"QUJD\t1\n"
+
+
+def test_a_large_source_is_streamed_and_a_large_file_goes_up_in_parts(s3, proxy, proxied_store):
+    data = random.Random(1).randbytes(20_000_000).hex().encode()
+    lines = [data[at : at + 100_000] for at in range(0, len(data), 100_000)]
+    s3.fs.pipe_file(source := s3.new_url(), b"\n".join(lines))
+    artifact = upper(source, store=proxied_store)
+    assert lines_of(artifact) == [b"%d %s" % (number, line.upper()) for number, line in enumerate(lines)]
+    assert max(size for request in proxy.requests for size in request[2:]) < 20e6
+
+
+def test_reuse_reads_no_data_and_notices_damage(s3, proxy, proxied_store, write):
+    source = write("in", "a\n")
+    first = upper(source, store=proxied_store)
+    proxy.requests.clear()
+    assert upper(source, store=proxied_store).version == first.version
+    assert not [path for method, path, *_ in proxy.requests if method == "GET" and "part-" in path]
+    s3.fs.pipe_file(f"{first.uri}/part-00000", b"0 B\n")
+    assert upper(source, store=proxied_store).version != first.version
+
+
+def test_a_changed_or_missing_byte_is_found_by_verify_and_on_arrival(s3, s3_store):
+    artifact = publish_bytes(s3_store, "name", changed=b"right", missing=b"here")
+    s3.fs.pipe_file(f"{artifact.uri}/changed", b"wrong")
+    s3.fs.rm_file(f"{artifact.uri}/missing")
+    with pytest.raises(DamagedError, match="changed has changed, missing is missing"):
+        s3_store.verify("name")
+    for name in ("changed", "missing"):
+        with pytest.raises(DamagedError, match=f"name@.* {name} "):
+            s3_store.show("name").file(name)
+
+
+def test_inherited_files_are_not_uploaded(proxy, proxied_store):
+    base = publish_bytes(proxied_store, "name", linked=b"x" * 100_000, carried=b"y" * 100_000)
+    proxy.requests.clear()
+    with proxied_store.publish("name") as draft:
+        draft.inherit(base, "linked").rename(draft.path / "moved")
+        draft.carry(base, "carried")
+    assert sum(sent for _, _, sent, _ in proxy.requests) < 5000
+    assert contents(proxied_store.verify("name")) == {"moved": b"x" * 100_000, "carried": b"y" * 100_000}
+
+
+def test_a_store_can_be_copied_between_s3_and_a_disk(s3, s3_store, tmp_path):
+    base = publish_bytes(s3_store, "name", old=b"old")
+    with s3_store.publish("name") as draft:
+        draft.carry(base, "old")
+    s3.fs.get(s3_store.url, str(tmp_path / "copy"), recursive=True)
+    s3.fs.put(str(tmp_path / "copy"), back := s3.new_url(), recursive=True)
+    for url in (tmp_path / "copy", back):
+        feedmill.Store(url).prune(keep=1, days=0)
+        assert contents(feedmill.Store(url).verify("name")) == {"old": b"old"}
+
+
+def test_the_cache_stays_within_its_bound_and_spares_what_is_in_use(s3_store, cache, monkeypatch):
+    monkeypatch.setenv("FEEDMILL_CACHE_SIZE", "350kB")
+    data = [os.urandom(100_000) for _ in range(8)]
+    for number, file in enumerate(data):
+        publish_bytes(s3_store, f"name{number}", data=file)
+    with s3_store.open("name0") as held:
+        path = held.path
+        for number in range(1, 8):
+            assert contents(s3_store.show(f"name{number}")) == {"data": data[number]}
+            assert cached_bytes(cache) <= 350_000
+        assert (path / "data").read_bytes() == data[0]
+    with pytest.raises(SettingsError, match="Raise FEEDMILL_CACHE_SIZE"):
+        contents(publish_bytes(s3_store, "large", data=bytes(400_000)))
+
+
+def test_a_source_larger_than_the_cache_passes_through_it(s3_store, monkeypatch):
+    monkeypatch.setenv("FEEDMILL_CACHE_SIZE", "250kB")
+    source = publish_bytes(s3_store, "text", **{f"f{n}": b"%d" % n * 100_000 for n in range(8)})
+    assert upper(source, store=s3_store).stats["rows_out"] == 8
+
+
+def test_a_copy_is_fetched_once_and_again_if_it_was_changed(proxy, proxied_store):
+    publish_text(proxied_store, "name", "right")
+    for expected_downloads in (1, 1, 2):
+        if expected_downloads == 2:
+            proxied_store.show("name").file("data").write_text("wrong")
+        assert contents(proxied_store.show("name")) == {"data": b"right"}
+        assert (
+            sum(method == "GET" and path.endswith("/data") for method, path, *_ in proxy.requests) == expected_downloads
+        )
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused(proxy, proxied_store):
+    proxy.fault = lambda method, path: "no refusal"
+    with pytest.raises(SettingsError, match="ignores conditional writes"):
+        publish_text(proxied_store, "name")
+    assert proxied_store.storage.files("name") == {}
+
+
+def test_an_entry_whose_reply_is_lost_counts_once(proxy, proxied_store):
+    lost = iter(["reply lost"])
+    proxy.fault = lambda method, path: next(lost, None) if method == "PUT" and "/log/" in path else None
+    artifact = publish_text(proxied_store, "name")
+    assert [entry.version for entry in proxied_store.history("name").entries()] == [artifact.version]
+
+
+def test_an_outage_at_any_write_leaves_the_current_version_whole(proxy, proxied_store, write):
+    direct = feedmill.Store(proxied_store.url)
+    upper(write("in", "first\n"), store=proxied_store)
+    # The outage starts before any write, or takes the reply to that of the part, the manifest or the log's entry.
+    for moment in range(4):
+        faults = [None] * (moment - 1) + ["reply lost"] if moment else []
+
+        def fault(method, path, faults=faults):
+            return "request lost" if not faults else faults.pop(0) if method == "PUT" else None
+
+        proxy.fault = fault
+        source = write("in", f"try {moment}\n")
+        proxied_store.producer = task_of(attempt=str(moment))
+        with pytest.raises(OSError, match="onnection"):
+            upper(source, store=proxied_store)
+        direct.verify("upper")
+        direct.producer = task_of(attempt=str(moment), try_number=2)
+        assert lines_of(upper(source, store=direct)) == [b"0 TRY %d" % moment]
+    direct.prune(keep=1, days=0)
+    assert versions_in(direct, "upper") == {direct.verify("upper").version}
+
+
+def test_a_prune_ends_an_unfinished_upload(s3, s3_store):
+    key = f"{s3_store.url}/name/versions/{new_version()}/part-00000".removeprefix(f"s3://{s3.bucket}/")
+    publish_text(s3_store, "name")
+    s3.fs.call_s3("create_multipart_upload", Bucket=s3.bucket, Key=key)
+    assert len(s3_store.prune(days=0)["removed"]) == 1
+    assert key not in [upload["Key"] for upload in s3.fs.list_multipart_uploads(s3.bucket)]
+
+
+def test_a_store_works_after_a_fork(s3_store):
+    publish_text(s3_store, "name")
+    if not (child := os.fork()):
+        try:
+            os._exit(contents(s3_store.show("name")) != {"data": b"x"})
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_credentials_in_a_stores_url_are_refused():
+    with pytest.raises(SettingsError, match="cannot hold credentials") as refusal:
+        feedmill.Store("s3://key:secret@bucket/store")
+    assert "secret" not in str(refusal.value)
