@@ -52,7 +52,28 @@ def write_album(folder: Path, rng: random.Random) -> None:
         (folder / f"{number}.json").write_text(json.dumps(record) + "\n")
 
 
+def write_trainer(folder: Path, rng: random.Random) -> None:
+    """A Paddle parameter server's base and two patches, with their donefiles. Rare keys have no embedx."""
+    shutil.rmtree(folder, ignore_errors=True)
+    feasigns, base_id = [rng.getrandbits(64) for _ in range(60)], 1735689600
+    for number, keys in enumerate([feasigns[:48], feasigns[40:54], feasigns[50:]]):
+        place = f"20250101/{f'delta-{number}' if number else 'base'}/000"
+        lines = []
+        for feasign in keys:
+            shows = rng.randint(1, 40)
+            weights = [f"{rng.gauss(0, 0.1):.6g}" for _ in range(9)]
+            embedx = [*weights[1:], 0.25] if shows >= 10 else []
+            row = [feasign, rng.randrange(26), 0, 1.5, shows, shows // 8, weights[0], 0.5, *embedx]
+            lines.append(" ".join(map(str, row)) + "\n")
+        (folder / place).mkdir(parents=True)
+        (folder / place / "part-000-00000").write_text("".join(lines))
+        done = {"id": str(base_id + 600 * number), "key": str(base_id), "input": f"output/{place}"}
+        with (folder / f"xbox_{'patch' if number else 'base'}_done.txt").open("a") as donefile:
+            donefile.write(json.dumps(done) + "\n")
+
+
 if __name__ == "__main__":
     write_edges(SAMPLES / "edges.tsv", random.Random(1))
     write_clicks(SAMPLES / "clicks.tsv", random.Random(2))
     write_album(SAMPLES / "album", random.Random(3))
+    write_trainer(SAMPLES / "trainer", random.Random(4))
