@@ -9,6 +9,7 @@ By default it reads the sample's embeddings, so run `graph_embeddings` first.
 """
 
 from datetime import timedelta
+from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Param
@@ -16,7 +17,7 @@ from airflow.sdk import DAG, Param
 from feedmill_airflow.operators import ParamDictSwapOperator, PromoteOperator
 from feedmill_airflow.templates import name_param
 
-RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=1)}
+RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(minutes=1)}
 
 with DAG(
     "approved_swap",

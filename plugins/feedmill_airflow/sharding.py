@@ -8,7 +8,7 @@ from airflow.sdk import TaskGroup, XComArg
 from feedmill.errors import SettingsError
 from feedmill_airflow.hooks import ArtifactStoreHook
 from feedmill_airflow.hooks.task import in_tasks_test
-from feedmill_airflow.operators.base import JobOperator, _rendered
+from feedmill_airflow.operators.base import JobOperator
 
 if TYPE_CHECKING:
     from feedmill.store.artifact import Artifact
@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 # These say when the job starts, or what its end means, so only its first or its last task gets them.
 _FOR_THE_FIRST = ("trigger_rule", "depends_on_past", "wait_for_downstream", "inlets")
 _FOR_THE_LAST = ("outlets", "on_success_callback")
-
-
-def _source_connection(operator: JobOperator) -> str | None:
-    return _rendered(operator.source_conn_id) or None
 
 
 class _Plan(JobOperator):
@@ -30,7 +26,7 @@ class _Plan(JobOperator):
     def work(self, hook: ArtifactStoreHook) -> Any:
         if not str(self.shards).isdecimal() or not int(self.shards):
             raise SettingsError(f"shards is a count of at least 1, not {self.shards!r}.")
-        return hook.plan_shards(self._settings(hook), int(self.shards), _source_connection(self))
+        return hook.plan_shards(self._settings(hook), int(self.shards), self.source_connection())
 
 
 class _Round(JobOperator):
@@ -40,7 +36,7 @@ class _Round(JobOperator):
         self.shard = shard
 
     def work(self, hook: ArtifactStoreHook) -> Any:
-        hook.run_shard(self._settings(hook), self.shard, self.round_name, _source_connection(self))
+        hook.run_shard(self._settings(hook), self.shard, self.round_name, self.source_connection())
 
 
 class _Finish(JobOperator):
@@ -52,7 +48,7 @@ class _Finish(JobOperator):
         if in_tasks_test():
             self.log.info("airflow tasks test keeps no XCom, so this task does the whole job by itself.")
             return super().work(hook)
-        return hook.finish_shards(self._settings(hook), self.shards, _source_connection(self))
+        return hook.finish_shards(self._settings(hook), self.shards, self.source_connection())
 
 
 @cache

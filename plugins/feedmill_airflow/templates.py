@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 from airflow.sdk import Param
 
@@ -53,7 +54,7 @@ def count_param(default: int, title: str, description: str, maximum: int) -> Par
     return Param(default, type="integer", minimum=1, maximum=maximum, title=title, description=description)
 
 
-def name_param(title: str, description: str, **default: str) -> Param:
+def name_param(title: str, description: str, **default: Any) -> Param:
     """Return a form's field for an artifact's name. Without a ``default``, it must be filled in."""
     return Param(type="string", pattern=r"^[^\s/@]+$", maxLength=240, title=title, description=description, **default)
 

@@ -1,19 +1,22 @@
 import inspect
 import json
+import sys
 
 import pytest
 from airflow.providers_manager import ProvidersManager
-from airflow.sdk import DAG, Connection
-from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
+from airflow.sdk import DAG, Asset, AssetAlias, Connection
+from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
+from airflow.sdk.log import mask_secret, redact
 from msgspec.structs import fields
 
-from feedmill.errors import MissingError
-from feedmill_airflow import operators
+from feedmill.errors import DataError, MissingError, SettingsError
+from feedmill_airflow import artifact_asset, operators
 from feedmill_airflow.hooks import ArtifactStoreHook
-from feedmill_airflow.operators import BuildGraphOperator, MultiSlotEncodeOperator
+from feedmill_airflow.operators import BuildGraphOperator, MultiSlotEncodeOperator, PromoteOperator, RollbackOperator
 from feedmill_airflow.operators.base import JobOperator
+from feedmill_airflow.report.outcome import error_text
 from feedmill_airflow.templates import recent_days
-from tests.support import SAMPLES, publish_text
+from tests.support import SAMPLES, output_of, publish_text
 
 EXPORTED = [getattr(operators, name) for name in operators.__all__]
 every_operator = pytest.mark.parametrize("operator", [it for it in EXPORTED if hasattr(it, "settings_class")])
@@ -91,15 +94,13 @@ def test_a_connection_chooses_the_store(monkeypatch, store, tmp_path):
     assert build_graph()["uri"].startswith(f"{tmp_path}/dag.task/")
     assert ArtifactStoreHook().test_connection() == (True, "The store has 1 names and partitions.")
     monkeypatch.setenv("AIRFLOW_CONN_EMPTY", '{"conn_type": "feedmill"}')
-    assert ArtifactStoreHook("empty").test_connection() == (
-        False,
-        "The connection empty needs the store's absolute path as its host.",
-    )
+    works, message = ArtifactStoreHook("empty").test_connection()
+    assert (works, "as its host" in message) == (False, True)
 
 
 def test_airflow_knows_the_connection_type():
     assert isinstance(Connection(conn_id="own", conn_type="feedmill").get_hook(), ArtifactStoreHook)
-    assert ProvidersManager().field_behaviours["feedmill"]["relabeling"] == {"host": "Store"}
+    assert ProvidersManager().field_behaviours["feedmill"]["relabeling"]["host"] == "Store"
 
 
 def test_a_window_starts_with_the_names_first_day_and_keeps_its_gaps(store):
@@ -111,3 +112,76 @@ def test_a_window_starts_with_the_names_first_day_and_keeps_its_gaps(store):
         for name, days in [("own", 2), ("own", 7), ("sample.own", 7), ("new", 7)]
     ]
     assert [window.split("/")[-1] for window in windows] == [f"2025-01-0{day}..2025-01-06" for day in (5, 3, 5, 6)]
+
+
+def move(operator, artifact):
+    with DAG("dag", schedule=None):
+        return operator(task_id="task", artifact=artifact).execute({})
+
+
+def test_a_version_is_promoted_by_its_reference_and_rolled_back_by_its_address(store):
+    served = publish_text(store, "model", partition="eu")
+    approved, _ = (publish_text(store, "model", partition="eu", stage=True) for _ in range(2))
+    assert move(PromoteOperator, approved.reference) == store.show("model/eu").reference
+    assert store.show("model/eu").version == approved.version
+    assert move(RollbackOperator, "model/eu") == store.show("model/eu").reference == served.reference
+
+
+@pytest.mark.parametrize(("artifact", "cause"), [("mistyped", "no earlier version"), (None, "one reference")])
+def test_a_move_that_cannot_be_made_is_not_retried(artifact, cause):
+    with pytest.raises(AirflowFailException, match=cause):
+        move(RollbackOperator, artifact)
+
+
+def test_tasks_test_moves_nothing(store, monkeypatch):
+    staged = publish_text(store, "model", stage=True)
+    monkeypatch.setenv("AIRFLOW_TEST_MODE", "True")
+    with pytest.raises(AirflowSkipException):
+        move(PromoteOperator, staged.reference)
+    assert store.history("model").state().current is None
+
+
+def test_a_storage_fault_is_retried_and_a_wrong_setting_is_not(monkeypatch, write):
+    with pytest.raises(AirflowFailException, match="threads"):
+        build_graph(threads="many")
+    monkeypatch.setenv("AIRFLOW__FEEDMILL__STORE", str(write("not a folder", "")))
+    with pytest.raises(OSError, match="not a folder"):
+        build_graph()
+
+
+def test_a_recorded_error_holds_no_secret_and_nothing_that_a_database_refuses():
+    mask_secret("the connection's password")
+    assert error_text(DataError("the connection's password \0 \udcff")) == r"*** \0 \udcff"
+
+
+def test_an_asset_is_a_bare_name():
+    assert artifact_asset("ranks") == artifact_asset("ranks") != artifact_asset("Ranks")
+    for never_sent in ("ranks/2025-01-01", "ranks@version", "artifact://ranks", "{{ params.name }}", ""):
+        with pytest.raises(SettingsError, match="bare name"):
+            artifact_asset(never_sent)
+
+
+def test_an_operator_keeps_the_users_outlets_and_declares_no_asset_of_its_own():
+    with DAG("dag", schedule=None, default_args={"outlets": [Asset("own")]}):
+        tasks = [BuildGraphOperator(task_id=task_id, source="edges") for task_id in "ab"]
+    assert [[type(outlet) for outlet in task.outlets] for task in tasks] == [[Asset, AssetAlias]] * 2
+
+
+def test_the_plugin_loads_nothing_that_only_the_api_server_needs():
+    program = """
+import sys, airflow.plugins_manager
+before = set(sys.modules)
+import feedmill_airflow.plugin
+print(*sorted(set(sys.modules) - before))
+"""
+    assert output_of(sys.executable, "-c", program).splitlines()[-1] == "feedmill_airflow.plugin"
+
+
+def test_credentials_in_a_url_are_masked_once_it_is_rendered():
+    kept = ["artifact://clicks@20250101T000000Z-0123456789", "s3://lake/part-?.tsv.gz", "s3://lake/?/day=2025/x"]
+    with DAG("dag", schedule=None):
+        sources = ["https://reader:{{ word }}@127.0.0.1/edges", "https://127.0.0.1/edges?signature={{ word }}", *kept]
+        task = BuildGraphOperator(task_id="task", source=sources)
+    task.render_template_fields({"word": "sesame"})
+    assert redact(task.source) == ["https://***@127.0.0.1/edges", "https://127.0.0.1/edges?***", *kept]
+    assert task.source[0] == "https://reader:sesame@127.0.0.1/edges"

@@ -1,11 +1,14 @@
 import ast
 import inspect
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.log import mask_secret
 
 import feedmill
 from feedmill.errors import DataError, NotCurrentError, SettingsError
@@ -22,6 +25,9 @@ _CONNECTIONS = {
     "store_conn_id": "The store's connection. Without the default one, the store is ``[feedmill] store``.",
     "source_conn_id": "The connection with the credentials for the sources' URLs.",
 }
+
+# A URL's user and password, and a query such as a signature. A glob's question mark has no equals sign after it.
+_URL_CREDENTIALS = re.compile(r"""(?<!artifact)://(?:([^/\s]+)@)?(?:[^?\s'"]*\?([^/\s'"]*=[^\s'"]*))?""")
 
 
 def _producers(value: Any) -> Any:
@@ -56,6 +62,14 @@ class StoreOperator(BaseOperator):
         if self.has_dag():
             # Declared, the outlet lets the UI's graph of assets show which task feeds which DAG.
             self.add_outlets([task_alias(self.dag_id, self.task_id)])
+
+    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
+        """Mask the credentials in URLs, before Airflow stores the rendered fields."""
+        rendered = super().render_template(content, *args, **kwargs)
+        if isinstance(rendered, str | list | tuple):
+            for secret in filter(None, chain.from_iterable(_URL_CREDENTIALS.findall(str(rendered)))):
+                mask_secret(secret)
+        return rendered
 
     def work(self, hook: ArtifactStoreHook) -> Any:
         """Return the task's result. An artifact is returned as its reference, and shown in the Report tab."""
@@ -130,7 +144,10 @@ class JobOperator(StoreOperator):
             self._input_producers[key] = producers
 
     def work(self, hook: ArtifactStoreHook) -> "Artifact":
-        return hook.run(self._settings(hook), _rendered(self.source_conn_id) or None)
+        return hook.run(self._settings(hook), self.source_connection())
+
+    def source_connection(self) -> str | None:
+        return _rendered(self.source_conn_id) or None
 
     def _settings(self, hook: ArtifactStoreHook) -> JobSettings:
         values = {name: getattr(self, name) for name in self.settings_class.__struct_fields__ if name != "store"}
