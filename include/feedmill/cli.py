@@ -8,6 +8,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec.inspect
@@ -15,7 +16,7 @@ import msgspec.inspect
 import feedmill
 from feedmill.errors import Cancelled, FeedmillError, SettingsError, describe_exception
 from feedmill.runtime.settings import JobSettings
-from feedmill.runtime.workers import cancel_on_sigterm
+from feedmill.runtime.workers import cancel_on_sigterm, show_bars
 
 _STORE_COMMANDS = {
     "show": "Print the reference of a name's current version.",
@@ -77,6 +78,15 @@ def _prune(store: str | None, **options: Any) -> Any:
     return feedmill.Store(store).prune(**options)
 
 
+def _report(store: str | None, name: str, output: Path) -> Any:
+    from feedmill.report.page import artifact_page
+
+    opened = feedmill.Store(store)
+    artifact = opened.show(name)
+    output.write_bytes(artifact_page(opened, artifact))
+    return artifact.reference
+
+
 def _look_up(store: str | None, name: str, keys: list[str], slot: int) -> Any:
     table = feedmill.ParamDict(store, name)
     try:
@@ -103,6 +113,9 @@ def _parser() -> argparse.ArgumentParser:
     add("ls", "List the store's names, or one name's versions.").add_argument("name", nargs="?")
     for command, summary in _STORE_COMMANDS.items():
         add(command, summary).add_argument("name", metavar="NAME[/PARTITION][@VERSION]")
+    report = add("report", "Write a version's report, as one page of HTML.", _report)
+    report.add_argument("name", metavar="NAME[/PARTITION][@VERSION]")
+    report.add_argument("--output", type=Path, required=True, metavar="FILE", help="The file to write.")
     prune = add("prune", "Remove old versions and abandoned attempts, of one name or of all.", _prune)
     prune.add_argument("name", nargs="?", metavar="NAME[/PARTITION]")
     prune.argument_default = argparse.SUPPRESS
@@ -131,6 +144,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     values = vars(_parser().parse_args(arguments))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("feedmill").setLevel(logging.INFO)
+    if sys.stderr.isatty():
+        show_bars()
     try:
         with cancel_on_sigterm():
             result = values.pop("run")(**values)

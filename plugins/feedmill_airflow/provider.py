@@ -8,15 +8,19 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "feedmill",
         "name": "feedmill",
         "description": "Operators that turn raw data into what trainers and model servers read.",
+        "plugins": [{"name": "feedmill", "plugin-class": "feedmill_airflow.plugin.FeedmillPlugin"}],
         "connection-types": [
             {
                 "connection-type": "feedmill",
                 "hook-class-name": "feedmill_airflow.hooks.ArtifactStoreHook",
                 "hook-name": "feedmill store",
                 "ui-field-behaviour": {
-                    "hidden-fields": ["schema", "port", "login", "password", "extra"],
-                    "relabeling": {"host": "Store"},
-                    "placeholders": {"host": "/data/feedmill"},
+                    "hidden-fields": ["schema", "port"],
+                    "relabeling": {"host": "Store", "login": "S3 access key", "password": "S3 secret key"},
+                    "placeholders": {
+                        "host": "/data/feedmill or s3://bucket/prefix",
+                        "extra": '{"endpoint_url": "…", "region_name": "…"} or {"aws_conn_id": "…"}',
+                    },
                 },
             }
         ],
@@ -25,7 +29,7 @@ def get_provider_info() -> dict[str, Any]:
                 "description": "Where feedmill keeps its artifacts.",
                 "options": {
                     "store": {
-                        "description": "The store's folder, unless there is a connection feedmill_default.",
+                        "description": "The store's folder or URL, unless there is a connection feedmill_default.",
                         "version_added": "0.1.0",
                         "type": "string",
                         "example": "/data/feedmill",

@@ -24,6 +24,7 @@ class Returned(msgspec.Struct, tag=True):
     name: str
     partition: str | None
     version: str
+    moved: bool
 
 
 class Failed(msgspec.Struct, tag=True):
@@ -33,14 +34,18 @@ class Failed(msgspec.Struct, tag=True):
 
 
 def record_artifact(artifact: "Artifact", store_conn_id: str) -> None:
-    _record(Returned(store_conn_id, artifact.name, artifact.partition, artifact.version))
+    _record(Returned(store_conn_id, artifact.name, artifact.partition, artifact.version, artifact.moved))
 
 
 def record_failure(error: BaseException, final: bool) -> None:
+    _record(Failed(error_text(error), final))
+
+
+def error_text(error: BaseException) -> str:
     text = str(error) if isinstance(error, FeedmillError) else describe_exception(error)
     # Airflow masks secrets in logs, but not in XComs. A database takes no NUL, nor a file name that is not UTF-8.
     text = str(redact(text)).replace("\0", "\\0").encode(errors="backslashreplace").decode()
-    _record(Failed(text[:_LONGEST_ERROR], final))
+    return text[:_LONGEST_ERROR]
 
 
 def _record(outcome: Returned | Failed) -> None:
