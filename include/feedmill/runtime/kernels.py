@@ -36,9 +36,15 @@ _CACHE = os.path.join(
 def _cached(function: Function, **options: Any) -> Function:
     users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
     try:
-        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS, **options)(function)
     finally:
         numba.config.CACHE_DIR = users_choice
+    # Before it reads its cache numba sets up its whole compiler, and imports scipy: 0.3 s that finished code
+    # without numba's runtime has no use for. A compilation still does that for itself.
+    cache = getattr(compiled, "_cache", None)
+    if cache is not None and hasattr(cache, "_load_overload"):
+        cache.load_overload = cache._load_overload
+    return compiled
 
 
 def kernel(function: Function) -> Function:
