@@ -49,6 +49,8 @@ class Buckets:
         self._folder = folder
         #: For each run, where each bucket starts in the file.
         self._runs: list[Array] = []
+        #: Those of the batches in memory, for the kernel. They are listed when they are first needed.
+        self._addresses: Array | None = None
         self._forget_batches()
 
     def __enter__(self) -> Self:
@@ -90,7 +92,7 @@ class Buckets:
         self._held: list[tuple[Array, Array]] = []
         self._held_sizes = np.zeros_like(self.sizes)
         self._held_bytes = 0
-        self._addresses: Array | None = None
+        self._addresses = None
 
     def _copy_held(self, first_bucket: int, stop_bucket: int, out: Array) -> None:
         held, addresses = self._held, self._addresses  # ``held`` keeps the addresses valid, even after closing.

@@ -3,63 +3,112 @@
 import base64
 import unicodedata
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedmill.errors import DataError
-from feedmill.runtime.arrays import Array, distinct, offsets_of
+from feedmill.runtime.arrays import offsets_of
 from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import BadRow
+from feedmill.shuffle.holdout import Holdout
 from feedmill.shuffle.order import RowBatch
+from feedmill.shuffle.row_source import Labelled, RowSource
+from feedmill.sources.blocks import MAX_LINE_BYTES
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Origin
-from feedmill.sources.tables import read_batches
+from feedmill.sources.tables import open_parquet
+from feedmill.store.artifact import Artifact
 from feedmill.store.numbering import Numbering
 
-_BATCH_ROWS = 256
+_LABEL_BATCH_ROWS = 1 << 14
 
 
 def _labels(cell: Any) -> list[str]:
     """Labels that look the same are one class. macOS, for one, spells the accents of a folder's name apart."""
     labels = [str(label).strip() for label in (cell if isinstance(cell, list) else [cell]) if label is not None]
-    return [unicodedata.normalize("NFC", label) for label in labels if label]
+    return list(dict.fromkeys(unicodedata.normalize("NFC", label) for label in labels if label))
 
 
-def _check_labels(run: Run, origin: Origin) -> Iterator[str]:
-    """Yield the label of each record that has exactly one, and reject the others."""
-    assert origin.artifact
-    if origin.artifact.details["image_format"] == "raw":
-        raise DataError(f'{origin.artifact} holds raw pixels. Make it with image_format="jpeg" or "png".')
-    for file in origin.files:
-        for _, batch in read_batches(file, ["id", "label"], 1 << 16):
-            bad_rows = []
-            for record in batch.to_pylist():
-                if len(labels := _labels(record["label"])) == 1:
-                    yield labels[0]
-                else:
-                    cause = f"expected one label, but found {len(labels)}"
-                    bad_rows.append(BadRow(f"{origin.artifact} record {record['id']}", None, ", ".join(labels), cause))
-            run.rejects.add(len(batch), bad_rows)
+def _read(file: InputFile, image_bytes: int | None = None) -> Iterator[pa.RecordBatch]:
+    """Yield a part's ids, labels and copies and, in batches of about ``image_bytes``, its pictures."""
+    with open_parquet(file) as parquet:
+        wanted = ["id", "label", "copy", *(["image"] if image_bytes else [])]
+        columns = [name for name in wanted if name in parquet.schema_arrow.names]
+        rows = parquet.metadata.num_rows * image_bytes // file.size + 1 if image_bytes else _LABEL_BATCH_ROWS
+        yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
 
 
-def album_rows(run: Run, origins: list[Origin], classes: Numbering) -> Iterator[tuple[RowBatch, Array]]:
-    """Yield batches of rows, and the classes among them. New labels are numbered first."""
-    labels = {label for origin in origins for label in _check_labels(run, origin)}
-    run.rejects.check()
-    classes.extend(labels, run.workers)
+class AlbumRows(RowSource):
+    """The rows of albums. A first round judges the labels, and the new ones are then numbered."""
 
-    def encode(batch: Any) -> tuple[RowBatch, Array]:
-        pieces, numbers = [], []
+    def __init__(self, origins: list[Origin], classes: Numbering, frozen: bool, holdout: Holdout) -> None:
+        self._classes, self._frozen, self._holdout = classes, frozen, holdout
+        self._parts: list[tuple[Artifact, InputFile]] = []
+        for origin in origins:
+            assert origin.artifact
+            if origin.artifact.details["image_format"] == "raw":
+                raise DataError(f'{origin.artifact} holds raw pixels. Make it with image_format="jpeg" or "png".')
+            self._parts += [(origin.artifact, file) for file in origin.files]
+        self.size = sum(file.size for _, file in self._parts) * 4 // 3
+
+    def first_numbers(self, run: Run) -> list[int]:
+        results = run.across_shards("count", self._check_labels, tuple[int, list[str]])
+        run.rejects.check()
+        self._classes.extend((label for _, labels in results for label in labels), run.workers)
+        return [0, *accumulate(rows for rows, _ in results[:-1])]
+
+    def batches(self, run: Run, block_bytes: int) -> Iterator[Labelled]:
+        batches = (batch for _, file in self._share(run) for batch in _read(file, block_bytes))
+        return run.workers.stage("Encoding pictures", self._encode, batches, "batches")
+
+    def _share(self, run: Run) -> list[tuple[Artifact, InputFile]]:
+        return [self._parts[index] for index in run.share.of(len(self._parts))]
+
+    def _fault(self, labels: list[str]) -> str | None:
+        if len(labels) != 1:
+            return f"expected one label, but found {len(labels)}"
+        if self._frozen and labels[0] not in self._classes.numbers:
+            return "the classes are frozen, and this label is not among them"
+        return None
+
+    def _held_out(self, record: dict[str, Any], label: str) -> bool | None:
+        """Return a row's side, or None for an augmented copy of a held-out record, which goes to neither."""
+        held_out = self._holdout.takes_record(record["id"], label)
+        return None if held_out and record.get("copy") else held_out
+
+    def _check_labels(self, run: Run) -> tuple[int, list[str]]:
+        rows, found = 0, set()
+        for artifact, file in self._share(run):
+            for batch in _read(file):
+                run.workers.check()
+                bad_rows = []
+                for record in batch.to_pylist():
+                    labels = _labels(record.get("label"))
+                    if cause := self._fault(labels):
+                        bad_rows.append(BadRow(f"{artifact} record {record['id']}", None, ", ".join(labels), cause))
+                    else:
+                        found.add(labels[0])
+                        rows += self._held_out(record, labels[0]) is not None
+                run.rejects.add(len(batch), bad_rows)
+        return rows, sorted(found)
+
+    def _encode(self, batch: pa.RecordBatch) -> Labelled:
+        pieces, numbers, sides = [], [], []
         for record in batch.to_pylist():
-            if len(labels := _labels(record["label"])) == 1:
-                numbers.append(classes.numbers[labels[0]])
-                pieces += [base64.b64encode(record["image"]), b"%d" % numbers[-1]]
+            labels = _labels(record.get("label"))
+            if self._fault(labels) or (held_out := self._held_out(record, labels[0])) is None:
+                continue
+            body = base64.b64encode(record["image"])
+            if len(body) >= MAX_LINE_BYTES:
+                raise DataError(f"The picture of record {record['id']} makes a line longer than the limit of 64 MiB.")
+            numbers.append(self._classes.numbers[labels[0]])
+            pieces += [body, b"%d" % numbers[-1]]
+            sides.append(held_out)
         offsets = offsets_of(np.array([len(piece) for piece in pieces], np.int64)).astype(np.uint32)
         text = np.frombuffer(bytearray().join(pieces), np.uint8)
         starts, middles, ends = offsets[:-1:2].copy(), offsets[1::2].copy(), offsets[2::2].copy()
-        return RowBatch(text, starts, middles, middles, ends), distinct(np.array(numbers, np.uint64))
-
-    files: list[InputFile] = [file for origin in origins for file in origin.files]
-    batches = (batch for file in files for _, batch in read_batches(file, ["image", "label"], _BATCH_ROWS))
-    return run.workers.stage("Encoding pictures", encode, batches, "batches")
+        rows = RowBatch(text, starts, middles, middles, ends, np.array(sides, np.bool_))
+        return Labelled(rows, np.array(numbers, np.uint64))

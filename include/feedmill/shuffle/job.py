@@ -1,127 +1,96 @@
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+import logging
 from typing import Any
 
-import numpy as np
-
-from feedmill.errors import DataError
-from feedmill.runtime.arrays import Array, distinct
-from feedmill.runtime.buckets import Buckets
-from feedmill.runtime.draws import stream_key
+from feedmill.errors import SettingsError
 from feedmill.runtime.job import Context, Job, Run, Summary
-from feedmill.shuffle.order import RowBatch, put_in_order, scatter
-from feedmill.shuffle.ranks import rank_sizes, write_ranks
+from feedmill.shuffle import lineage
+from feedmill.shuffle.holdout import HOLDOUT_FOLDER, Holdout
+from feedmill.shuffle.passes import Outcome, Passes
+from feedmill.shuffle.ranks import Side
+from feedmill.shuffle.row_source import RowSource
 from feedmill.shuffle.settings import FILE_LIST, ShuffleSettings
-from feedmill.shuffle.text_rows import layout_of, listed_files, parse_rows
-from feedmill.sources.files import InputFile
-from feedmill.sources.inputs import Origin
-from feedmill.sources.rows import read_rows
+from feedmill.shuffle.text_rows import TextRows
 
-_PROTO = "data_feed.proto"
-_BLOCK_BYTES = 8 << 20
-_BUCKET_BYTES = 4 << 20
-_MOST_BUCKET_BITS = 12
-_USUAL_COMPRESSION = 4
-
-
-def _meaning(origin: Origin) -> dict[str, Any]:
-    """Return what an artifact says its rows mean. Rows of different meanings cannot share a training set."""
-    if origin.artifact is None:
-        return {}
-    if origin.artifact.kind == "album":
-        return {"album": True}
-    return {key: value for key, value in origin.artifact.details.items() if key in ("slots", "classes")}
+log = logging.getLogger(__name__)
 
 
 class ShuffleJob(Job[ShuffleSettings]):
-    kind = "ranks"
+    kind = lineage.KIND
 
     def __init__(self, settings: ShuffleSettings, context: Context) -> None:
         super().__init__(settings, context)
-        first, *others = self.source.origins
-        self._meaning = _meaning(first)
-        if other := next((origin for origin in others if _meaning(origin) != self._meaning), None):
-            raise DataError(
-                f"{first.artifact or first.path} and {other.artifact or other.path} cannot be mixed: "
-                "their slots, or the numbers of their labels, do not mean the same."
-            )
-        self._classes = context.inputs.numbering(f"{context.name}.classes") if "album" in self._meaning else None
-        self._files = [
-            (file, self._layout(origin)) for origin in self.source.origins for file in self._read(origin, context)
-        ]
-        self._whole_lines = any(layout == "lines" for _, layout in self._files)
+        origins = self.source.origins
+        self._meaning = lineage.common_meaning(origins)
+        self._holdout = lineage.holdout_of(origins, settings)
+        self._rows: RowSource
+        self._classes = None
+        holdout = Holdout(0 if lineage.keeps_sides(origins, settings) else settings.holdout, settings.holdout_by)
+        if "album" in self._meaning:
+            from feedmill.shuffle.album_rows import AlbumRows  # Text alone does not need pyarrow loaded.
 
-    def _layout(self, origin: Origin) -> str:
-        if origin.artifact and origin.artifact.kind in ("multislot", self.kind) and self.settings.layout != "lines":
-            return origin.artifact.details.get("layout", "lines")
-        return self.settings.layout
-
-    def _read(self, origin: Origin, context: Context) -> list[InputFile]:
-        if origin.artifact is None:
-            return listed_files(origin, self.settings.file_list, context.inputs)
-        padding = origin.artifact.details.get("padding", {})
-        return [replace(file, size=file.size - padding.get(file.name, 0)) for file in origin.files]
+            self._classes = context.inputs.numbering(f"{context.name}.classes")
+            self._rows = AlbumRows(origins, self._classes, False, holdout)
+            self._whole_lines = False
+        else:
+            files = lineage.text_files(origins, settings, context.inputs)
+            self._rows = TextRows(files, holdout)
+            self._whole_lines = any(text.layout == "lines" for text in files)
+        if self._whole_lines and settings.holdout and settings.holdout_by == "label":
+            raise SettingsError('Whole lines have no labels, so holdout_by="label" cannot be used with them.')
 
     def build(self, run: Run) -> Summary:
-        key = stream_key(self.settings.seed, "shuffle")
-        size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file, _ in self._files)
-        bucket_bits = min(max((size // _BUCKET_BYTES).bit_length(), 1), _MOST_BUCKET_BITS)
-        classes = [np.empty(0, np.uint64)]
+        pattern = "part-{:05d}" if self._whole_lines else "base64_rank_{}"
+        names = [pattern.format(rank) for rank in range(self.settings.nranks)]
+        passes = Passes(run, self.settings, self._rows, names, self._holdout is not None)
+        outcome = passes.shuffle(run)
+        sides = passes.sides(outcome.rows_by_bucket)
+        listing = "".join(f"{name}\n" for name in names).encode()
+        run.draft.write_side_file(FILE_LIST, listing)
+        if self._holdout:
+            with run.draft.create(f"{HOLDOUT_FOLDER}/{FILE_LIST}") as file:
+                file.write(listing)
+            if not sides[1].rows:
+                log.warning("The holdout is empty: no row falls within so small a fraction.")
+        return Summary(self._stats(run, sides, outcome), self._details(sides[0], outcome) | self._carry_meaning(run))
 
-        def numbered() -> Iterator[tuple[RowBatch, int]]:
-            rows = unmerged = 0
-            for batch, batch_classes in self._batches(run):
-                classes.append(batch_classes)
-                unmerged += len(batch_classes)
-                if unmerged > 3 * len(classes[0]) + (1 << 20):
-                    classes[:], unmerged = [distinct(np.concatenate(classes))], 0
-                yield batch, rows
-                rows += len(batch.body_starts)
-
-        with Buckets(1 << bucket_bits, np.uint8, run.memory // 2, run.draft.path) as buckets:
-            for records, offsets in run.workers.map(lambda it: scatter(it[0], key, it[1], bucket_bits), numbered()):
-                buckets.add(records, offsets)
-            run.rejects.check()
-            rows = run.rejects.good
-            sizes = rank_sizes(rows, self.settings.nranks, self.settings.remainder)
-            pattern = "part-{:05d}" if self._whole_lines else "base64_rank_{}"
-            named = {pattern.format(rank): size for rank, size in enumerate(sizes)}
-            ordered = run.workers.stage(
-                "Writing ranks", lambda b: put_in_order(buckets.take(b), key), range(1 << bucket_bits), "buckets"
-            )
-            padding = write_ranks(run.draft, named, ordered, self.settings.remainder == "pad")
-        run.draft.write_side_file(FILE_LIST, "".join(f"{name}\n" for name in named).encode())
+    def _stats(self, run: Run, sides: list[Side], outcome: Outcome) -> dict[str, int]:
+        training, written = sides[0], int(sides[0].sizes.sum())
         stats = {
-            "rows": rows,
-            "rows_out": sum(sizes) + len(padding),
-            "padded_rows": len(padding),
-            "dropped_rows": rows - sum(sizes),
-            "ranks": len(sizes),
-            "rows_per_rank": max(sizes),
+            "rows": training.rows,
+            "rows_out": written + len(training.padded),
+            "padded_rows": len(training.padded),
+            "dropped_rows": training.rows - written,
+            "ranks": len(training.names),
+            "rows_per_rank": int(training.sizes.max()),
         }
-        if len(labels := distinct(np.concatenate(classes))):
-            stats |= {"classes": len(labels), "max_label": int(labels[-1])}
-        details = {"layout": "lines" if self._whole_lines else "label_last", "padding": padding}
-        return Summary(stats, details | self._carry_meaning(run))
+        if not self._whole_lines:
+            stats["classes"] = outcome.classes[0].count
+            stats["max_label"] = max(classes.max_label for classes in outcome.classes)
+        if self._holdout:
+            stats["holdout_rows"] = sides[1].rows
+            if not self._whole_lines:
+                stats["holdout_classes"] = outcome.classes[1].count
+            if self._classes is not None:
+                stats["dropped_copies"] = run.rejects.good - training.rows - sides[1].rows
+        return stats
 
-    def _batches(self, run: Run) -> Iterator[tuple[RowBatch, Array]]:
-        if self._classes is not None:
-            from feedmill.shuffle.album_rows import album_rows  # Text alone does not need pyarrow loaded.
-
-            return album_rows(run, self.source.origins, self._classes)
-        layouts = [(file, layout_of(file, "lines" if self._whole_lines else layout)) for file, layout in self._files]
-        block_bytes = min(_BLOCK_BYTES, max(1 << 16, run.memory // (32 * run.workers.threads)))
-        return read_rows(run, "Reading rows", layouts, parse_rows, block_bytes)
+    def _details(self, training: Side, outcome: Outcome) -> dict[str, Any]:
+        details: dict[str, Any] = {
+            "layout": "lines" if self._whole_lines else "label_last",
+            "rank_rows": [size + (rank in training.padded) for rank, size in enumerate(training.sizes.tolist())],
+            "padding": outcome.padding,
+        }
+        if not self._whole_lines:
+            details["class_balance"] = outcome.classes[0].balance
+        if self._holdout:
+            details["holdout"] = self._holdout
+        return details
 
     def _carry_meaning(self, run: Run) -> dict[str, Any]:
-        """Write the side file that explains the rows, and return the details that go with it."""
-        if self._classes is not None:
-            run.draft.write_side_file("_classes.json", json.dumps(list(self._classes.numbers)).encode())
-            return {"classes": f"{run.name}.classes"}
-        artifacts = [origin.artifact for origin in self.source.origins if origin.artifact]
-        for name in (_PROTO, "_classes.json"):
-            # A table of classes only grows, so the longest explains them all.
-            if copies := [(a.path / name).read_bytes() for a in artifacts if (a.path / name).exists()]:
-                run.draft.write_side_file(name, max(copies, key=len))
-        return self._meaning
+        """Write the side files that explain the rows, and return the details that go with them."""
+        if self._classes is None:
+            lineage.carry_side_files(run, self.source.origins)
+            return self._meaning
+        run.draft.write_side_file(lineage.CLASSES, json.dumps(list(self._classes.numbers)).encode())
+        return {"classes": f"{run.name}.classes"}

@@ -13,6 +13,7 @@ class ShuffleSettings(JobSettings, kw_only=True):
 
     function = "shuffle_base64"
     job = "feedmill.shuffle.job:ShuffleJob"
+    rounds = ("count", "scatter", "write")
 
     nranks: Annotated[int, Meta(ge=1, le=65536, description="How many files to write.")] = 1
     layout: Annotated[
@@ -26,6 +27,12 @@ class ShuffleSettings(JobSettings, kw_only=True):
     file_list: Annotated[str, Meta(description="The file that, in a source folder, names the files to read.")] = (
         FILE_LIST
     )
+    holdout: Annotated[
+        float, Meta(ge=0, lt=1, description="The fraction to set aside for validation, such as 0.05.")
+    ] = 0.0
+    holdout_by: Annotated[
+        Literal["row", "label"], Meta(description="Hold out single rows (of an album, records), or whole classes.")
+    ] = "row"
     seed: Seed = 0
 
 

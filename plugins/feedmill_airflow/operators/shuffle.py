@@ -17,6 +17,8 @@ class Base64ShuffleOperator(JobOperator):
         layout: str = "auto",
         remainder: str = "pad",
         file_list: str = "file_list.txt",
+        holdout: float | str = 0.0,
+        holdout_by: str = "row",
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -25,4 +27,6 @@ class Base64ShuffleOperator(JobOperator):
         self.layout = layout
         self.remainder = remainder
         self.file_list = file_list
+        self.holdout = holdout
+        self.holdout_by = holdout_by
         self.seed = seed
