@@ -8,7 +8,6 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "feedmill",
         "name": "feedmill",
         "description": "Operators that turn raw data into what trainers and model servers read.",
-        "plugins": [{"name": "feedmill", "plugin-class": "feedmill_airflow.plugin.FeedmillPlugin"}],
         "connection-types": [
             {
                 "connection-type": "feedmill",
