@@ -1,0 +1,164 @@
+"""Building graphs, walking them, reading skip-gram pairs and training."""
+
+import subprocess
+import sys
+
+from benchmarks.harness import CHECKOUT, PEER_PYTHON, PUBLIC_DATA, Command, Comparison, case, feedmill, peer
+
+READ_AN_EPOCH = "import sys, feedmill; print(sum(len(src) for src, _ in feedmill.SkipGramReader(sys.argv[1])))"
+
+
+def edge_table(nodes, count, weighted=False, ids="dense"):
+    """A power-law graph of exponent 2.5, with no isolated node and no self loop. A few edges repeat."""
+    import numpy as np
+    import pyarrow as pa
+
+    rng = np.random.default_rng(0)
+
+    def popular(size):
+        draw = rng.uniform(10 ** (1 / 3), (nodes + 10) ** (1 / 3), size) ** 3 - 10
+        return np.clip(draw.astype(np.int32), 0, nodes - 1)
+
+    source = np.concatenate([np.arange(nodes, dtype=np.int32), popular(count - nodes)])
+    target = popular(count)
+    target[source == target] += 1
+    labels, order = pa.array(rng.permutation(nodes).astype(np.int32)), rng.permutation(count)
+    if ids == "sparse":
+        labels = pa.array(rng.integers(0, 2**64, nodes, np.uint64))
+    elif ids == "text":
+        labels = pa.array([f"user_{number:x}" for number in rng.choice(2**40, nodes, replace=False).tolist()])
+    columns = {"src": labels.take(source[order]), "dst": labels.take(target[order] % nodes)}
+    return pa.table(columns | ({"weight": rng.integers(1, 1001, count) / 100} if weighted else {}))
+
+
+def write_tsv(table, path):
+    from pyarrow import csv
+
+    csv.write_csv(table, path, csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none"))
+
+
+def edge_list(bench, nodes, count, weighted=False, ids="dense"):
+    """Return a file of edges, and what to call it."""
+    nodes, count = bench.scaled(nodes), bench.scaled(count, least=200)
+    name = f"edges-{nodes}-{count}-{ids}{'-weighted' * weighted}.tsv"
+    path = bench.input(name, lambda path: write_tsv(edge_table(nodes, count, weighted, ids), path))
+    return path, f"{nodes:,} nodes, {count:,} {'weighted ' * weighted}edges"
+
+
+def graph(bench, weighted=False):
+    edges, size = edge_list(bench, 1_000_000, 10_000_000, weighted)
+    return bench.artifact(f"graph-{edges.stem}", "build-graph", edges), size
+
+
+@case("graph-build")
+def build(bench):
+    edges, size = edge_list(bench, 5_000_000, 60_000_000)
+    return Comparison(size, [edges], feedmill("build-graph", edges), [peer("graph.graph_numpy", edges)], target=2)
+
+
+@case("graph-build-weighted")
+def build_weighted(bench):
+    edges, size = edge_list(bench, 5_000_000, 60_000_000, weighted=True)
+    return Comparison(size, [edges], feedmill("build-graph", edges), [peer("graph.graph_scipy", edges)], target=2.5)
+
+
+@case("graph-build-spilling")
+def build_spilling(bench):
+    edges, size = edge_list(bench, 5_000_000, 60_000_000)
+    return Comparison(f"{size}, memory=100MB", [edges], feedmill("build-graph", edges, "--memory", "100MB"))
+
+
+def beside_dense_ids(bench, title, source):
+    dense, size = edge_list(bench, 1_000_000, 10_000_000)
+    yardstick = Command("one file of dense ids", feedmill("build-graph", dense).words)
+    return Comparison(f"{size}, {title}", [source, dense], feedmill("build-graph", source), yardsticks=[yardstick])
+
+
+@case("graph-sparse-ids")
+def sparse_ids(bench):
+    return beside_dense_ids(bench, "64-bit ids", edge_list(bench, 1_000_000, 10_000_000, ids="sparse")[0])
+
+
+@case("graph-text-ids")
+def text_ids(bench):
+    return beside_dense_ids(bench, "text ids", edge_list(bench, 1_000_000, 10_000_000, ids="text")[0])
+
+
+@case("graph-parquet")
+def parquet(bench):
+    nodes, count = bench.scaled(1_000_000), bench.scaled(10_000_000, least=200)
+
+    def write(path):
+        import pyarrow.parquet as pq
+
+        pq.write_table(edge_table(nodes, count), path)
+
+    return beside_dense_ids(bench, "in Parquet", bench.input(f"edges-{nodes}-{count}.parquet", write))
+
+
+@case("graph-tiny-files")
+def tiny_files(bench):
+    files = bench.scaled(10_000)
+
+    def write(folder):
+        folder.mkdir()
+        table = edge_table(10 * files, 100 * files)
+        for part in range(files):
+            write_tsv(table.slice(100 * part, 100), folder / f"part-{part}")
+
+    folder = bench.input(f"edges-in-{files}-files", write)
+    return Comparison(f"{files:,} files of 100 edges", [folder], feedmill("build-graph", folder))
+
+
+@case("graph-walks")
+def walks(bench):
+    built, size = graph(bench)
+    rival = peer("graph.walks_numpy", built, 10)
+    return Comparison(f"10 uniform walks a node, {size}", [built], feedmill("sample-walks", built), [rival], target=2)
+
+
+@case("graph-walks-weighted")
+def weighted_walks(bench):
+    built, size = graph(bench, weighted=True)
+    return Comparison(f"10 walks a node, {size}", [built], feedmill("sample-walks", built))
+
+
+@case("graph-node2vec")
+def node2vec(bench):
+    built, size = graph(bench)
+    ours = feedmill("sample-walks", built, "--p", 0.5, "--q", 2)
+    rival = peer("graph.walks_fastnode2vec", built, 10)
+    return Comparison(f"10 walks a node, p=0.5, q=2, {size}", [built], ours, [rival], target=6)
+
+
+@case("graph-reader")
+def reader(bench):
+    built, size = graph(bench)
+    stored = bench.artifact(f"walks-{built.name}", "sample-walks", built, "--walks-per-node", 2)
+    ours = Command("feedmill", [sys.executable, "-c", READ_AN_EPOCH, stored])
+    title = f"an epoch of pairs with negatives, 2 walks a node, {size}"
+    return Comparison(title, [stored], ours, [peer("graph.pairs_numpy", stored)], target=2)
+
+
+def f1_scores(out):
+    labels = PUBLIC_DATA / "graphs/blogcatalog-group-edges.csv"
+    command = [PEER_PYTHON, "-m", "benchmarks.peers", "graph.f1_scores", labels, out]
+    return subprocess.check_output(command, cwd=CHECKOUT, text=True).strip()
+
+
+@case("graph-training")
+def training(bench):
+    """The DeepWalk authors' settings: 80 walks of 40 nodes from each node, window 10 and 128 dimensions."""
+    built = bench.artifact("blogcatalog", "build-graph", PUBLIC_DATA / "graphs/blogcatalog-edges.csv")
+    passes = bench.scaled(80, least=1)
+    sample = ["sample-walks", built, "--walk-len", 39, "--walks-per-node", passes, "--format", "text"]
+    stored = bench.artifact(f"blogcatalog-walks-{passes}", *sample)
+
+    def join(path):
+        path.write_bytes(b"".join(part.read_bytes() for part in sorted(stored.glob("part-*"))))
+
+    text = bench.input(f"blogcatalog-walks-{stored.name}.txt", join)
+    after = f1_scores if passes > 1 else None
+    ours = feedmill("train-embeddings", stored, "--win-size", 10, after=after)
+    rival = peer("graph.embed_gensim", text, 10, after=after)
+    return Comparison(f"BlogCatalog, {passes} walks a node", [stored, text], ours, [rival], target=4)
