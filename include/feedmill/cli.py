@@ -55,7 +55,7 @@ def _add_job(commands: Any, settings: type[JobSettings]) -> None:
     for field in msgspec.structs.fields(settings):
         help_text = help_texts[field.name].replace("%", "%%")
         if field.name == "source":
-            parser.add_argument("source", nargs="+", help=help_text)
+            parser.add_argument("source", nargs="+" if field.required else "*", help=help_text)
         else:
             group = shared if field.name in JobSettings.__struct_fields__ else parser
             group.add_argument(

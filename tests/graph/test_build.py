@@ -1,13 +1,17 @@
+import gzip
 import random
+from collections import Counter
+from decimal import Decimal
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
-from tests.support import contents
+from tests.support import contents, rejects_of
 
 
 def ids_of(graph):
@@ -30,6 +34,8 @@ ID_KINDS = {
     "sparse": lambda rng: rng.randrange(60) * 70_000_000,
     "unsigned": lambda rng: 2**64 - 1 - rng.randrange(60) * 2**58,
     "signed": lambda rng: rng.randrange(-30, 30) * 2**57,
+    "small and large": lambda rng: rng.choice([rng.randrange(20)] * 40 + [2**40 + rng.randrange(5)]),
+    "long": lambda rng: "https://example.org/" + "a" * rng.randrange(40) + rng.choice("bc"),
     "text": lambda rng: rng.choice(["", "0", "00", "节点"]) + str(rng.randrange(15)),
 }
 
@@ -39,13 +45,36 @@ ID_KINDS = {
 def test_the_graph_is_networkxs(store, write, kind, directed):
     rng = random.Random(0)
     edges = [(ID_KINDS[kind](rng), ID_KINDS[kind](rng)) for _ in range(600)]
-    files = [write(f"edges-{at}", "".join(f"{a} {b}\n" for a, b in edges[at::300])) for at in range(300)]
+    files = [write(f"edges-{at}", "".join(f"{a} {b}\n" for a, b in edges[at::40])) for at in range(40)]
     graph = feedmill.build_graph(files, directed=directed, store=store)
     expected = (nx.DiGraph if directed else nx.Graph)(edges)
     assert arcs_of(graph).keys() == set(expected.to_directed().edges)
     assert ids_of(graph) == sorted(expected.nodes)
     counts = expected.number_of_edges(), 600 - expected.number_of_edges(), nx.number_of_selfloops(expected)
     assert (graph.stats["edges"], graph.stats["repeated_edges"], graph.stats["self_loops"]) == counts
+    classes = Counter(len(expected[node]).bit_length() for node in expected)
+    assert graph.stats["degree_histogram"] == [classes[bits] for bits in range(max(classes) + 1)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_lists_follow_the_rules_for_weights(store, write, seed):
+    rng = random.Random(seed)
+    directed, counting, weighted = seed % 2 == 0, seed % 4 < 2, seed % 3 > 0
+    nodes = rng.choice([3, 12, 90])
+    rows = [(rng.randrange(nodes), rng.randrange(nodes), rng.randrange(3) if weighted else 1) for _ in range(150)]
+    listed = {}
+    for a, b, weight in rows:
+        if weight:
+            listed.setdefault((a, b), []).append(weight)
+    expected = {}
+    for (a, b), there in listed.items():
+        back = [] if directed or a == b else listed.get((b, a), [])
+        total = there[0] if len(there) == 1 and there == back and not counting else sum(there + back)
+        expected |= dict.fromkeys([(a, b)] if directed else [(a, b), (b, a)], total if weighted or counting else None)
+    source = write("edges", "".join(f"{a} {b} {weight if weighted else ''}\n" for a, b, weight in rows))
+    graph = feedmill.build_graph(source, directed=directed, duplicates="count" if counting else "merge", store=store)
+    assert arcs_of(graph) == expected
+    assert ids_of(graph) == sorted({node for row in rows for node in row[:2]})
 
 
 def test_the_rules_for_weights(store, write):
@@ -56,18 +85,109 @@ def test_the_rules_for_weights(store, write):
     assert (graph.stats["zero_weight_edges"], graph.stats["dead_ends"]) == (1, 2)
 
 
-def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, caplog):
-    edges = np.random.default_rng(1).integers(1, 3000, (400_000, 3))
-    source = write("edges", "".join(f"{a},{b},{weight}\n" for a, b, weight in edges.tolist()))
+@pytest.mark.parametrize("prefix", ["", "n"])
+def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, caplog, prefix):
+    rng = np.random.default_rng(1)
+    # Ids in order of popularity, and for integers spread over more nodes than a bucket can span.
+    ends = (rng.random((250_000, 2)) ** 3 * (5_000 if prefix else 300_000)).astype(int)
+    edges = np.c_[ends, rng.integers(1, 3000, len(ends))].tolist()
+    source = write("edges", "".join(f"{prefix}{a},{prefix}{b},{weight}\n" for a, b, weight in edges))
     graph = feedmill.build_graph(source, store=store)
     with caplog.at_level("INFO", "feedmill"):
-        small = feedmill.build_graph(source, store=store, reuse=False, threads=3, memory="10MB")
-    assert "spilling" in caplog.text
+        small = feedmill.build_graph(source, store=store, reuse=False, threads=3, memory="9MB")
+    assert caplog.text.count("spilling") == 2
     assert contents(small) == contents(graph)
-    expected = {}
-    for a, b, weight in edges.tolist():
-        expected[a, b] = expected.get((a, b), 0) + weight
+    expected = Counter()
+    for a, b, weight in edges:
+        expected[(f"n{a}", f"n{b}") if prefix else (a, b)] += weight
     assert arcs_of(feedmill.build_graph(source, directed=True, store=store)) == expected
+
+
+def test_a_hub_that_cannot_be_sorted_in_memory_is_refused(store, write):
+    star = write("edges", "".join(f"0 {leaf % 1000}\n" for leaf in range(200_000)))
+    with pytest.raises(SettingsError, match=r"busiest nodes needs about \d+ MB"):
+        feedmill.build_graph(star, memory="2MB", store=store)
+
+
+def test_many_nodes_with_few_edges(store, write):
+    graph = feedmill.build_graph(write("edges", "0 299999\n65536 131072\n"), num_nodes=300_000, store=store)
+    assert arcs_of(graph).keys() == {(0, 299999), (299999, 0), (65536, 131072), (131072, 65536)}
+    assert graph.stats["degree_histogram"] == [299_996, 4]
+
+
+def test_ids_that_no_integer_type_holds_together_are_text(store, write):
+    graph = feedmill.build_graph(write("edges", f"-1 {2**64 - 1}\n"), store=store)
+    assert ids_of(graph) == ["-1", str(2**64 - 1)]
+
+
+def test_node_types_keep_two_id_spaces_apart(store, write):
+    def build(text, node_types=("user", "item")):
+        return feedmill.build_graph(write("edges", text), directed=True, node_types=node_types, store=store)
+
+    graph = build("who,what\n42,42\n7,42\n42,100\n")
+    assert ids_of(graph) == ["user:7", "user:42", "item:42", "item:100"]
+    assert arcs_of(graph).keys() == {("user:42", "item:42"), ("user:7", "item:42"), ("user:42", "item:100")}
+    assert arcs_of(build("ann,007\nbob,7\n")).keys() == {("user:ann", "item:007"), ("user:bob", "item:7")}
+    assert ids_of(build("1,2\n2,1\n", ("user", "user"))) == ["user:1", "user:2"]
+    with pytest.raises(SettingsError, match="node_types"):
+        build("1,2\n", ("user", "user:1"))
+
+
+def test_a_spark_folder_of_parquet_and_compressed_text(store, write, tmp_path):
+    write("out/_SUCCESS", "")
+    write("out/.part-0.crc", b"\0\1")
+    pq.write_table(pa.table({"ts": [9], "dst": [2], "src": [1]}), tmp_path / "out/part-0.snappy.parquet")
+    write("out/part-1.csv.gz", gzip.compress(b"src,dst\n2,3\n"))
+    write("out/part-2.zst", pa.compress(b"3;4\n", "zstd", asbytes=True))
+    graph = feedmill.build_graph(tmp_path / "out", directed=True, store=store)
+    assert arcs_of(graph).keys() == {(1, 2), (2, 3), (3, 4)}
+
+
+@pytest.fixture
+def from_table(store, tmp_path):
+    def build(table, **settings):
+        pq.write_table(pa.table(table), tmp_path / "edges.parquet")
+        return feedmill.build_graph(tmp_path / "edges.parquet", directed=True, store=store, **settings)
+
+    return build
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pa.array([1, 2], pa.int8()),
+        pa.array([-5, 2**62]),
+        pa.array([3, 2**64 - 1], pa.uint64()),
+        pa.array(["1", "2"]),
+        pa.array(["a\nb", "节点"], pa.string_view()),
+        pa.array(["a", "b"]).dictionary_encode(),
+    ],
+    ids=lambda ids: str(ids.type),
+)
+def test_parquet_ids_come_back_as_they_were(from_table, ids):
+    graph = from_table({"a": ids[:1], "b": ids[1:], "clicks": [3]})
+    assert arcs_of(graph) == {tuple(ids.to_pylist()): None}
+
+
+@pytest.mark.parametrize("weight", [2, 2.0, Decimal("2.00"), "2"])
+def test_parquet_weights(from_table, weight):
+    assert arcs_of(from_table({"a": [1], "b": [2], "Weight": [weight]})) == {(1, 2): 2}
+    assert arcs_of(from_table({"n": [weight], "b": [2], "a": [1]}, columns=["a", 1, "n"])) == {(1, 2): 2}
+
+
+def test_bad_rows_in_parquet(from_table):
+    table = {"a": [1, None, 1, 1, 9, -1], "b": [2, 2, 3, 3, 1, 1], "weight": [1, 1, None, -1.0, 1, 1]}
+    graph = from_table(table, num_nodes=4, max_bad_rows=5)
+    assert arcs_of(graph) == {(1, 2): 1}
+    assert [(row["line"], row["cause"][:18]) for row in rejects_of(graph)] == [
+        (2, "an id is null"),
+        (3, "expected a weight "),
+        (4, "expected a weight "),
+        (5, "expected node numb"),
+        (6, "expected node numb"),
+    ]
+    with pytest.raises(DataError, match='source column "a" holds double'):
+        from_table({"a": [1.0], "b": [2]})
 
 
 @pytest.mark.parametrize(
@@ -151,3 +271,8 @@ def test_files_must_agree_on_having_weights(store, write):
 def test_gnutella(store, public_data):
     stats = feedmill.build_graph(public_data / "graphs/p2p-Gnutella08.edgelist", directed=True, store=store).stats
     assert (stats["nodes"], stats["edges"], stats["dead_ends"]) == (6301, 20777, 3836)
+
+
+def test_a_bad_row_leaves_no_node_behind(store, write):
+    graph = feedmill.build_graph(write("edges", "1,2,1\nann,9,-1\n"), max_bad_rows=1, store=store)
+    assert ids_of(graph) == [1, 2]

@@ -3,28 +3,20 @@ from itertools import pairwise
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy.stats import chi2
 
 import feedmill
-from feedmill.errors import DataError
-from tests.support import SAMPLES, contents, lines_of
-
-
-def walks_of(artifact):
-    ids = pq.read_table(artifact.path / "_nodes.parquet")["id"].to_pylist()
-    return [[ids[node] for node in walk] for walk in pq.read_table(artifact.uri)["walk"].to_pylist()]
-
-
-def vectors_of(artifact):
-    table = pq.read_table(artifact.uri)
-    return table["key"].to_pylist(), np.array(table["vector"].to_pylist())
-
-
-@pytest.fixture
-def communities(store):
-    return feedmill.build_graph(SAMPLES / "edges.tsv", store=store)
+from feedmill.errors import DataError, SettingsError
+from feedmill.graph import walks as walk_job
+from feedmill.graph.files import Graph
+from feedmill.graph.settings import WalkSettings
+from feedmill.graph.walkers import Walker
+from feedmill.runtime.workers import Workers
+from tests.graph.reading import walks_of
+from tests.support import SAMPLES, contents, lines_of, rejects_of, run_sharded
 
 
 @pytest.mark.parametrize(("p", "q"), [(1, 1), (0.25, 2), (4, 0.5), (1e-9, 1), (1e9, 1e9), (1, 1e-300), (30, 40)])
@@ -59,7 +51,7 @@ def test_a_dead_end_shortens_a_walk(store, write, p):
     graph = feedmill.build_graph(write("edges", "0 1\n1 2\n"), directed=True, num_nodes=4, store=store)
     walks = feedmill.sample_walks(graph, walks_per_node=1, p=p, store=store)
     assert sorted(walks_of(walks)) == [[0, 1, 2], [1, 2], [2], [3]]
-    assert walks.stats["steps"] == 3
+    assert (walks.stats["steps"], walks.details["walk_lengths"]) == (3, [[0, 2], [1, 1], [2, 1]])
 
 
 def test_each_pass_starts_everywhere_in_a_new_order(store, communities):
@@ -98,33 +90,89 @@ def test_the_wrong_kind_of_source_is_named(store, communities):
         feedmill.train_embeddings(communities, store=store)
 
 
-@pytest.mark.parametrize("dim", [20, 64])
-def test_embeddings_find_the_communities(store, communities, dim):
-    embeddings = feedmill.train_embeddings(feedmill.sample_walks(communities, store=store), dim=dim, store=store)
-    keys, vectors = vectors_of(embeddings)
-    assert (keys, vectors.shape) == (list(range(300)), (300, dim))
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    nearest = (vectors @ vectors.T - 2 * np.eye(300)).argmax(axis=1)
-    assert np.mean(nearest // 50 == np.arange(300) // 50) > 0.85
-    assert embeddings.stats["loss"][-1] < 0.7 * embeddings.stats["loss"][0]
+def test_coverage_counts_the_nodes_that_were_reached(store, write):
+    graph = feedmill.build_graph(write("edges", "1 2\n3 4\n4 5\n"), store=store)
+    stats = feedmill.sample_walks(graph, train_files=write("starts", "1\n"), store=store).stats
+    assert (stats["visited_nodes"], stats["nodes"]) == (2, 5)
+    with pytest.raises(DataError, match="starts line 2: the graph has no such node"):
+        feedmill.sample_walks(graph, train_files=write("starts", "1\n01\n"), store=store)
 
 
-def test_training_on_one_thread_is_repeatable_from_either_format(store, communities):
-    def train(format):
-        walks = feedmill.sample_walks(communities, walks_per_node=1, format=format, store=store)
-        return contents(feedmill.train_embeddings(walks, dim=8, epochs=2, threads=1, store=store))
-
-    assert train("parquet") == train("text")
+def test_an_id_with_a_line_break_is_not_written_as_text(store, tmp_path):
+    pq.write_table(pa.table({"src": ["a"], "dst": ["b\nc"]}), tmp_path / "edges.parquet")
+    with pytest.raises(SettingsError, match="line break"):
+        feedmill.sample_walks(feedmill.build_graph(tmp_path / "edges.parquet", store=store), format="text", store=store)
 
 
-def test_the_reader_pairs_neighbours_in_the_walks(store, communities):
-    artifact = feedmill.sample_walks(communities, walks_per_node=2, store=store)
-    reader = feedmill.SkipGramReader(artifact.reference, batch_size=100, win_size=1, neg_num=3)
-    batches = list(reader)
-    src, dst = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
-    assert (len(batches), src.shape[1:], dst.shape[1:], dst.dtype) == (6, (1, 1), (4, 1), np.int64)
-    steps = Counter(step for walk in walks_of(artifact) for a, b in pairwise(walk) for step in ((a, b), (b, a)))
-    assert Counter(zip(reader.ids[src.ravel()].tolist(), reader.ids[dst[:, 0, 0]].tolist(), strict=True)) == steps
-    counts = np.bincount(dst[:, 1:].ravel(), minlength=300)
-    assert chi2.sf(((counts - counts.mean()) ** 2 / counts.mean()).sum(), 299) > 1e-4
-    assert not np.array_equal(next(iter(reader))[1], batches[0][1])
+def test_arcs_past_two_to_the_31st_are_walked(tmp_path):
+    """The file is sparse: the first two nodes have all but three of the arcs, and no walk goes there."""
+    far = 2**32 - 2
+    written = np.memmap(tmp_path / "indices", np.int32, "w+", shape=far + 3)
+    written[far:] = 3, 4, 2
+    arrays = np.array([0, far // 2, far, far + 1, far + 2, far + 3]), np.asarray(written)
+    graph = Graph(*arrays, np.empty(0, np.float32), np.empty((0, 3), np.uint32))
+    for array in graph:
+        array.flags.writeable = False
+    with Workers() as workers:
+        walker = Walker(graph, WalkSettings("graph", walk_len=4), np.array([2]), workers)
+    assert walker.walk(range(1)).to_pylist() == [[2, 3, 4, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a\tb\tc\nc\n007\t7\n", "\ufeffa b  c \r\n\r\nc\r\n007 7", 'a,"b",c\nc,,\n007,7,\n', "a\tb\tc\t\nc\n007\t7\n"],
+)
+def test_ready_made_walks_replace_walking(store, write, text):
+    graph = feedmill.build_graph(write("edges", "a b\nc d\n007 7\n"), store=store)
+    for source, nodes in ((graph, 6), (None, 5)):
+        walks = feedmill.sample_walks(source, walkpath_files=write("walks", text), store=store)
+        assert walks_of(walks) == [["a", "b", "c"], ["c"], ["007", "7"]]
+        assert (walks.stats["nodes"], walks.stats["visited_nodes"], walks.stats["rows_in"]) == (nodes, 5, 3)
+
+
+@pytest.mark.parametrize(("line", "num_nodes"), [(b"1\t\t2", None), (b"9\t\xff", None), (b"1\t5", 5), (b"1\tx", 5)])
+def test_a_walk_with_a_bad_id_is_a_bad_row(store, write, line, num_nodes):
+    settings = {"walkpath_files": write("walks", b"1\t2\n" + line + b"\n3\t2\t1\n"), "num_nodes": num_nodes}
+    with pytest.raises(DataError, match="walks line 2: "):
+        feedmill.sample_walks(store=store, **settings)
+    walks = feedmill.sample_walks(max_bad_rows=1, store=store, **settings)
+    assert walks_of(walks) == [[1, 2], [3, 2, 1]]
+    assert ([row["line"] for row in rejects_of(walks)], walks.stats["nodes"]) == ([2], num_nodes or 3)
+
+
+def test_pairs_are_the_readers_and_can_be_encoded_as_slots(store, communities):
+    settings = {"win_size": 3, "neg_num": 2, "neg_sample_type": "unigram", "walks_per_node": 1, "walk_len": 5}
+    pairs = feedmill.sample_walks(communities, format="pairs", store=store, **settings)
+    table = pq.read_table(pairs.uri)
+    [(src, dst)] = feedmill.SkipGramReader(communities, **settings)
+    assert table.to_pydict() == {
+        "src": src[:, 0, 0].tolist(),
+        "dst": dst[:, 0, 0].tolist(),
+        "negatives": dst[:, 1:, 0].tolist(),
+    }
+    assert pairs.stats["pairs"] == len(src)
+    with pytest.raises(DataError, match="holds pairs"):
+        feedmill.train_embeddings(pairs, store=store)
+
+
+@pytest.mark.parametrize("case", ["node2vec", "starts", "pairs", "ready-made", "ready-made pairs"])
+def test_shards_give_the_single_tasks_rows(store, write, communities, monkeypatch, case):
+    monkeypatch.setattr(walk_job, "_PART_VALUES", 1 << (18 if "pairs" in case else 15))
+    pairs = {"format": "pairs", "neg_sample_type": "unigram", "win_size": 1, "neg_num": 1}
+    lines = "".join(f"{'x' * 200}{at % 97}\t{at % 31}\n" for at in range(11_000)) + "1\t\t2\n"
+    settings = {
+        "node2vec": {"source": communities, "p": 0.5},
+        "starts": {"source": communities, "train_files": write("starts", "5\n999\n7\n" * 99), "format": "text"},
+        "pairs": {"source": communities, **pairs},
+        "ready-made": {"walkpath_files": write("walks", lines)},
+        "ready-made pairs": {"walkpath_files": write("walks", lines), **pairs},
+    }[case] | {"max_bad_rows": 100, "store": store}
+    single, sharded = feedmill.sample_walks(**settings), run_sharded(feedmill.sample_walks, 3, name="many", **settings)
+    assert len(sharded.data_files) >= 3
+    assert sharded.stats == single.stats
+    assert sum(sharded.details["part_walks"]) == single.stats["walks"]
+    if case == "starts":
+        assert (lines_of(sharded), rejects_of(sharded)) == (lines_of(single), rejects_of(single))
+    else:
+        assert pq.read_table(sharded.uri) == pq.read_table(single.uri)
+    assert (sharded.path / "_nodes.parquet").read_bytes() == (single.path / "_nodes.parquet").read_bytes()

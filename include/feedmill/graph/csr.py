@@ -1,88 +1,139 @@
-"""From edges to compressed sparse rows: arcs are scattered to buckets of sources, and each is sorted in cache."""
+"""From edges to compressed sparse rows: arcs are scattered to buckets of sources, and each is sorted in cache.
+
+In a bucket an arc is 16-bit words: the low half of its source, then its target, then any weight.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from feedmill.errors import DataError
 from feedmill.graph.alias import alias_table
-from feedmill.runtime.arrays import Array, offsets_of, stable_order
-from feedmill.runtime.kernels import i64, kernel, u64
+from feedmill.graph.edges import Edges
+from feedmill.graph.settings import GraphSettings
+from feedmill.runtime.arrays import Array, offsets_of, scratch, stable_order
+from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 
-_BUCKET_ARCS = 1 << 18
+_SOURCE_BITS = 16
+_SOURCE_MASK = (1 << _SOURCE_BITS) - 1
+_SIGN = 1 << 31
 _MOST_BUCKETS = 4096
 
 
 class Plan(NamedTuple):
-    """An arc's key is ``source << node_bits | target``, and its bucket is ``source >> bucket_shift``."""
-
-    nodes: int
-    node_bits: int
-    bucket_shift: int
-    buckets: int
     directed: bool
+    #: Whether each row adds to its edge's weight.
+    counting: bool
+    #: The words of an arc.
+    width: int
+    node_bits: int
+    #: A source's bucket is ``bucket_of[source >> cell_bits]``.
+    cell_bits: int
+    bucket_of: Array
+    #: Each bucket's first source, and then the count of nodes.
+    firsts: Array
+
+    @property
+    def arc_type(self) -> np.dtype[np.void]:
+        return np.dtype((np.void, 2 * self.width))
 
 
 class Rows(NamedTuple):
     """One bucket's share of the graph."""
 
-    degrees: Array
+    offsets: Array
     indices: Array
     weights: Array
     alias: Array
     self_loops: int
 
 
-def plan_buckets(nodes: int, edges: int, directed: bool) -> Plan:
-    wanted = min(max(1, edges * (1 if directed else 2) // _BUCKET_ARCS), _MOST_BUCKETS)
-    shift = (nodes // wanted).bit_length()
-    return Plan(nodes, nodes.bit_length(), shift, ((nodes - 1) >> shift) + 1, directed)
+def plan_buckets(nodes: int, wanted: int, sample: Edges, settings: GraphSettings) -> Plan:
+    """Cut the nodes into buckets that the sample fills evenly, as ids are often in order of popularity."""
+    cell_bits = max(0, nodes.bit_length() - _SOURCE_BITS)
+    sources = sample.sources if settings.directed else np.concatenate([sample.sources, sample.targets])
+    loads = np.bincount(sources >> cell_bits, minlength=((nodes - 1) >> cell_bits) + 1)
+    by_load = offsets_of(loads)[:-1] * min(wanted, _MOST_BUCKETS) // len(sources)
+    # Only the low bits of a source are kept, so no bucket may span more than they count.
+    by_span = np.arange(len(loads)) >> (_SOURCE_BITS - cell_bits)
+    is_first = np.diff(by_load + by_span, prepend=-1) > 0
+    firsts = np.append(np.flatnonzero(is_first) << cell_bits, nodes)
+    bucket_of = (np.cumsum(is_first) - 1).astype(np.uint16)
+    counting, width = settings.duplicates == "count", 5 if len(sample.weights) else 3
+    return Plan(settings.directed, counting, width, nodes.bit_length(), cell_bits, bucket_of, firsts)
+
+
+@inline
+def _bucket(plan: Plan, source: int) -> int:
+    return plan.bucket_of[u64(source) >> u64(plan.cell_bits)]
 
 
 @kernel
-def _count(plan: Plan, sources: Array, targets: Array, weights: Array, sizes: Array) -> None:
+def _count(plan: Plan, sources: Array, targets: Array, sizes: Array) -> None:
     for edge in range(len(sources)):
-        if len(weights) == 0 or weights[edge] > 0:
-            sizes[sources[edge] >> u64(plan.bucket_shift)] += 1
-            if not plan.directed and sources[edge] != targets[edge]:
-                sizes[targets[edge] >> u64(plan.bucket_shift)] += 1
+        sizes[_bucket(plan, sources[edge])] += 1
+        if not plan.directed and sources[edge] != targets[edge]:
+            sizes[_bucket(plan, targets[edge])] += 1
+
+
+@inline
+def _put(plan: Plan, free: Array, arcs: Array, source: int, target: int, weight_bits: int) -> None:
+    bucket = _bucket(plan, source)
+    at = u64(free[bucket])
+    free[bucket] += plan.width
+    arcs[at], arcs[at + u64(1)], arcs[at + u64(2)] = source, target, target >> 16
+    if plan.width > 3:
+        arcs[at + u64(3)], arcs[at + u64(4)] = weight_bits, weight_bits >> 16
 
 
 @kernel
-def _scatter(
-    plan: Plan, sources: Array, targets: Array, weights: Array, free: Array, keys: Array, arc_weights: Array
-) -> None:
+def _scatter(plan: Plan, sources: Array, targets: Array, weight_bits: Array, free: Array, arcs: Array) -> None:
     """An undirected edge's way back carries its weight negated, so that the two ways can be told apart."""
     for edge in range(len(sources)):
-        if len(weights) == 0 or weights[edge] > 0:
-            source, target = u64(sources[edge]), u64(targets[edge])
-            for way in range(1 if plan.directed or source == target else 2):
-                bucket = source >> u64(plan.bucket_shift)
-                at = u64(free[bucket])
-                free[bucket] += 1
-                keys[at] = (source << u64(plan.node_bits)) | target
-                if len(weights):
-                    arc_weights[at] = -weights[edge] if way else weights[edge]
-                source, target = target, source
+        source, target = sources[edge], targets[edge]
+        bits = weight_bits[edge] if len(weight_bits) else u32(0)
+        _put(plan, free, arcs, source, target, bits)
+        if not plan.directed and source != target:
+            _put(plan, free, arcs, target, source, u32(bits | _SIGN))
 
 
-def scatter_arcs(plan: Plan, batches: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
-    """Return the keys and weights of the batches' arcs grouped by bucket, and where each bucket starts."""
-    edges = [(ends[: len(ends) // 2], ends[len(ends) // 2 :], weights) for ends, weights in batches]
-    sizes = np.zeros(plan.buckets, np.int64)
-    for batch in edges:
-        _count(plan, *batch, sizes)
+def scatter_arcs(plan: Plan, edges: Edges) -> tuple[Array, Array]:
+    """Return the edges' arcs grouped by bucket, and where each bucket starts."""
+    sizes = np.zeros(len(plan.firsts) - 1, np.int64)
+    _count(plan, edges.sources, edges.targets, sizes)
     offsets = offsets_of(sizes)
-    keys = np.empty(offsets[-1], np.uint64)
-    weights = np.empty(offsets[-1] if len(batches[0][1]) else 0, np.float32)
-    free = offsets.copy()
-    for batch in edges:
-        _scatter(plan, *batch, free, keys, weights)
-    return keys, weights, offsets
+    arcs = np.empty(offsets[-1] * plan.width, np.uint16)
+    _scatter(plan, edges.sources, edges.targets, edges.weights.view(np.uint32), offsets * plan.width, arcs)
+    return arcs.view(plan.arc_type), offsets
 
 
 @kernel
-def _merge(plan: Plan, first_node: int, keys: Array, weights: Array, degrees: Array, indices: Array) -> tuple[int, int]:
-    """Make one arc of each run of equal keys, with its weight written back. Returns the arcs and self loops."""
+def _unpack(plan: Plan, first_node: int, arcs: Array, keys: Array, weight_bits: Array) -> None:
+    """A key is the source, counted from the bucket's first, and below it the target."""
+    for arc in range(len(keys)):
+        at = u64(arc * plan.width)
+        source = u64((arcs[at] - first_node) & _SOURCE_MASK)
+        keys[arc] = source << u64(plan.node_bits) | u64(arcs[at + u64(1)]) | u64(arcs[at + u64(2)]) << u64(16)
+        if plan.width > 3:
+            weight_bits[arc] = u64(arcs[at + u64(3)]) | u64(arcs[at + u64(4)]) << u64(16)
+
+
+@inline
+def _weight_of_run(plan: Plan, listed: Array, start: int, end: int) -> float:
+    if not len(listed):
+        return float(end - start)
+    once_each_way = end - start == 2 and listed[start] == -listed[start + 1] and not plan.counting
+    total = 0.0
+    for arc in range(start, start + 1 if once_each_way else end):
+        total += abs(listed[u64(arc)])
+    return total
+
+
+@kernel
+def _merge(
+    plan: Plan, first_node: int, keys: Array, listed: Array, offsets: Array, indices: Array, weights: Array
+) -> tuple[int, int]:
+    """Make one arc of each run of equal keys. Returns the counts of arcs and of self loops."""
     arcs = self_loops = start = 0
     while start < len(keys):
         key = keys[u64(start)]
@@ -91,30 +142,31 @@ def _merge(plan: Plan, first_node: int, keys: Array, weights: Array, degrees: Ar
             end += 1
         source, target = i64(key >> u64(plan.node_bits)), i64(key) & ((1 << plan.node_bits) - 1)
         if len(weights):
-            once_each_way = end - start == 2 and weights[start] == -weights[start + 1]
-            total = 0.0
-            for arc in range(start, start + 1 if once_each_way else end):
-                total += abs(weights[u64(arc)])
-            weights[u64(arcs)] = total
-        degrees[u64(source - first_node)] += 1
+            weights[u64(arcs)] = _weight_of_run(plan, listed, start, end)
         indices[u64(arcs)] = target
         arcs += 1
-        self_loops += source == target
+        offsets[u64(source + 1)] = arcs
+        self_loops += first_node + source == target
         start = end
     return arcs, self_loops
 
 
-def finish_bucket(plan: Plan, bucket: int, keys: Array, weights: Array) -> Rows:
-    """Turn a bucket's arcs into rows. ``keys`` is used up."""
-    if len(weights):
+def finish_bucket(plan: Plan, bucket: int, arcs: Array) -> Rows:
+    first_node, stop = plan.firsts[bucket : bucket + 2].tolist()
+    keys = scratch("arc keys", len(arcs), np.uint64)
+    listed = scratch("arc weights", len(arcs) if plan.width > 3 else 0, np.float32)
+    _unpack(plan, first_node, arcs.view(np.uint16), keys, listed.view(np.uint32))
+    if len(listed):
         order = stable_order(keys)
-        keys, weights = keys.take(order), weights.take(order)
+        keys, listed = keys.take(order), listed.take(order)
     else:
         keys.sort()
-    first_node = bucket << plan.bucket_shift
-    degrees = np.zeros(min(1 << plan.bucket_shift, plan.nodes - first_node), np.int64)
-    indices = np.empty(len(keys), np.int32)
-    arcs, self_loops = _merge(plan, first_node, keys, weights, degrees, indices)
-    indices, weights = indices[:arcs], weights[:arcs]
-    alias = alias_table(offsets_of(degrees), indices, weights) if len(weights) else np.empty((0, 3), np.uint32)
-    return Rows(degrees, indices, weights, alias, self_loops)
+    offsets, indices = np.zeros(stop - first_node + 1, np.int64), np.empty(len(keys), np.int32)
+    weights = np.empty(len(keys) if plan.counting else len(listed), np.float32)
+    count, self_loops = _merge(plan, first_node, keys, listed, offsets, indices, weights)
+    np.maximum.accumulate(offsets, out=offsets)  # A node with no arcs ends where the one before it does.
+    indices, weights = indices[:count], weights[:count]
+    if weights.max(initial=0) == np.inf:
+        raise DataError("The weights of a repeated edge add up to more than a float32 holds.")
+    alias = alias_table(offsets, indices, weights) if len(weights) else np.empty((0, 3), np.uint32)
+    return Rows(offsets, indices, weights, alias, self_loops)

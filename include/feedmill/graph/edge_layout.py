@@ -1,16 +1,16 @@
 """Telling from an edge list's first rows which column is which."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from feedmill.errors import DataError, SettingsError
 from feedmill.graph.settings import GraphSettings
 from feedmill.runtime.rejects import quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.rows import BLANKS, Dialect, Head, is_number, usual_width
-
-log = logging.getLogger(__name__)
+from feedmill.sources.tables import open_parquet
 
 _SOURCE_NAME = re.compile(
     r"(source|src|from|head|start)[ _-]?(node)?[ _-]?(id)?|(node|id|vertex)[ _-]?1|user[ _-]?(id)?"
@@ -20,14 +20,14 @@ _TARGET_NAME = re.compile(
 )
 # Seconds from 1989 on, and any finer unit.
 _EARLIEST_UNIX_TIME = 6e8
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeLayout(Dialect):
     width: int
-    source: int
-    target: int
-    weight: int | None
+    #: The positions of the source, the target and any weight.
+    columns: list[int]
     #: The header's names of the source and the target, if there is one.
     end_names: tuple[bytes, ...]
     #: Whether the first row was taken for a header only because the ids seem to be integers.
@@ -53,25 +53,48 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
     if has_header and len(first) < 2:
         raise DataError(f"{file.url} line {first_line}: expected a header of two columns, but found {quote(first[0])}.")
     width = len(first) if has_header else max(2, usual_width(rows))
-    if settings.columns:
-        chosen = [_position(column, names if has_header else [], width, file) for column in settings.columns]
-    elif has_header:
-        chosen = [*_ends(names), *([names.index("weight")] if "weight" in names else [])]
-        log.info("%s has a header: reading the columns %s.", file.url, ", ".join(quote(first[at]) for at in chosen))
-    else:
-        chosen = [0, 1, 2][:width]
+    chosen = _choose_columns(file, settings, names if has_header else [], width)
+    if not has_header and not settings.columns:
         _refuse_times(file, [cells[2] for _, cells in rows if len(cells) == width > 2])
-    if len(set(chosen)) < len(chosen):
-        raise SettingsError(f"{file.url}: the source, the target and the weight need a column each. Set columns.")
     return EdgeLayout(
         **vars(replace(dialect, skip_lines=first_line if has_header else 0)),
         width=width,
-        source=chosen[0],
-        target=chosen[1],
-        weight=chosen[2] if len(chosen) == 3 else None,
+        columns=chosen,
         end_names=tuple(first[at] for at in chosen[:2] if has_header),
         header_is_guessed=guessed,
     )
+
+
+def parquet_columns(file: InputFile, settings: GraphSettings) -> list[str]:
+    """Return the names of the source, the target and any weight."""
+    with open_parquet(file) as parquet:
+        schema = parquet.schema_arrow
+    if len(schema) < 2:
+        raise DataError(f"{file.url}: expected a column of sources and one of targets, but found {schema.names}.")
+    names = [name.casefold() for name in schema.names]
+    fields = [schema.field(at) for at in _choose_columns(file, settings, names, len(names))]
+    for field, role in zip(fields, ("source", "target", "weight"), strict=False):
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        is_fraction = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        if not (pa.types.is_integer(kind) or kind in _TEXT_TYPES or (is_fraction and role == "weight")):
+            wanted = "numbers" if role == "weight" else "integers or text"
+            raise DataError(
+                f"{file.url}: the {role} column {quote(field.name)} holds {kind}, where {wanted} were expected. "
+                "Cast it, or set columns."
+            )
+    return [field.name for field in fields]
+
+
+def _choose_columns(file: InputFile, settings: GraphSettings, names: list[str], width: int) -> list[int]:
+    if settings.columns:
+        chosen = [_position(column, names, width, file) for column in settings.columns]
+    elif names:
+        chosen = [*_ends(names), *([names.index("weight")] if "weight" in names else [])]
+    else:
+        chosen = [0, 1, 2][:width]
+    if len(set(chosen)) < len(chosen):
+        raise SettingsError(f"{file.url}: the source, the target and the weight need a column each. Set columns.")
+    return chosen
 
 
 def _dialect(head: Head, comments: bool) -> Dialect:

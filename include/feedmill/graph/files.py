@@ -1,9 +1,10 @@
 """The files of a graph artifact."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,11 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike
 
 from feedmill.runtime.arrays import Array
+from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
 
-INDPTR, INDICES, WEIGHTS, ALIAS, NODES = ("indptr.npy", "indices.npy", "weights.npy", "_alias.npy", "nodes.parquet")
+INDPTR, INDICES, WEIGHTS, ALIAS, NODES = ("indptr.npy", "indices.npy", "weights.npy", "_alias.bin", "nodes.parquet")
 
 
 class Graph(NamedTuple):
@@ -31,34 +33,43 @@ def map_graph(artifact: Artifact) -> Graph:
     """Map a verified graph's files into memory."""
 
     def mapped(name: str) -> Array:
-        return np.asarray(np.load(artifact.path / name, mmap_mode="r"))
+        return np.asarray(np.load(artifact.file(name), mmap_mode="r"))
 
     if artifact.details["weighted"]:
-        return Graph(mapped(INDPTR), mapped(INDICES), mapped(WEIGHTS), mapped(ALIAS))
+        alias = np.asarray(np.memmap(artifact.file(ALIAS), np.uint32, "r")).reshape(-1, 3)
+        return Graph(mapped(INDPTR), mapped(INDICES), mapped(WEIGHTS), alias)
     weights, alias = np.empty(0, np.float32), np.empty((0, 3), np.uint32)
     weights.flags.writeable = alias.flags.writeable = False  # As if mapped, so one kernel serves both.
     return Graph(mapped(INDPTR), mapped(INDICES), weights, alias)
 
 
-def read_node_ids(path: Path) -> pa.Array:
+def read_node_ids(path: Path | pa.BufferReader) -> pa.Array:
     with pq.ParquetFile(path) as file:
         return file.read()["id"].combine_chunks()
 
 
+def write_node_ids(file: BinaryIO, slices: Iterable[pa.Array]) -> None:
+    tables = (pa.table({"id": ids}) for ids in slices)
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema, **PLAIN_PARQUET) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
 @contextmanager
-def growing_array(draft: Draft, name: str, dtype: DTypeLike, *row_shape: int) -> Iterator[Callable[[Array], None]]:
-    """Give a function that appends rows to a ``.npy`` file whose length is not known yet."""
+def growing_array(draft: Draft, name: str, dtype: DTypeLike) -> Iterator[Callable[[Array], None]]:
+    """Give a function that appends to a ``.npy`` file whose length is not known yet."""
     length = 0
 
     def write_header() -> None:
-        # numpy pads the header so that the first dimension can grow in place.
-        fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (length, *row_shape)}
+        # numpy pads the header so that the length can grow in place.
+        fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (length,)}
         np.lib.format.write_array_header_1_0(file, fields)
 
-    def append(rows: Array) -> None:
+    def append(items: Array) -> None:
         nonlocal length
-        length += len(rows)
-        file.write(rows.reshape(-1).data)
+        length += len(items)
+        file.write(items.data)
 
     with draft.create(name) as file:
         write_header()

@@ -1,79 +1,148 @@
-"""Feeds a trainer skip-gram pairs, made from stored walks as they are read."""
+"""Feeds a trainer skip-gram pairs, made from walks as they are read or walked."""
 
-from collections.abc import Iterator
-from os import PathLike
+import glob
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedmill.errors import SettingsError
-from feedmill.graph.corpus import Corpus, Walks, in_batches
-from feedmill.graph.skipgram import window_around
+from feedmill.graph.corpus import DEGREES, Corpus, Walks
+from feedmill.graph.files import NODES, map_graph, read_node_ids
+from feedmill.graph.pairs import Pairing, make_pairs
+from feedmill.graph.settings import WalkSettings, sample_walks
+from feedmill.graph.walkers import Walker
 from feedmill.runtime.arrays import Array
-from feedmill.runtime.draws import below, draw, stream_key
-from feedmill.runtime.kernels import i64, kernel
+from feedmill.runtime.draws import stream_key
+from feedmill.runtime.shards import Share
 from feedmill.runtime.workers import Workers
-from feedmill.store.store import Store, Target, find_artifact
+from feedmill.store.address import SCHEME
+from feedmill.store.artifact import Artifact
+from feedmill.store.formats import MANIFEST
+from feedmill.store.remote import default_file_system
+from feedmill.store.store import Store, find_artifact
 
-
-@kernel
-def _make_pairs(walks: Walks, key: int, seen: int, window: int, nodes: int, src: Array, dst: Array) -> int:
-    """Fill ``src`` and ``dst`` as far as they have room, and return the count of pairs."""
-    pairs = 0
-    for walk in range(len(walks.offsets) - 1):
-        first, stop = i64(walks.offsets[walk]), i64(walks.offsets[walk + 1])
-        for centre in range(first, stop):
-            bits = draw(key, seen + centre - walks.offsets[0])
-            low, high = window_around(bits, window, centre, first, stop)
-            for place in range(low, high):
-                if walks.nodes[place] == walks.nodes[centre]:
-                    continue
-                if pairs < len(src):
-                    src[pairs, 0, 0], dst[pairs, 0, 0] = walks.nodes[centre], walks.nodes[place]
-                    for negative in range(1, dst.shape[1]):
-                        dst[pairs, negative, 0] = below(draw(bits, (place - low) * dst.shape[1] + negative), nodes)
-                pairs += 1
-    return pairs
+Batch = tuple[Array, Array]
 
 
 class SkipGramReader:
     """Iterating it is one epoch of ``(src, dst)``: int64 node numbers, ``[P, 1, 1]`` and ``[P, 1 + neg_num, 1]``.
 
-    The first of each row of ``dst`` is the true neighbour, and the rest are drawn evenly from all nodes.
-    Each epoch draws new windows and negatives. ``ids[n]`` is the id of node n.
+    The first of each row of ``dst`` is the true partner, and the rest are negatives. ``ids[n]`` is the id of node n.
+    Each epoch draws new windows and negatives, and from a graph new walks. ``epoch`` is the next one's number.
 
-    :param source: A walks artifact: itself, its reference, its uri, or its address in ``store``.
+    :param source: A walks artifact, a graph artifact, or files with the ids of one walk on each line.
     :param batch_size: Walks in a batch.
+    :param neg_sample_type: ``average`` draws negatives evenly, ``outdegree`` by degree, and ``unigram`` by visits
+        to the power 0.75.
+    :param rank: Which of ``world_size`` equal shares of each epoch to give.
+    :param store: Where to find an artifact that is given by its name.
+    :param walking: Settings of ``sample_walks``, for a graph or for files: ``walk_len``, ``walks_per_node``
+        (1 here), ``p``, ``q``, ``train_files``, ``walkpath_files``, ``num_nodes`` and ``max_bad_rows``.
     """
 
     def __init__(
         self,
-        source: Target,
+        source: Any,
         batch_size: int = 512,
         win_size: int = 5,
         neg_num: int = 5,
+        neg_sample_type: str = "average",
         *,
+        rank: int = 0,
+        world_size: int = 1,
         seed: int = 0,
-        store: Store | str | PathLike[str] | None = None,
+        threads: int | None = None,
+        store: Store | str | os.PathLike[str] | None = None,
+        **walking: Any,
     ) -> None:
-        if min(batch_size, win_size, neg_num + 1, seed + 1) < 1:
-            raise SettingsError("batch_size and win_size must be 1 or more, and neg_num and seed 0 or more.")
-        self._corpus = Corpus(find_artifact(source, store).verify())
-        self._batch_size, self._win_size, self._neg_num, self._seed = batch_size, win_size, neg_num, seed
-        self.ids = self._corpus.ids.to_numpy(zero_copy_only=False)
+        if batch_size < 1:
+            raise SettingsError(f"batch_size must be 1 or more, not {batch_size}.")
+        if not 0 <= rank < world_size:
+            raise SettingsError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
+        artifact = None if _is_files(source, store) else find_artifact(source, store).verify()
+        if walking and artifact and artifact.kind == "walks":
+            raise SettingsError(f"{artifact} holds finished walks, so {', '.join(walking)} cannot apply.")
+        pairing = {"win_size": win_size, "neg_num": neg_num, "neg_sample_type": neg_sample_type, "seed": seed}
+        origin = {"source": artifact} if artifact else {"walkpath_files": source}
+        self._settings = WalkSettings.parse({"walks_per_node": 1, "threads": threads, **walking, **pairing, **origin})
+        self._batch_size, self._share = batch_size, Share(rank, world_size)
         self.epoch = 0
+        with Workers(threads) as workers:
+            ids, degrees = self._open(artifact, workers)
+            self._pairing = Pairing.of(self._settings, len(ids), degrees, partial(self._walks.count_visits, workers))
+        self.ids = ids.to_numpy(zero_copy_only=False)
 
-    def __iter__(self) -> Iterator[tuple[Array, Array]]:
-        key = stream_key(self._seed, f"pairs {self.epoch}")
+    def _open(self, artifact: Artifact | None, workers: Workers) -> tuple[pa.Array, Callable[[], Array]]:
+        """Find the walks. Returns the nodes' ids, and what gives their degrees."""
+        settings = self._settings
+        self._walks: Corpus | Walker
+        if artifact is None or settings.walkpath_files is not None:
+            artifact = self._sample(walkpath_files=settings.walkpath_files, num_nodes=settings.num_nodes)
+        self._artifact = artifact  # Files that were fetched stay for as long as it does.
+        if artifact.kind != "graph":
+            self._walks = Corpus(artifact)
+            return self._walks.ids, partial(_stored_degrees, artifact)
+        graph, starts = map_graph(artifact), None
+        if settings.train_files is not None:
+            first_steps = Corpus(self._sample(train_files=settings.train_files, walk_len=1, walks_per_node=1))
+            starts = np.concatenate([it.nodes[it.offsets[:-1]] for it in map(Walks.of, first_steps.pieces(workers))])
+        self._walks = Walker(graph, settings, starts, workers)
+        return read_node_ids(artifact.file(NODES)), partial(np.diff, graph.indptr)
+
+    def _sample(self, **values: Any) -> Artifact:
+        """Have the job read and check the user's files, into a store that goes when the reader does."""
+        settings, self._folder = self._settings, tempfile.TemporaryDirectory(prefix="feedmill-walks-")
+        return sample_walks(
+            settings.source,
+            store=self._folder.name,
+            threads=settings.threads,
+            max_bad_rows=settings.max_bad_rows,
+            **values,
+        )
+
+    def __iter__(self) -> Iterator[Batch]:
         self.epoch += 1
+        return self._batches(self.epoch - 1)
 
-        batches = in_batches(map(self._corpus.read, self._corpus.parts), lambda part: self._batch_size)
+    def _batches(self, epoch: int) -> Iterator[Batch]:
+        walks, key = self._walks, stream_key(self._settings.seed, f"pairs {epoch}")
 
-        def pairs(batch: tuple[Walks, int]) -> tuple[Array, Array]:
-            count = 0
-            for _ in ("count", "fill"):
-                src, dst = (np.empty((count, 1, 1), np.int64), np.empty((count, 1 + self._neg_num, 1), np.int64))
-                count = _make_pairs(batch[0], key, batch[1], self._win_size, len(self.ids), src, dst)
-            return src, dst
+        def pairs(span: range, batch: pa.ListArray) -> Batch:
+            src, dst = make_pairs(self._pairing, batch, key, span.start)
+            return src[:, None, None], dst[:, :, None]
 
-        with Workers() as workers:
-            yield from (batch for batch in workers.map(pairs, batches) if len(batch[0]))
+        with Workers(self._settings.threads) as workers:
+            if isinstance(walks, Walker):
+                batches = workers.map(lambda span: pairs(span, walks.walk(span, epoch)), self._spans())
+            else:
+                batches = workers.map(lambda stored: pairs(*stored), walks.batches(workers, self._spans()))
+            yield from (batch for batch in batches if len(batch[0]))
+
+    def _spans(self) -> Iterator[range]:
+        """Yield the walks of each batch. Ranks wait for each other at every batch, so they all get equally many."""
+        own = self._share.of(self._walks.size)
+        count = -(-self._walks.size // (self._share.count * self._batch_size))
+        for batch in range(count):
+            start, stop = (max(min(at * self._batch_size, len(own) - count + at), 0) for at in (batch, batch + 1))
+            if start < stop:
+                yield own[start:stop]
+
+
+def _is_files(source: Any, store: object) -> bool:
+    if isinstance(source, list | tuple):
+        return True
+    if isinstance(source, Artifact | Mapping) or str(source).startswith(SCHEME):
+        return False
+    fs, path = default_file_system(str(source))
+    return not fs.isfile(f"{path}/{MANIFEST}") and (store is None or glob.has_magic(path) or fs.exists(path))
+
+
+def _stored_degrees(walks: Artifact) -> Array:
+    if not walks.has(DEGREES):
+        raise SettingsError(f'{walks} was made with no graph, and neg_sample_type="outdegree" needs one.')
+    return np.load(walks.file(DEGREES))

@@ -7,6 +7,10 @@ from feedmill.runtime.settings import INPUT, JobSettings, Seed
 
 MAX_NODES = 2**31 - 1
 
+NodeCount = Annotated[int, Meta(ge=1, le=MAX_NODES)]
+NodeType = Annotated[str, Meta(pattern=r"^[^:\s]+\Z")]
+Window = Annotated[int, Meta(ge=1, le=1000, description="How far apart a pair can be in a walk.")]
+
 
 class GraphSettings(JobSettings, kw_only=True):
     """Build a graph in compressed sparse rows from an edge list."""
@@ -16,9 +20,17 @@ class GraphSettings(JobSettings, kw_only=True):
 
     directed: Annotated[bool, Meta(description="Whether an edge leads one way only.")] = False
     num_nodes: Annotated[
-        Annotated[int, Meta(ge=1, le=MAX_NODES)] | None,
+        NodeCount | None,
         Meta(description="Take the ids as node numbers below this. Default: the nodes are the ids that appear."),
     ] = None
+    node_types: Annotated[
+        Annotated[list[NodeType], Meta(min_length=2, max_length=2)] | None,
+        Meta(description="What the sources and the targets are, such as user,item. Ids become user:42 and item:42."),
+    ] = None
+    duplicates: Annotated[
+        Literal["merge", "count"],
+        Meta(description="Whether a repeated edge counts once, or each row adds to its weight."),
+    ] = "merge"
     columns: Annotated[
         Annotated[list[int | str], Meta(min_length=2, max_length=3)] | None,
         Meta(description="The source, the target and any weight, by name or by position from 0."),
@@ -30,12 +42,22 @@ class GraphSettings(JobSettings, kw_only=True):
         bool | None, Meta(description="Whether lines that start with # or % are comments. Needed only if ids do too.")
     ] = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.node_types and self.num_nodes:
+            raise ValueError("num_nodes puts all ids in one space and node_types keeps two apart, so set only one")
 
-class WalkSettings(JobSettings, kw_only=True):
+
+class _OptionalGraph(JobSettings):
+    source: Annotated[Any, INPUT, Meta(description="A graph artifact. With walkpath_files it can be left out.")] = None
+
+
+class WalkSettings(_OptionalGraph, kw_only=True):
     """Sample uniform, weighted or node2vec walks on a graph artifact."""
 
     function = "sample_walks"
     job = "feedmill.graph.walks:WalkJob"
+    rounds = ("walks",)
 
     walk_len: Annotated[int, Meta(ge=1, le=100_000, description="Steps in a walk: 40 gives 41 nodes.")] = 40
     walks_per_node: Annotated[int, Meta(ge=1, le=1_000_000, description="Walks from each start.")] = 10
@@ -44,10 +66,36 @@ class WalkSettings(JobSettings, kw_only=True):
     train_files: Annotated[
         Any, INPUT, Meta(description="Files with the id of one start on each line. Default: every node.")
     ] = None
+    walkpath_files: Annotated[
+        Any,
+        INPUT,
+        Meta(description="Files with the ids of one ready-made walk on each line, to take in place of walking."),
+    ] = None
+    num_nodes: Annotated[
+        NodeCount | None, Meta(description="For walkpath_files with no graph: take the ids as node numbers below this.")
+    ] = None
     format: Annotated[
-        Literal["parquet", "text"], Meta(description="Lists of node numbers, or lines of TAB-separated ids.")
+        Literal["parquet", "text", "pairs"],
+        Meta(description="Lists of node numbers, lines of TAB-separated ids, or skip-gram pairs with negatives."),
     ] = "parquet"
+    win_size: Window = 5
+    neg_num: Annotated[int, Meta(ge=0, le=1000, description="Negatives for each pair.")] = 5
+    neg_sample_type: Annotated[
+        Literal["average", "outdegree", "unigram"],
+        Meta(description="Draw negatives evenly, by degree, or by visits to the power 0.75."),
+    ] = "average"
     seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.source is None and self.walkpath_files is None:
+            raise ValueError("give a graph artifact as the source, or walkpath_files")
+        if self.walkpath_files is not None and (self.train_files is not None or (self.p, self.q) != (1, 1)):
+            raise ValueError("walkpath_files are taken as they are, so train_files, p and q cannot apply")
+        if self.source is not None and self.num_nodes is not None:
+            raise ValueError("the graph says what the nodes are, so leave num_nodes out")
+        if self.source is None and self.neg_sample_type == "outdegree":
+            raise ValueError('neg_sample_type="outdegree" needs a graph as the source')
 
 
 class EmbeddingSettings(JobSettings, kw_only=True):
@@ -57,12 +105,15 @@ class EmbeddingSettings(JobSettings, kw_only=True):
     job = "feedmill.graph.training:EmbeddingJob"
 
     dim: Annotated[int, Meta(ge=1, le=65536, description="The length of a vector.")] = 128
-    win_size: Annotated[int, Meta(ge=1, le=1000, description="How far apart a pair can be in a walk.")] = 5
+    win_size: Window = 5
     neg_num: Annotated[int, Meta(ge=1, le=1000, description="Negatives for each pair.")] = 5
     epochs: Annotated[int, Meta(ge=1, description="Passes over the walks.")] = 1
     learning_rate: Annotated[
         float, Meta(gt=0, le=1, description="The rate at the start. It falls to zero in a straight line.")
     ] = 0.025
+    init_from: Annotated[
+        Any, INPUT, Meta(description="An earlier embeddings artifact, whose vectors the same ids start from.")
+    ] = None
     seed: Seed = 0
 
 

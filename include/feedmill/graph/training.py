@@ -1,99 +1,175 @@
+import logging
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill.errors import DataError
+from feedmill.errors import DataError, SettingsError
 from feedmill.graph.alias import sampler_of
-from feedmill.graph.corpus import Corpus, Walks, in_batches
+from feedmill.graph.corpus import Corpus, Walks
+from feedmill.graph.lanes import LANES
+from feedmill.graph.nodes import NodeIndex
+from feedmill.graph.pairs import UNIGRAM_POWER
 from feedmill.graph.settings import EmbeddingSettings
-from feedmill.graph.skipgram import Model, start_vectors, train
+from feedmill.graph.skipgram import BLOCK, Model, Schedule, Workspace, start_vectors, train
 from feedmill.runtime.arrays import Array, spans
 from feedmill.runtime.draws import stream_key
-from feedmill.runtime.job import Job, Run, Summary
+from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.runtime.workers import Progress
 from feedmill.sources.tables import PLAIN_PARQUET
+from feedmill.store.address import SCHEME
+from feedmill.store.artifact import Artifact
+
+log = logging.getLogger(__name__)
 
 # Multiplications in one chunk: a few hundredths of a second.
-_CHUNK_WORK = 1 << 27
+_CHUNK_WORK = 1 << 28
 _PART_VALUES = 1 << 24
+_BATCH_VALUES = 1 << 20
 _LOSS_POINTS = 20
+_MEASURED_CENTRES = 100_000
 _CACHE_LINE = 64
 
 
-def _aligned_zeros(rows: int, dim: int) -> Array:
+def _aligned_zeros(rows: int, width: int) -> Array:
     """Rows that start on a cache line load faster, and two threads do not fight over one line."""
-    memory = np.zeros(4 * rows * dim + _CACHE_LINE, np.uint8)
+    memory = np.zeros(4 * rows * width + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + 4 * rows * dim].view(np.float32).reshape(rows, dim)
+    return memory[start : start + 4 * rows * width].view(np.float32).reshape(rows, width)
+
+
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
 
 
 class EmbeddingJob(Job[EmbeddingSettings]):
     kind = "embeddings"
 
+    def __init__(self, settings: EmbeddingSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._earlier = self._find_earlier(context)
+
+    def _find_earlier(self, context: Context) -> Artifact | None:
+        init_from, dim = self.settings.init_from, self.settings.dim
+        if init_from is None:
+            return None
+        is_own_name = init_from == f"{SCHEME}{context.name}" and context.partition is None
+        if is_own_name and context.store.history(context.name).state().current is None:
+            log.info("%s has no version yet, so this first one starts from random vectors.", init_from)
+            return None
+        earlier = context.inputs.find(init_from).artifact("embeddings")
+        if earlier.stats["dim"] != dim:
+            raise SettingsError(f"dim is {dim}, but the vectors of {earlier} have {earlier.stats['dim']} values.")
+        return earlier
+
     def build(self, run: Run) -> Summary:
         settings, artifact = self.settings, self.source.artifact("walks")
+        nodes, width = artifact.stats["nodes"], _round_up(settings.dim, LANES)
+        run.require_memory(nodes * (8 * width + 64), f"A model of {nodes:,} nodes")
         corpus = Corpus(artifact)
-        nodes = len(corpus.ids)
-        run.require_memory(nodes * (8 * settings.dim + 32), f"A model of {nodes:,} nodes")
-        run.rejects.add(artifact.stats["walks"])
-        visits = np.zeros(nodes, np.int64)
-        for counts in run.workers.stage("Counting visits", corpus.count_visits, corpus.parts, "parts"):
-            visits += counts
-        vectors, outputs = _aligned_zeros(nodes, settings.dim), _aligned_zeros(nodes, settings.dim)
+        run.rejects.add(corpus.size)
+        visits = corpus.count_visits(run.workers)
+        inputs, outputs = _aligned_zeros(nodes, width), _aligned_zeros(nodes, width)
         key = stream_key(settings.seed, "vectors")
-        rows = spans(nodes, max(1, _PART_VALUES // settings.dim))
-        list(run.workers.map(lambda span: start_vectors(key, span.start, vectors[span.start : span.stop]), rows))
-        model = Model(vectors, outputs, sampler_of(visits**0.75), settings.win_size)
-        losses, pairs = self._train(run, corpus, model, int(visits.sum()) * settings.epochs)
-        if not pairs.any():
+        rows = spans(nodes, max(1, _PART_VALUES // width))
+        list(run.workers.map(lambda it: start_vectors(key, it.start, settings.dim, inputs[it.start : it.stop]), rows))
+        carried = self._carry_over(run, corpus.ids, inputs, outputs)
+        noise = sampler_of(visits**UNIGRAM_POWER)
+        model = Model(inputs.reshape(-1), outputs.reshape(-1), width, noise, settings.win_size, settings.neg_num)
+        pairs, losses = self._train(run, corpus, model, int(visits.sum()) * settings.epochs)
+        if not pairs:
             raise DataError("No walk visits two different nodes, so there is nothing to learn from.")
         visited = np.flatnonzero(visits)
-        self._write(run, corpus.ids, vectors, visited)
+        # A node's two rows have noise of their own, so their mean is a better vector than either.
+        inputs += outputs
+        inputs /= 2
+        self._write(run, corpus.ids, inputs, visited)
         stats = {
             "vectors": len(visited),
             "unvisited_nodes": nodes - len(visited),
+            "carried_over": int(np.count_nonzero(carried[visited])),
             "dim": settings.dim,
-            "pairs": int(pairs.sum()),
-            "loss": (losses[pairs > 0] / pairs[pairs > 0]).round(4).tolist(),
+            "pairs": pairs,
+            "loss": losses,
         }
         return Summary(stats)
 
-    def _train(self, run: Run, corpus: Corpus, model: Model, total: int) -> tuple[Array, Array]:
-        """Return the summed loss and the count of pairs, for each stretch of the training."""
+    def _carry_over(self, run: Run, ids: pa.Array, inputs: Array, outputs: Array) -> Array:
+        """Start the nodes that have an earlier vector from it. Returns which those are."""
+        carried, dim = np.zeros(len(ids), np.bool_), self.settings.dim
+        if self._earlier is None:
+            return carried
+        index = NodeIndex(ids)
+        for part in self._earlier.data_files:
+            with pq.ParquetFile(part) as file:
+                for batch in file.iter_batches(max(1, _BATCH_VALUES // dim)):
+                    run.workers.check()
+                    nodes = index.find_ids(batch["key"])
+                    known = nodes >= 0
+                    vectors = batch["vector"].flatten().to_numpy().reshape(-1, dim)[known]
+                    # The random start stays on top, as two equal rows could not learn to differ.
+                    inputs[nodes[known], :dim] += vectors
+                    outputs[nodes[known], :dim] = vectors
+                    carried[nodes[known]] = True
+        if not carried.any():
+            raise DataError(f"{self._earlier} has none of the walks' ids. Leave init_from out to start afresh.")
+        return carried
+
+    def _train(self, run: Run, corpus: Corpus, model: Model, centres: int) -> tuple[int, list[float]]:
+        """Return the count of pairs, and the mean loss of a pair for each stretch of the training."""
         settings = self.settings
         key = stream_key(settings.seed, "training")
-        work_per_node = settings.dim * settings.win_size * (1 + settings.neg_num)
-        chunk_nodes = max(1, min(_CHUNK_WORK // work_per_node, total // (4 * _LOSS_POINTS)))
+        schedule = Schedule(key, settings.learning_rate, centres, max(1, centres // _MEASURED_CENTRES))
+        targets = _round_up(1 + settings.neg_num, BLOCK)
+        chunk_centres = min(_CHUNK_WORK // (model.width * settings.win_size * targets), centres // (4 * _LOSS_POINTS))
+        chunk_walks = max(1, chunk_centres * corpus.size * settings.epochs // centres)
 
-        parts = run.workers.map(corpus.read, corpus.parts * settings.epochs)
-        chunks = in_batches(parts, lambda part: max(1, chunk_nodes * (len(part.offsets) - 1) // len(part.nodes)))
+        def chunks() -> Iterator[tuple[Walks, int]]:
+            seen = 0
+            for _ in range(settings.epochs):
+                for _, batch in corpus.batches(run.workers, spans(corpus.size, chunk_walks)):
+                    yield (walks := Walks.of(batch)), seen
+                    seen += len(walks.nodes)
 
-        def learn(chunk: tuple[Walks, int]) -> tuple[int, int, float, int]:
+        def learn(chunk: tuple[Walks, int]) -> tuple[int, int, int, int, float]:
             walks, seen = chunk
-            targets = np.empty(1 + settings.neg_num, np.uint32)
-            work = np.empty(len(targets) + settings.dim, np.float32)
-            loss, pairs = train(model, walks, key, seen, settings.learning_rate, 1 / total, targets, work)
-            return seen, int(walks.offsets[-1] - walks.offsets[0]), loss, pairs
+            work = Workspace(np.empty(LANES, np.int64), np.empty((2, targets), np.int64), _aligned_zeros(BLOCK, LANES))
+            return seen * _LOSS_POINTS // centres, len(walks.nodes), *train(model, schedule, walks, seen, work)
 
-        losses, pairs = np.zeros(_LOSS_POINTS), np.zeros(_LOSS_POINTS, np.int64)
-        progress = Progress("Training", total, "nodes")
-        for seen, size, chunk_loss, chunk_pairs in run.workers.map(learn, chunks):
-            losses[seen * _LOSS_POINTS // total] += chunk_loss
-            pairs[seen * _LOSS_POINTS // total] += chunk_pairs
+        pairs, measured, losses = 0, np.zeros(_LOSS_POINTS), np.zeros(_LOSS_POINTS)
+        progress = Progress("Training", centres, "nodes")
+        for stretch, size, chunk_pairs, chunk_measured, chunk_loss in run.workers.map(learn, chunks()):
+            if not np.isfinite(chunk_loss):
+                raise _diverged()
+            pairs += chunk_pairs
+            measured[stretch] += chunk_measured
+            losses[stretch] += chunk_loss
             progress.advance(size)
         progress.finish()
-        return losses, pairs
+        return pairs, (losses[measured > 0] / measured[measured > 0]).round(4).tolist()
 
     def _write(self, run: Run, ids: pa.Array, vectors: Array, nodes: Array) -> None:
-        def write_part(numbered: tuple[int, range]) -> None:
-            number, span = numbered
-            chosen = nodes[span.start : span.stop]
-            values = vectors[chosen].ravel()
-            if not np.isfinite(values).all():
-                raise DataError("Training diverged: a vector is not finite. Lower learning_rate.")
-            column = pa.FixedSizeListArray.from_arrays(values, self.settings.dim)
-            with run.draft.create(f"part-{number:05d}.parquet") as file:
-                pq.write_table(pa.table({"key": ids.take(chosen), "vector": column}), file, **PLAIN_PARQUET)
+        dim = self.settings.dim
+        schema = pa.schema({"key": ids.type, "vector": pa.list_(pa.float32(), dim)})
 
-        parts = list(enumerate(spans(len(nodes), max(1, _PART_VALUES // self.settings.dim))))
+        def write_part(numbered: tuple[int, range]) -> None:
+            number, part = numbered
+            with (
+                run.draft.create(f"part-{number:05d}.parquet") as file,
+                pq.ParquetWriter(file, schema, **PLAIN_PARQUET) as writer,
+            ):
+                for batch in spans(len(part), max(1, _BATCH_VALUES // dim)):
+                    chosen = nodes[part.start + batch.start : part.start + batch.stop]
+                    values = vectors[chosen, :dim].ravel()
+                    if not np.isfinite(values).all():
+                        raise _diverged()
+                    columns = [ids.take(chosen), pa.FixedSizeListArray.from_arrays(values, dim)]
+                    writer.write(pa.record_batch(columns, schema=schema))
+
+        parts = list(enumerate(spans(len(nodes), max(1, _PART_VALUES // dim))))
         list(run.workers.stage("Writing vectors", write_part, parts, "parts"))
+
+
+def _diverged() -> DataError:
+    return DataError("Training diverged: a vector is not finite. Lower learning_rate.")

@@ -7,18 +7,23 @@ cache misses overlap.
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from feedmill.graph.alias import choose
+from feedmill.graph.corpus import Visits, walk_array
 from feedmill.graph.files import Graph
 from feedmill.graph.node2vec import Bias, degree, judge, prepare_to_judge, weigh_all
-from feedmill.runtime.arrays import Array, offsets_of, scratch
-from feedmill.runtime.draws import below, draw, fraction, permuted
+from feedmill.graph.settings import WalkSettings
+from feedmill.runtime.arrays import Array, offsets_of, scratch, spans
+from feedmill.runtime.draws import below, draw, fraction, permuted, stream_key
 from feedmill.runtime.intrinsics import prefetch
 from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.runtime.workers import Workers
 
 _IN_STEP = 128
 # A step is refused at least this often before its neighbours are weighed one by one.
 _FEWEST_TRIES = 4
+_COUNTED_STEPS = 1 << 18
 
 
 class Walkers(NamedTuple):
@@ -37,11 +42,11 @@ class Walkers(NamedTuple):
 
 
 @kernel
-def shuffled_starts(key: int, first_walk: int, nodes: int, starts: Array) -> None:
+def _shuffled_starts(key: int, first_walk: int, nodes: int, walks: Array) -> None:
     """Every pass starts at each node once, in an order of its own."""
-    for row in range(len(starts)):
+    for row in range(len(walks)):
         walk = first_walk + row
-        starts[row] = permuted(draw(key, walk // nodes), walk % nodes, nodes)
+        walks[row, 0] = permuted(draw(key, walk // nodes), walk % nodes, nodes)
 
 
 @inline
@@ -125,17 +130,49 @@ def _walk_node2vec(
         count = kept
 
 
-def walk(graph: Graph, bias: Bias | None, key: int, first_walk: int, starts: Array, steps: int) -> tuple[Array, Array]:
-    """Return the nodes of a walk from each start, end to end in a reused buffer, and where each walk begins."""
-    walks = scratch("walks", len(starts) * (steps + 1), np.int32).reshape(len(starts), -1)
-    walks[:, 0] = starts
-    lengths = np.empty(len(starts), np.int64)
-    walkers = Walkers(
-        *(np.empty(_IN_STEP, np.uint64 if it in ("keys", "bits") else np.int64) for it in Walkers._fields)
-    )
-    if bias is None:
-        _walk(graph, key, first_walk, walkers, walks, lengths)
-    else:
-        _walk_node2vec(graph, bias, key, first_walk, walkers, walks, lengths)
-    offsets = offsets_of(lengths)
-    return walks.ravel() if offsets[-1] == walks.size else walks[np.arange(steps + 1) < lengths[:, None]], offsets
+@kernel
+def _close_gaps(walks: Array, width: int, offsets: Array) -> None:
+    """Move walks that dead ends have shortened up against each other."""
+    for row in range(len(offsets) - 1):
+        for step in range(offsets[row + 1] - offsets[row]):
+            walks[u64(offsets[row] + step)] = walks[u64(row * width + step)]
+
+
+class Walker:
+    """The numbered walks that a graph and some settings stand for.
+
+    :param starts: The nodes to start at in each pass. Default: all, in a new order each time.
+    """
+
+    def __init__(self, graph: Graph, settings: WalkSettings, starts: Array | None, workers: Workers) -> None:
+        self._graph, self._settings, self._starts = graph, settings, starts
+        self._bias = None if settings.p == settings.q == 1 else Bias.of(graph, settings.p, settings.q, workers)
+        self.size = settings.walks_per_node * (len(graph.indptr) - 1 if starts is None else len(starts))
+
+    def count_visits(self, workers: Workers) -> Array:
+        visits = Visits(len(self._graph.indptr) - 1)
+        batches = spans(self.size, max(1, _COUNTED_STEPS // self._settings.walk_len))
+        list(workers.stage("Counting visits", lambda span: visits.add(self.walk(span)), batches))
+        return visits.counts
+
+    def walk(self, span: range, epoch: int = 0) -> pa.ListArray:
+        """Return the walks of these numbers, in this thread's reused buffer. Each epoch has others."""
+        graph, seed, width = self._graph, self._settings.seed, self._settings.walk_len + 1
+        nodes = scratch("walks", len(span) * width, np.int32)
+        walks, lengths = nodes.reshape(-1, width), np.empty(len(span), np.int64)
+        if self._starts is None:
+            _shuffled_starts(stream_key(seed, f"starts {epoch}"), span.start, len(graph.indptr) - 1, walks)
+        else:
+            walks[:, 0] = self._starts[np.arange(span.start, span.stop) % len(self._starts)]
+        key = stream_key(seed, f"walks {epoch}")
+        walkers = Walkers(
+            *(np.empty(_IN_STEP, np.uint64 if it in ("keys", "bits") else np.int64) for it in Walkers._fields)
+        )
+        if self._bias is None:
+            _walk(graph, key, span.start, walkers, walks, lengths)
+        else:
+            _walk_node2vec(graph, self._bias, key, span.start, walkers, walks, lengths)
+        offsets = offsets_of(lengths)
+        if offsets[-1] < len(nodes):
+            _close_gaps(nodes, width, offsets)
+        return walk_array(nodes[: offsets[-1]], offsets)

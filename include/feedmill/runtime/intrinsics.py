@@ -14,7 +14,7 @@ _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BYTE_VECTOR = ir.VectorType(_I8, 64)
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any = None) -> Any:
+def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any = None) -> Any:
     """Return the address of ``array[at]``, where ``count`` items are about to be touched."""
     view = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck and count is not None:
@@ -29,7 +29,7 @@ def load_word(typing: Any, data: Any, at: Any) -> Any:
     """Read the 8 bytes at ``data[at]`` as a little-endian uint64."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _pointer(context, builder, signature.args[0], args[0], args[1], _I64(8))
+        pointer = pointer_to(context, builder, signature.args[0], args[0], args[1], _I64(8))
         return builder.load(builder.bitcast(pointer, _I64.as_pointer()), align=1)
 
     return types.uint64(data, types.int64), build
@@ -40,7 +40,7 @@ def store_word(typing: Any, data: Any, at: Any, word: Any) -> Any:
     """Write a uint64 to the 8 bytes at ``data[at]``, little-endian."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = _pointer(context, builder, signature.args[0], args[0], args[1], _I64(8))
+        pointer = pointer_to(context, builder, signature.args[0], args[0], args[1], _I64(8))
         builder.store(args[2], builder.bitcast(pointer, _I64.as_pointer()), align=1)
 
     return types.void(data, types.int64, types.uint64), build
@@ -51,8 +51,8 @@ def copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, count
     """Copy ``count`` bytes from ``source[start]`` to ``target[to]``. They must not overlap."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        into = _pointer(context, builder, signature.args[0], args[0], args[1], args[4])
-        out_of = _pointer(context, builder, signature.args[2], args[2], args[3], args[4])
+        into = pointer_to(context, builder, signature.args[0], args[0], args[1], args[4])
+        out_of = pointer_to(context, builder, signature.args[2], args[2], args[3], args[4])
         cgutils.raw_memcpy(builder, into, out_of, args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), build
@@ -63,7 +63,7 @@ def read_file(typing: Any, target: Any, to: Any, descriptor: Any, position: Any,
     """Read ``count`` bytes of a file into ``target[to]``, with ``pread``. Returns how many came, or -1."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        into = _pointer(context, builder, signature.args[0], args[0], args[1], args[4])
+        into = pointer_to(context, builder, signature.args[0], args[0], args[1], args[4])
         shape = ir.FunctionType(_I64, [_I32, into.type, _I64, _I64])
         function = cgutils.get_or_insert_function(builder.module, shape, "pread")
         return builder.call(function, [builder.trunc(args[2], _I32), into, args[4], args[3]])
@@ -80,7 +80,7 @@ def bytes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
             vector = builder.insert_element(_BYTE_VECTOR(None), byte, _I32(0))
             return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, 64)(None))
 
-        pointer = _pointer(context, builder, signature.args[0], args[0], args[1], _I64(64))
+        pointer = pointer_to(context, builder, signature.args[0], args[0], args[1], _I64(64))
         vector = builder.load(builder.bitcast(pointer, _BYTE_VECTOR.as_pointer()), align=1)
         above_low = builder.sub(vector, spread(args[2]))
         inside = builder.icmp_unsigned("<=", above_low, spread(builder.sub(args[3], args[2])))
@@ -94,7 +94,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start loading an item of a contiguous array into the cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_pointer(context, builder, signature.args[0], *args), _I8.as_pointer())
+        pointer = builder.bitcast(pointer_to(context, builder, signature.args[0], *args), _I8.as_pointer())
         shape = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])

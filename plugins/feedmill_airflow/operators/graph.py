@@ -16,6 +16,8 @@ class BuildGraphOperator(JobOperator):
         *,
         directed: bool | str = False,
         num_nodes: int | str | None = None,
+        node_types: Sequence[str] | None = None,
+        duplicates: str = "merge",
         columns: Sequence[int | str] | None = None,
         header: bool | str | None = None,
         comments: bool | str | None = None,
@@ -24,6 +26,8 @@ class BuildGraphOperator(JobOperator):
         super().__init__(**kwargs)
         self.directed = directed
         self.num_nodes = num_nodes
+        self.node_types = node_types
+        self.duplicates = duplicates
         self.columns = columns
         self.header = header
         self.comments = comments
@@ -38,22 +42,33 @@ class DeepwalkSampleOperator(JobOperator):
     def __init__(
         self,
         *,
+        source: Any = None,
         walk_len: int | str = 40,
         walks_per_node: int | str = 10,
         p: float | str = 1.0,
         q: float | str = 1.0,
         train_files: Any = None,
+        walkpath_files: Any = None,
+        num_nodes: int | str | None = None,
         format: str = "parquet",
+        win_size: int | str = 5,
+        neg_num: int | str = 5,
+        neg_sample_type: str = "average",
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(source=source, **kwargs)
         self.walk_len = walk_len
         self.walks_per_node = walks_per_node
         self.p = p
         self.q = q
         self.train_files = train_files
+        self.walkpath_files = walkpath_files
+        self.num_nodes = num_nodes
         self.format = format
+        self.win_size = win_size
+        self.neg_num = neg_num
+        self.neg_sample_type = neg_sample_type
         self.seed = seed
 
 
@@ -71,6 +86,7 @@ class TrainEmbeddingsOperator(JobOperator):
         neg_num: int | str = 5,
         epochs: int | str = 1,
         learning_rate: float | str = 0.025,
+        init_from: Any = None,
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -80,4 +96,5 @@ class TrainEmbeddingsOperator(JobOperator):
         self.neg_num = neg_num
         self.epochs = epochs
         self.learning_rate = learning_rate
+        self.init_from = init_from
         self.seed = seed
