@@ -64,10 +64,9 @@ def read_with_paddle(artifact, feed):
     if not PADDLE.exists():
         pytest.skip("Paddle is not installed: run make paddle")
     script = CHECKOUT / "tests" / "slots" / "paddle_reader.py"
-    output = output_of(
-        PADDLE.parent / "bin" / "python", script, feed, artifact.path / "data_feed.proto", *artifact.data_files
-    )
-    return json.loads(output.splitlines()[-1])
+    request = {"feed": feed, "proto": artifact.path / "data_feed.proto", "files": artifact.data_files}
+    output = output_of(PADDLE.parent / "bin" / "python", script, input=json.dumps(request, default=str))
+    return json.loads(output.rpartition("rows:")[2])
 
 
 def run_sharded(function, shards, **values):

@@ -17,6 +17,7 @@ from feedmill.slots.settings import encode_slots
 if TYPE_CHECKING:
     from feedmill.graph.reader import SkipGramReader
     from feedmill.params.reader import ParamDict
+    from feedmill.slots.reader import read_slots
     from feedmill.store.artifact import Artifact
     from feedmill.store.store import Store
 
@@ -31,6 +32,7 @@ __all__ = [
     "augment_album",
     "build_graph",
     "encode_slots",
+    "read_slots",
     "sample_walks",
     "shuffle_base64",
     "swap_params",
@@ -42,6 +44,7 @@ _LAZY = {
     "ParamDict": "feedmill.params.reader",
     "SkipGramReader": "feedmill.graph.reader",
     "Store": "feedmill.store.store",
+    "read_slots": "feedmill.slots.reader",
 }
 
 

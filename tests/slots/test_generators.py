@@ -1,3 +1,4 @@
+import io
 import sys
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
-from tests.support import lines_of, read_with_paddle, rejects_of, run
+from tests.support import lines_of, rejects_of, run, run_sharded
 
 SCRIPT = """
 import feedmill
@@ -72,21 +73,82 @@ def test_run_from_memory_and_batches(capsys):
     generator.set_batch(2)
     generator.run_from_memory()
     assert capsys.readouterr().out.split()[1::2] == ["2", "1", "4", "3", "5"]
-    with pytest.raises(SettingsError, match="Hadoop"):
+    with pytest.raises(SettingsError, match=r"Hadoop.* store URL"):
         generator.run_from_memory(is_local=False)
 
 
-def test_paddle_reads_what_a_generator_made(evaluate):
+def test_numpys_values_and_booleans_are_written_as_numbers(evaluate):
     artifact = evaluate(
-        '[("label", [False]), ("ids", np.array([3, 2**64 - 1], np.uint64)), ("x", (1, -2))]',
+        '[("label", [False]), ("ids", np.array([3, 2**64 - 1], np.uint64)), ("x", (1, np.int8(-2)))]',
         "None",
-        '[("label", [np.True_]), ("ids", [4]), ("x", np.float32([0.5, 0]))]',
+        '(("label", [np.True_]), (np.str_("ids"), range(4, 5)), ["x", [np.float32(0.5), np.float64(0)]])',
     )
     assert lines_of(artifact) == [b"1 0 2 3 18446744073709551615 2 1 -2", b"1 1 1 4 2 0.5 0.0"]
-    assert read_with_paddle(artifact, "memory") == [
-        {"label": [0], "ids": [3, 2**64 - 1], "x": [1, -2]},
-        {"label": [1], "ids": [4], "x": [0.5, 0]},
-    ]
+    described = [[slot[key] for key in ("type", "dense_width", "min", "max")] for slot in statistics_of(artifact)]
+    assert described == [["uint64", 1, 0, 1], ["uint64", None, 3, 2**64 - 1], ["float", 2, -2, 1]]
+
+
+def statistics_of(artifact):
+    return artifact.details["slot_statistics"]
+
+
+class Numbers(feedmill.MultiSlotStringDataGenerator):
+    """A line is a slot's name and its value. Anything after them only makes the line long."""
+
+    def generate_sample(self, line):
+        name, value, *_ = line.split()
+        return lambda: [[(name, [value])]]
+
+
+def long_rows(odd_ones):
+    """Return three blocks of a shard's size."""
+    return "".join(f"{odd_ones.get(line, 'x 1')} {'.' * 1000}\n" for line in range(1, 3001))
+
+
+@pytest.mark.parametrize("shards", [None, 2])
+def test_one_float_anywhere_makes_a_slot_float_and_its_negatives_right(store, write, shards):
+    def encode(odd_ones, **settings):
+        settings |= {"source": write("rows", long_rows(odd_ones)), "generator": Numbers, "store": store, "threads": 2}
+        return run_sharded(feedmill.encode_slots, shards, **settings) if shards else feedmill.encode_slots(**settings)
+
+    artifact = encode({600: "x -1", 2999: "x 0.5"})
+    assert (statistics_of(artifact)[0]["type"], lines_of(artifact)[599]) == ("float", b"1 -1")
+    artifact = encode({600: "x -1", 2500: "y 1"}, max_bad_rows=2, part_size=100)
+    assert (statistics_of(artifact)[0]["type"], lines_of(artifact)) == ("uint64", [b"1 1"] * 2998)
+    assert [row["line"] for row in rejects_of(artifact)] == [600, 2500]
+
+
+@pytest.mark.parametrize("lines", [[1], range(260, 900)])
+def test_other_slot_names_are_blamed_on_their_own_lines(store, write, lines):
+    source = write("rows", long_rows(dict.fromkeys(lines, "y 1")))
+    artifact = feedmill.encode_slots(source, generator=Numbers, store=store, max_bad_rows="50%")
+    assert [row["line"] for row in rejects_of(artifact)] == list(lines)
+    assert rejects_of(artifact)[0]["cause"] == "expected the slots ['x'], but got ['y']"
+
+
+def test_a_script_holds_a_negative_back_until_it_has_seen_a_float(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(long_rows({2: "x -1", 2999: "x 0.5"})))
+    Numbers().run_from_stdin()
+    assert capsys.readouterr().out == "1 1\n1 -1\n" + "1 1\n" * 2996 + "1 0.5\n1 1\n"
+    monkeypatch.setattr(sys, "stdin", io.StringIO(long_rows({2: "x -1"})))
+    with pytest.raises(DataError, match="standard input line 2: slot x has an integer outside"):
+        Numbers().run_from_stdin()
+    assert not capsys.readouterr().out
+
+
+def test_a_paddlerec_reader_gets_its_init_and_may_give_instance_ids(store, write):
+    class Reader(feedmill.MultiSlotStringDataGenerator):
+        def init(self, config):
+            self.slot, self.seen = config["slot"], 0
+
+        def generate_sample(self, line):
+            self.seen += 1
+            return lambda: [[("ins_id", [line]), (self.slot, [str(self.seen)])]]
+
+    settings = {"generator": Reader, "generator_args": {"config": {"slot": "n"}}, "store": store, "max_bad_rows": 1}
+    artifact = feedmill.encode_slots(write("rows", "née\ntwo words\nb-2\n"), **settings)
+    rows = feedmill.read_slots(artifact).read_all().to_pylist()
+    assert rows == [{"instance_id": "née", "n": [1]}, {"instance_id": "b-2", "n": [3]}]
 
 
 def test_each_kind_of_bad_sample_is_named(evaluate):
@@ -94,8 +156,15 @@ def test_each_kind_of_bad_sample_is_named(evaluate):
         '[("a", []), ("b", [1])]': "slot a is empty",
         '[("a", [1]), ("b", [-1])]': "slot b has an integer outside",
         '[("a", [np.nan]), ("b", [1])]': "slot a has a value that is not a finite number",
-        '[("a", ["1 2"]), ("b", [5])]': "several words",
-        '[("a", "12"), ("b", [1])]': "text in place of a list",
+        '[("a", ["1 2"]), ("b", [5])]': "slot a has a value that is not a finite number",
+        '[("a", [1]), ("b", [1e39])]': "slot b has a value that is not a finite number",
+        '[("a", [[1]]), ("b", [1])]': "slot a has a value that is not a finite number",
+        '[("a", [1]), ("b", [2**64])]': "slot b has an integer outside",
+        """[("a", [1]), ("b", ['1",'])]""": "slot b has a value that is not a finite number",
+        '[("a", [1]), ("b", [object()])]': "neither a number nor a list",
+        '[("a", [1])]': "but got ['a']",
+        '{"a": [1], "b": [1]}': "pairs of a name and a list",
+        '[("a", "12"), ("b", [1])]': "in place of a list",
         '[("b", [1]), ("a", [1])]': "expected the slots ['a', 'b']",
         "1 / 0": "ZeroDivisionError",
     }
@@ -111,5 +180,7 @@ def test_a_generator_that_cannot_work_is_named(store, write, evaluate):
         feedmill.encode_slots(write("rows", "1"), generator="nosuch:Class", store=store)
     with pytest.raises(DataError, match="no samples"):
         evaluate("None")
+    with pytest.raises(DataError, match=r"rows line 2: the generator raised ZeroDivisionError"):
+        evaluate("None", "1 / 0")
     with pytest.raises(OSError, match="ended with code 3"):
         evaluate("__import__('os')._exit(3)")

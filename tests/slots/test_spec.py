@@ -1,3 +1,5 @@
+import bisect
+import itertools
 import math
 import random
 
@@ -8,18 +10,9 @@ import xxhash
 import feedmill
 from feedmill.errors import DataError, SettingsError
 from tests.slots.criteo import criteo_recipe, slots_of
-from tests.support import SAMPLES, contents, lines_of, read_with_paddle
+from tests.support import SAMPLES, contents, lines_of
 
 HEADER = ["label", *(f"I{at}" for at in range(1, 14)), *(f"C{at}" for at in range(1, 27))]
-
-
-@pytest.fixture
-def encode(store, write):
-    def encode(text, *slots, **settings):
-        artifact = feedmill.encode_slots(write("rows", text), spec={"slots": slots}, store=store, **settings)
-        return [slots_of(line) for line in lines_of(artifact)]
-
-    return encode
 
 
 def test_criteo_is_paddlerecs_recipe(store):
@@ -28,17 +21,12 @@ def test_criteo_is_paddlerecs_recipe(store):
     assert [[np.float32(slot).tolist() for slot in slots_of(line)] for line in lines_of(artifact)] == expected
 
 
-@pytest.mark.parametrize("feed", ["queue", "memory"])
-def test_paddle_reads_criteo_rows_back(store, feed):
-    artifact = feedmill.encode_slots(SAMPLES / "clicks.tsv", spec="criteo", store=store)
-    expected = [criteo_recipe(line) for line in (SAMPLES / "clicks.tsv").read_text().splitlines()]
-    assert read_with_paddle(artifact, feed) == expected
-
-
 def test_criteo_as_a_spreadsheet_saves_it_gives_the_same_lines(store, write):
     rows = [line.split("\t") for line in (SAMPLES / "clicks.tsv").read_text().splitlines()]
     rows = [[cell and f"{cell}.0" for cell in row[:14]] + [f'"{cell}"' for cell in row[14:]] for row in rows]
-    text = "\ufeff" + "\r\n".join(",".join(reversed(row)) for row in [[name.lower() for name in HEADER], *rows])
+    text = "\ufeffClicks of the day,,\r\n" + "\r\n".join(
+        ",".join(reversed(row)) for row in [[name.lower() for name in HEADER], *rows]
+    )
     sources = SAMPLES / "clicks.tsv", write("clicks.csv", text)
     clean, saved = (contents(feedmill.encode_slots(source, spec="criteo", store=store)) for source in sources)
     assert saved == clean
@@ -50,13 +38,34 @@ def test_a_large_file_keeps_its_order_on_any_threads(store, write):
     assert lines_of(feedmill.encode_slots(source, spec="criteo", threads=3, store=store)) == small * 70
 
 
-def test_the_hash_is_xxhashs(encode):
-    rng = random.Random(0)
-    words = ["".join(rng.choices("abcé", k=size)) for size in range(1, 70)]
-    prefixes = ["p" * size for size in (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33)]
-    slots = [{"name": f"s{prefix}", "columns": ["word"], "hash": {"prefix": prefix}} for prefix in prefixes]
-    expected = [[[str(1 + xxhash.xxh32_intdigest((prefix + word).encode()))] for prefix in prefixes] for word in words]
+@pytest.mark.parametrize(
+    ("function", "moduli"), [("xxh32", [2**32, 2**32 - 1, 1000001, 3, 1]), ("xxh64", [2**63 - 1, 2**40, 7])]
+)
+def test_the_hash_is_xxhashs(encode, function, moduli):
+    rng, digest = random.Random(0), getattr(xxhash, f"{function}_intdigest")
+    words = ["".join(rng.choices("abcé", k=size % 80 + 1)) for size in range(700)]
+    hashes = [
+        {"function": function, "prefix": "".join(rng.choices("pqr", k=size)), "modulus": moduli[at % len(moduli)]}
+        for at, size in enumerate((0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33) * 2)
+    ]
+    slots = [{"name": at, "columns": ["word"], "hash": hashing} for at, hashing in enumerate(hashes)]
+    expected = [[[str(1 + digest((it["prefix"] + word).encode()) % it["modulus"])] for it in hashes] for word in words]
     assert encode("\n".join(["word", *words]), *slots) == expected
+
+
+def test_numbers_are_parsed_as_python_parses_them(encode):
+    rng = random.Random(2)
+
+    def digits(most):
+        return "".join(rng.choices("0123456789", k=rng.randint(0, most)))
+
+    def number():
+        exponent = rng.choice(["", f"e{rng.randint(-50, 20)}", f"E+{rng.randint(0, 20)}"])
+        return f"{rng.choice(['', '-', '+'])}{digits(12)}{rng.choice(['0', '1.', '.5'])}{digits(4)}{exponent}"
+
+    numbers = [number() for _ in range(20_000)]
+    rows = encode("\n".join(["x", *numbers]), {"name": "x", "type": "float"})
+    assert np.array_equal(np.float32([float(x) for ((x,),) in rows]), np.float32([float(x) for x in numbers]))
 
 
 def test_numbers_read_back_exactly(encode):
@@ -93,6 +102,44 @@ def test_lists_padding_and_arithmetic(encode):
     assert [float(row[1][0]) for row in rows] == pytest.approx([(math.log1p(x) - 1) / 2 for x in (50, 1)])
 
 
+def test_buckets_are_numbered_from_1(encode):
+    rng = random.Random(3)
+    numbers = [rng.randint(-2, 22) / 2 for _ in range(200)]
+    edges = [list(range(0, 10, step)) for step in (1, 2, 3, 5, 10)]
+    slots = [{"name": at, "columns": ["x"], "buckets": own} for at, own in enumerate(edges)]
+    expected = [[[str(1 + bisect.bisect_right(own, x))] for own in edges] for x in numbers]
+    assert encode("\n".join(map(str, ["x", *numbers])), *slots) == expected
+
+
+def test_a_cross_hashes_every_combination(encode):
+    rng = random.Random(4)
+    rows = [(rng.sample(["a", "bb", "c" * 70, "dé"], rng.randint(0, 3)), rng.randint(0, 99)) for _ in range(300)]
+    factors = [{"column": "tags", "split": "|"}, {"column": "age", "buckets": [50]}, {"column": "tags", "split": "|"}]
+    text = "tags,age\n" + "".join(f"{'|'.join(tags)},{age}\n" for tags, age in rows)
+
+    def ids(tags, age):
+        combinations = itertools.product(tags, [str(1 + (age >= 50))], tags)
+        return [str(1 + xxhash.xxh32_intdigest(("x" + "\x1f".join(it)).encode())) for it in combinations] or ["7"]
+
+    slots = {"name": "crossed", "cross": factors, "hash": {"prefix": "x"}, "pad": 7}, {"name": "age", "dense": True}
+    assert encode(text, *slots) == [[ids(tags, age), [str(age)]] for tags, age in rows]
+
+
+def test_a_cross_too_large_for_memory_is_refused(encode):
+    with pytest.raises(SettingsError, match=r"max_length.* needs about"):
+        encode("a\n" + "1|" * 300, {"name": "x", "cross": ["a"] * 3, "split": "|", "hash": {}}, memory="100MB")
+
+
+def test_a_dense_list_has_its_width(encode):
+    vector = {"name": "vector", "type": "float", "split": " ", "width": 2, "fill": 0.5}
+    recent = {"name": "recent", "split": " ", "width": 3, "max_length": 3, "pad": 0}
+    assert encode("vector,recent\n1 2,1 2 3 4\n,5\n0 0,\n", vector, recent) == [
+        [["1", "2"], ["1", "2", "3"]],
+        [["0.5", "0.5"], ["5", "0", "0"]],
+        [["0", "0"], ["0", "0", "0"]],
+    ]
+
+
 @pytest.mark.parametrize(
     ("slot", "cell", "cause"),
     [
@@ -102,6 +149,9 @@ def test_lists_padding_and_arithmetic(encode):
         ({}, str(2**64), "expected an integer"),
         ({}, "", "the slot is empty"),
         ({"type": "float"}, "", "no fill"),
+        ({"width": 1, "split": "|"}, "1|2", "its width is 1, but the count of its values is 2"),
+        ({"split": "|"}, "1|x|0", 'but found "x"'),
+        ({"buckets": [1]}, "many", "expected a number"),
         ({"type": "float"}, "nan", "expected a number"),
         ({"type": "float"}, "1e39", "finite"),
         ({"type": "float", "log1p": True}, "-2", "finite"),
@@ -125,6 +175,14 @@ def test_what_paddle_would_misread_is_a_bad_row(encode, slot, cell, cause):
         ("[{name: a, dense: true, split: ','}]", "cannot be split"),
         ("[{name: a, pad: 0}]", "drops a pad of 0"),
         ("[{name: a, fill: none}]", "fill is wrong in slot a"),
+        ("[{name: a, buckets: [2, 1]}]", "rising order"),
+        ("[{name: a, cross: [b, c]}]", "a cross needs hash or vocabulary"),
+        ("[{name: a, hash: {}, vocabulary: {}}]", "not both"),
+        ("[{name: a, hash: {first_id: 0}}]", "drops id 0"),
+        ("[{name: a, vocabulary: {}, pad: 3}]", "below the vocabulary's first_id"),
+        ("[{name: a/b, vocabulary: {}}]", "give its vocabulary a name"),
+        ("[{name: a, vocabulary: {}}, {name: b, vocabulary: {name: a, min_count: 2}}]", "different settings"),
+        ("[{name: a, type: float, standardise: true, subtract: 1}]", "takes the place of"),
         ("[{name: a", "spec.yaml"),
     ],
 )

@@ -1,115 +1,130 @@
 """Encoding by a user's generator, which holds the GIL and so runs in a process for each thread."""
 
-import multiprocessing
-import subprocess
-import sys
-import threading
-import time
-from collections.abc import Generator
-from contextlib import ExitStack
-from importlib.machinery import PathFinder
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import TypeVar
 
-import cloudpickle
 import numpy as np
 
 from feedmill.errors import DataError, SettingsError
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.job import Run
-from feedmill.slots.checking import Checked, SlotSurvey, check_samples
-from feedmill.slots.proto import Encoded, SlotShape
+from feedmill.runtime.processes import Processes
+from feedmill.runtime.rejects import Rejects
+from feedmill.runtime.shards import Share
+from feedmill.slots.checking import Checked, Checker, usual_names
+from feedmill.slots.output import Encoded, Written, write_parts
+from feedmill.slots.proto import Name
+from feedmill.slots.reading import require_utf8
 from feedmill.slots.samples import Samples
+from feedmill.slots.settings import SlotSettings
+from feedmill.slots.tally import pack, sum_tallies
+from feedmill.slots.worker import run_lines
 from feedmill.sources.files import InputFile
 from feedmill.sources.rows import Dialect, Rows, read_rows, whole_lines
 
+Result = TypeVar("Result")
+
 _BLOCK_BYTES = 256 << 10
-_STANDARD_ERROR = 2
-_SECONDS_TO_END = 1
+_TRIAL_BLOCK_BYTES = 8 << 10
 
 
-def _pickled(generator: Any, arguments: dict[str, Any]) -> bytes:
-    """A class that a new process cannot import, such as one in a DAG file, is sent as its code."""
-    if not isinstance(generator, str | type):
-        raise SettingsError('generator is a class, "module:Class" or "file.py:Class".')
-    with ExitStack() as undo:
-        module = sys.modules.get(generator.__module__) if isinstance(generator, type) else None
-        if module and not PathFinder.find_spec(module.__name__.partition(".")[0]):
-            cloudpickle.register_pickle_by_value(module)
-            undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return cloudpickle.dumps((generator, arguments))
+class _IdsOnly(Exception):
+    """These slots have no float anywhere, and one of them has been given a negative integer."""
 
 
-class _Worker:
-    """A plain subprocess, because multiprocessing's own cannot start under Airflow's executors."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self._connection, theirs = multiprocessing.Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "feedmill.slots.worker", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=_STANDARD_ERROR,
-                pass_fds=[theirs.fileno()],
-            )
-        self._connection.send((sys.path, pickled))
-
-    def run(self, lines: list[bytes], run: Run) -> Samples:
-        try:
-            self._connection.send(lines)
-            while not self._connection.poll(0.1):
-                run.workers.check()
-            answer = self._connection.recv()
-        except (EOFError, ConnectionError):
-            raise OSError(f"The generator's process ended with code {self._process.wait()}.") from None
-        if isinstance(answer, str):
-            raise SettingsError(f"The generator cannot run: {answer}")
-        return answer
-
-    def dismiss(self) -> None:
-        """An idle process then ends by itself, and flushes what it has printed."""
-        self._connection.close()
-
-    def reap(self, deadline: float) -> None:
-        try:
-            self._process.wait(max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+def _reject(rows: Rows, samples: Samples) -> None:
+    rows.reject(np.isin(np.arange(len(rows)), list(samples.faults)), samples.faults.__getitem__)
 
 
 class ByGenerator:
-    spec_slots = None
+    def __init__(self, settings: SlotSettings) -> None:
+        if not isinstance(settings.generator, str | type):
+            raise SettingsError('generator is a class, "module:Class" or "file.py:Class".')
+        self._settings = settings
 
-    def __init__(self, generator: Any, arguments: dict[str, Any]) -> None:
-        self._pickled = _pickled(generator, arguments)
-        self._survey = SlotSurvey()
+    def encode(self, run: Run, files: list[InputFile]) -> Encoded:
+        settings = self._settings
+        with Processes(run.workers, run_lines, settings.generator, settings.generator_args or {}) as processes:
+            stages = _Stages(processes, files, settings)
+            names = run.once("names", lambda: stages.find_names(run), list[Name])
+            shares = run.across_shards("encode", lambda shard: stages.encode(shard, names), Written)
+        checker = Checker(names, settings.instance_id)
+        return Encoded(shares, checker.shapes, checker.has_instance_ids)
 
-    def encode(self, run: Run, files: list[InputFile]) -> Generator[Encoded, None, None]:
-        workers: dict[int, _Worker] = {}
 
-        def encode(rows: Rows, _: Dialect) -> tuple[int, str, Checked | None]:
-            thread, text = threading.get_ident(), rows.cells.text[: rows.block.size].tobytes()
-            workers[thread] = workers.get(thread) or _Worker(self._pickled)
-            bounds = zip(rows.cells.starts[rows.firsts].tolist(), rows.cells.ends[rows.firsts].tolist(), strict=True)
-            samples = workers[thread].run([text[start:end] + b"\n" for start, end in bounds], run)
-            place = f"{rows.block.file.url}, after byte {rows.block.offset}"
-            checked = check_samples(samples)
-            rows.reject(np.isin(np.arange(len(rows)), list(samples.faults)), samples.faults.__getitem__)
-            return rows.block.size, place, checked
+class _Stages:
+    """The passes that a generator may make over the input."""
 
-        layouts = [(file, whole_lines(file)) for file in files]
-        try:
-            for size, place, checked in read_rows(run, "Encoding", layouts, encode, _BLOCK_BYTES):
-                if checked:
-                    self._survey.add(checked, place)
-                    yield Encoded(size, checked.count, checked.lines)
-        finally:
-            for worker in list(workers.values()):
-                worker.dismiss()
-            deadline = time.monotonic() + _SECONDS_TO_END
-            for worker in list(workers.values()):
-                worker.reap(deadline)
+    def __init__(self, processes: Processes, files: list[InputFile], settings: SlotSettings) -> None:
+        self._processes, self._files, self._settings = processes, files, settings
+        self._numbers = count()
 
-    def shapes(self) -> list[SlotShape]:
-        if not (shapes := self._survey.shapes()):
+    def find_names(self, run: Run) -> list[Name]:
+        """Try the first lines, so that every thread and shard holds its samples to the same slots."""
+
+        def names_in(rows: Rows, samples: Samples) -> list[Name]:
+            if not (names := usual_names(samples)):
+                _reject(rows, samples)
+            return names
+
+        names = next(filter(None, self._read(run, "Trying the generator", names_in, _TRIAL_BLOCK_BYTES)), None)
+        if names is None:
+            run.rejects.check()
             raise DataError("The generator yielded no samples. What it prints is not part of the artifact.")
-        return shapes
+        run.rejects.start_again()
+        return names
+
+    def encode(self, run: Run, names: list[Name]) -> Written:
+        try:
+            return self._write(run, Checker(names, self._settings.instance_id))
+        except _IdsOnly as found:
+            for part in run.draft.path.glob("part-*"):
+                part.unlink()
+            run.rejects.start_again()
+            return self._write(run, Checker(names, self._settings.instance_id, found.args[0]))
+
+    def _write(self, run: Run, checker: Checker) -> Written:
+        tally, floats = checker.new_tally(), set[str]()
+
+        def check(rows: Rows, samples: Samples) -> Checked:
+            checked = checker.check(samples)
+            _reject(rows, samples)
+            return checked
+
+        def batches() -> Iterator[tuple[int, Array]]:
+            nonlocal tally
+            for checked in self._read(run, "Encoding", check):
+                tally = sum_tallies([tally, checked.tally])
+                if not checker.knows_types and (doubtful := checker.doubtful_slots(tally) - floats):
+                    floats.update(self._find_floats(run, checker, doubtful))
+                yield checked.rows, checked.lines
+
+        return Written(*write_parts(run, batches(), self._settings), pack(tally))
+
+    def _find_floats(self, run: Run, checker: Checker, doubtful: set[str]) -> set[str]:
+        """A negative integer is right only in a float slot, so look through the whole input for a float there."""
+        aside = replace(run, share=Share(), rejects=Rejects("99%", run.draft.path / "_unused"))
+        floats: set[str] = set()
+        for checked in self._read(aside, "Looking for floats", lambda _, samples: checker.check(samples)):
+            floats |= checker.slots_that("has_floats", checked.tally)
+            if doubtful <= floats:
+                return floats
+        raise _IdsOnly(set(checker.slots) - floats)
+
+    def _read(
+        self, run: Run, title: str, work: Callable[[Rows, Samples], Result], block_bytes: int = _BLOCK_BYTES
+    ) -> Iterator[Result]:
+        stage = next(self._numbers)
+
+        def parse(rows: Rows, _: Dialect) -> Result:
+            require_utf8(rows)
+            text = rows.cells.text[: rows.block.size].tobytes()
+            starts, ends = rows.cells.starts[rows.firsts], rows.cells.ends[rows.firsts]
+            if (ends - starts).sum() + len(rows) < len(text):
+                lines = map(text.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+                text = b"\n".join([*lines, b""])
+            return work(rows, self._processes.call(stage, text))
+
+        return read_rows(run, title, [(file, whole_lines(file)) for file in self._files], parse, block_bytes)

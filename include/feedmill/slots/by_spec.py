@@ -1,83 +1,53 @@
-"""Finding a spec's columns in each file, and encoding its rows."""
+"""Encoding by a spec."""
 
-from collections.abc import Generator
-from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
-from feedmill.errors import DataError
-from feedmill.runtime.arrays import Array
-from feedmill.runtime.job import Run
-from feedmill.runtime.rejects import quote
+from feedmill.errors import SettingsError
+from feedmill.runtime.job import Context, Run
 from feedmill.slots.encoder import Encoder
-from feedmill.slots.proto import Encoded, SlotShape
-from feedmill.slots.spec import Spec
+from feedmill.slots.output import Encoded, Written, write_parts
+from feedmill.slots.reading import read_tables
+from feedmill.slots.settings import SlotSettings
+from feedmill.slots.spec import load_spec
+from feedmill.slots.tally import pack
 from feedmill.sources.files import InputFile
-from feedmill.sources.rows import SEPARATORS, Dialect, Head, Rows, read_rows, usual_width
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Layout(Dialect):
-    width: int
-    #: The position of each feature's column.
-    columns: Array
+if TYPE_CHECKING:
+    from feedmill.slots.fitting import Fitting
 
 
 class BySpec:
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._used = spec, spec.used_columns()
-        self._encoder = Encoder(spec)
-        #: With the shapes, this says whether two artifacts' ids mean the same.
-        self.spec_slots = msgspec.to_builtins(spec.slots)
+    def __init__(self, settings: SlotSettings, context: Context) -> None:
+        self._settings, self._spec = settings, load_spec(settings.spec, context.inputs)
+        if self._spec.columns and settings.instance_id not in (None, *self._spec.columns):
+            raise SettingsError(f"instance_id is {settings.instance_id!r}, which is not among the spec's columns.")
+        threads = context.workers.threads
+        self._encoder = Encoder(
+            self._spec, settings.instance_id, lambda size, purpose: context.require_memory(size * threads, purpose)
+        )
+        self._encoder.check_fills()
+        self._fitting: Fitting | None = None
+        if any(it.transforms.vocabulary or it.transforms.standardise for it in self._encoder.features):
+            from feedmill.slots import fitting
 
-    def encode(self, run: Run, files: list[InputFile]) -> Generator[Encoded, None, None]:
+            self._fitting = fitting.Fitting(self._spec, self._encoder, settings, context)
 
-        def encode(rows: Rows, layout: _Layout) -> Encoded:
-            # Blank cells are usual here, so one too many means that the columns have shifted.
-            rows.require_width(layout.width, f"{layout.width} columns", trailing_separators=False)
-            lines = self._encoder.encode(rows, layout.columns)
-            return Encoded(rows.block.size, len(rows), lines)
-
-        layouts = [(file, layout) for file in files if (layout := self._layout(file))]
-        yield from read_rows(run, "Encoding", layouts, encode)
-
-    def shapes(self) -> list[SlotShape]:
-        return [SlotShape(s.name, s.type, len(s.features()) if s.dense else None) for s in self._spec.slots]
-
-    def _layout(self, file: InputFile) -> _Layout | None:
-        """Take the first separator that shows a header with the spec's columns, or the right count of them."""
-        head, named = Head(file), self._spec.columns
-        separators = self._spec.separator or SEPARATORS
-        for separator in separators:
-            dialect = Dialect(separator=separator, quotes=True)
-            if not (rows := head.rows(dialect)):
-                return None
-            line, names = rows[0][0], [cell.decode(errors="replace") for cell in rows[0][1]]
-            if all(_position(names, column) is not None for column in self._used):
-                return self._layout_from(file, replace(dialect, skip_lines=line), names)
-            if named and usual_width(rows, len) == len(named):
-                return self._layout_from(file, dialect, named)
-        dialect = head.dialect(Dialect(separator="\t", quotes=True), separators)
-        if named:
-            return self._layout_from(file, dialect, named)  # Its rows are bad, and will be named.
-        line, cells = head.rows(dialect)[0]
-        names = [cell.decode(errors="replace") for cell in cells]
-        missing = next(column for column in self._used if _position(names, column) is None)
-        raise DataError(
-            f"{file.url} line {line}: expected a header with the column {missing!r}, "
-            f"but found {quote(dialect.separator.join(names))}. If the file has no header, list columns in the spec."
+    def encode(self, run: Run, files: list[InputFile]) -> Encoded:
+        slots = self._spec.slots
+        fitted = self._fitting.fit(run, files) if self._fitting else {}
+        return Encoded(
+            run.across_shards("encode", lambda shard: self._encode_share(shard, files), Written),
+            lambda _: [slot.shape() for slot in slots],
+            self._settings.instance_id is not None,
+            {"spec": msgspec.to_builtins(slots), **fitted},
+            {"vocabulary_values": self._fitting.vocabulary_values()} if self._fitting else {},
+            [str(slot.name) for slot in slots if any(feature.vocabulary for feature in slot.outputs())],
         )
 
-    def _layout_from(self, file: InputFile, dialect: Dialect, names: list[str]) -> _Layout:
-        columns = np.array([_position(names, column) for column in self._used], np.int64)
-        if twice := [names[at] for at in columns if names.count(names[at]) > 1]:
-            raise DataError(f"{file.url} line {dialect.skip_lines}: two columns are named {quote(twice[0])}.")
-        return _Layout(**vars(dialect), width=len(names), columns=columns)
-
-
-def _position(names: list[str], column: str) -> int | None:
-    """Find a column by its name or, failing that, by its name in any letter case."""
-    if column in names:
-        return names.index(column)
-    return next((at for at, name in enumerate(names) if name.casefold() == column.casefold()), None)
+    def _encode_share(self, run: Run, files: list[InputFile]) -> Written:
+        if self._fitting:
+            self._fitting.load_vocabularies(run)
+        batches = read_tables(run, "Encoding", files, self._spec, self._encoder.wanted, self._encoder.encode)
+        return Written(*write_parts(run, batches, self._settings), pack(self._encoder.take_tally()))

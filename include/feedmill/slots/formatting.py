@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.intrinsics import load_word, store_word, trailing_zeros
 from feedmill.runtime.kernels import f32, i64, inline, u32, u64
 from feedmill.sources.numbers import LETTER_E, MINUS, POINT, POWERS_OF_TEN, ZERO
@@ -82,22 +82,27 @@ def _put_float(out: Array, at: int, number: float) -> int:
     return at
 
 
+@inline
+def as_float(value: int) -> float:
+    """Return the float32 that is written for the bits of a float64."""
+    return f32(np.uint64(value).view(np.float64))
+
+
 def float_memo() -> Array:
     """Return an empty memo. An entry is a float's bits with the length of its text above them, and that text."""
-    memo = scratch("float memo", 4 << _MEMO_BITS, np.uint64).reshape(-1, 4)
-    memo[:, 0] = 0xFFFFFFFF  # A NaN, which is never written.
-    return memo
+    return np.full((1 << _MEMO_BITS, 4), 0xFFFFFFFF, np.uint64)  # A NaN, which is never written.
 
 
 @inline
-def put_float_again(out: Array, at: int, bits: int, memo: Array) -> int:
-    """Write a float32, given as its bits. Features repeat a few values, whose text is then only copied."""
+def put_float_again(out: Array, at: int, number: float, memo: Array) -> int:
+    """Write a float32. Features repeat a few values, whose text is then only copied."""
+    bits = np.float32(number).view(np.uint32)
     entry = memo[(u64(bits) * u64(0x9E3779B97F4A7C15)) >> u64(64 - _MEMO_BITS)]
     if u32(entry[0]) == u32(bits):
         for word in range(3):
             store_word(out, at + 8 * word, entry[1 + word])
         return at + i64(entry[0] >> u64(32))
-    end = _put_float(out, at, f32(np.uint32(bits).view(np.float32)))
+    end = _put_float(out, at, number)
     entry[0] = u64(bits) | (u64(end - at) << u64(32))
     for word in range(3):
         entry[1 + word] = load_word(out, at + 8 * word)

@@ -1,41 +1,35 @@
-from contextlib import closing, nullcontext
-from typing import BinaryIO
+import logging
 
+from feedmill.errors import DataError
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.slots.by_generator import ByGenerator
 from feedmill.slots.by_spec import BySpec
 from feedmill.slots.proto import PROTO, describe_feed
 from feedmill.slots.settings import SlotSettings
-from feedmill.slots.spec import load_spec
-from feedmill.store.parts import Parts
+from feedmill.slots.tally import describe_slots, sum_tallies, unpack
 
-# Paddle gives each of its threads whole files, so a part holds the rows of only this much input.
-_PART_INPUT_BYTES = 64 << 20
+log = logging.getLogger(__name__)
 
 
 class SlotJob(Job[SlotSettings]):
     kind = "multislot"
 
     def __init__(self, settings: SlotSettings, context: Context) -> None:
-        self._encoding: BySpec | ByGenerator
-        if settings.generator is None:
-            self._encoding = BySpec(load_spec(settings.spec, context.inputs))
-        else:
-            self._encoding = ByGenerator(settings.generator, settings.generator_args or {})
+        self._encoding = BySpec(settings, context) if settings.generator is None else ByGenerator(settings)
         super().__init__(settings, context)
 
     def build(self, run: Run) -> Summary:
-        rows = 0
-        with (
-            closing(self._encoding.encode(run, self.source.files)) as blocks,
-            Parts[BinaryIO](run.draft, "", _PART_INPUT_BYTES, nullcontext) as parts,
-        ):
-            for block in blocks:
-                if block.rows:
-                    parts.writer_for(block.input_bytes).write(block.lines.data)
-                    rows += block.rows
+        encoded = self._encoding.encode(run, self.source.files)
         run.rejects.check()
-        shapes = self._encoding.shapes()
+        if not (rows := sum(share.rows for share in encoded.shares)):
+            raise DataError("No good row of the input gave a sample.")
+        tally = sum_tallies([unpack(share.tally) for share in encoded.shares])
+        shapes = encoded.shapes(tally)
         run.draft.write_side_file(PROTO, describe_feed(shapes).encode())
-        details = {"slots": {"shapes": shapes, "spec": self._encoding.spec_slots}}
-        return Summary({"rows_out": rows, "slots": len(shapes), "parts": parts.count}, details)
+        statistics = describe_slots(tally, shapes, rows, encoded.looked_up)
+        if unfilled := [slot["name"] for slot in statistics if not slot["fill_rate"]]:
+            log.warning("No row has a value for these slots, so check their columns' names: %s", ", ".join(unfilled))
+        stats = {"rows_out": rows, "slots": len(shapes), "parts": sum(share.parts for share in encoded.shares)}
+        # The shuffle mixes artifacts only if their "slots" are equal.
+        meaning = {"shapes": shapes, "instance_ids": encoded.has_instance_ids, **encoded.meaning}
+        return Summary(stats | encoded.stats, {"slots": meaning, "slot_statistics": statistics})

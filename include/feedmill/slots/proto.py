@@ -1,19 +1,14 @@
-"""What both ways of encoding give: blocks of lines, and the ``data_feed.proto`` that describes them."""
+"""The ``data_feed.proto`` that tells Paddle what the lines hold."""
 
 import json
 from typing import NamedTuple
-
-from feedmill.runtime.arrays import Array
 
 PROTO = "data_feed.proto"
 #: Paddle's InMemoryDataset drops a smaller value from a sparse slot.
 SMALLEST_KEPT = 1e-6
 
-
-class Encoded(NamedTuple):
-    input_bytes: int
-    rows: int
-    lines: Array
+#: PaddleRec numbers its slots, and YAML reads those names as integers.
+Name = str | int
 
 
 class SlotShape(NamedTuple):

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
-from feedmill.runtime.settings import CODE, INPUT, JobSettings
+from feedmill.runtime.settings import CODE, INPUT, JobSettings, parse_size
 
 
 class SlotSettings(JobSettings, kw_only=True):
@@ -11,6 +11,7 @@ class SlotSettings(JobSettings, kw_only=True):
 
     function = "encode_slots"
     job = "feedmill.slots.job:SlotJob"
+    rounds = ("count", "fit", "encode")
 
     spec: Annotated[
         Any, INPUT, Meta(description="How columns become slots: criteo, a YAML file, or the same as a dict.")
@@ -21,6 +22,21 @@ class SlotSettings(JobSettings, kw_only=True):
     generator_args: Annotated[
         dict[str, Any] | None, CODE, Meta(description="Keyword arguments for the generator's constructor.")
     ] = None
+    instance_id: Annotated[
+        str | None, Meta(description="The column, or the generator's first slot, that starts each line as its id.")
+    ] = None
+    part_size: Annotated[int | str, Meta(description="How much text a part holds, before any gzip.")] = "128MB"
+    gzip: Annotated[bool, Meta(description="Compress the parts. Paddle unzips them by itself.")] = False
+    fitted_as: Annotated[
+        str | None, Meta(description="The name whose vocabularies and means to use. Default: the artifact's own.")
+    ] = None
+    freeze: Annotated[bool, Meta(description="Use the vocabularies and means as they are, and fit nothing.")] = False
+    restart_vocabularies: Annotated[
+        bool, Meta(description="Start the vocabularies again. The result cannot be mixed with earlier ones.")
+    ] = False
+    refit: Annotated[
+        bool, Meta(description="Fit the means and deviations again. The result cannot be mixed with earlier ones.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -28,6 +44,14 @@ class SlotSettings(JobSettings, kw_only=True):
             raise ValueError("give either spec or generator")
         if self.generator is None and self.generator_args is not None:
             raise ValueError("generator_args needs a generator")
+        if self.spec is None and (self.fitted_as or self.freeze or self.restart_vocabularies or self.refit):
+            raise ValueError("fitted_as, freeze, restart_vocabularies and refit need a spec")
+        if self.freeze and (self.restart_vocabularies or self.refit):
+            raise ValueError("freeze rules out restart_vocabularies and refit")
+        try:
+            self.part_size = parse_size(self.part_size)
+        except ValueError:
+            raise ValueError(f'part_size is a size such as "128MB", not {self.part_size!r}') from None
 
 
 encode_slots = job_function(SlotSettings)

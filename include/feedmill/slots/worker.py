@@ -1,52 +1,30 @@
-"""A process that runs a user's generator. It serves one connection, and ends when that closes."""
+"""What a subprocess does with a user's generator. Light: it loads no numeric library."""
 
-import importlib.util
-import pickle
-import pkgutil
-import sys
-from contextlib import suppress
-from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
-from feedmill.errors import describe_exception
 from feedmill.slots.generators import MultiSlotDataGenerator
-from feedmill.slots.samples import run_generator
+from feedmill.slots.samples import Faults, Samples, collect, samples_of
+
+#: This process's generator, by the stage that it serves.
+_instance: dict[int, MultiSlotDataGenerator] = {}
 
 
-def _load_class(generator: Any) -> Any:
-    if not isinstance(generator, str):
-        return generator
-    place, _, name = generator.rpartition(":")
-    if not place.endswith(".py"):
-        return pkgutil.resolve_name(generator)
-    sys.path.insert(0, str(Path(place).resolve().parent))
-    spec = importlib.util.spec_from_file_location("feedmill_generator", place)
-    assert spec
-    assert spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return getattr(module, name)
+def _construct(kind: Any, arguments: dict[str, Any]) -> MultiSlotDataGenerator:
+    if not (isinstance(kind, type) and issubclass(kind, MultiSlotDataGenerator)):
+        raise TypeError(f"{getattr(kind, '__name__', kind)} must derive from feedmill.MultiSlotDataGenerator")
+    if kind.__init__ is not object.__init__ or not hasattr(kind, "init"):
+        return kind(**arguments)
+    # PaddleRec's readers have init in place of a constructor, and call it from their main block.
+    generator: Any = kind()
+    generator.init(**arguments)
+    return generator
 
 
-def _serve(connection: Connection) -> None:
-    """Answer each list of lines with its samples. Text as the answer is why the generator cannot run."""
-    sys.path[:], pickled = connection.recv()
-    lines = connection.recv()
-    try:
-        kind, arguments = pickle.loads(pickled)
-        generator = _load_class(kind)(**arguments)
-        if not isinstance(generator, MultiSlotDataGenerator):
-            raise TypeError(f"{type(generator).__name__} must derive from feedmill.MultiSlotDataGenerator")
-        samples = run_generator(generator, lines)
-    except Exception as error:
-        connection.send(describe_exception(error))
-        return
-    while True:
-        connection.send(samples)
-        samples = run_generator(generator, connection.recv())
-
-
-if __name__ == "__main__":
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        _serve(Connection(int(sys.argv[1])))
+def run_lines(kind: Any, arguments: dict[str, Any], stage: int, text: bytes) -> Samples:
+    """Each stage gets a new generator, so that what one remembers of a trial does not change the real rows."""
+    if stage not in _instance:
+        _instance.clear()
+        _instance[stage] = _construct(kind, arguments)
+    faults: Faults = {}
+    lines = [line + "\n" for line in text.decode().split("\n")[:-1]]
+    return collect(samples_of(_instance[stage], lines, faults), faults)

@@ -16,9 +16,23 @@ class MultiSlotEncodeOperator(JobOperator):
         spec: Any = None,
         generator: type | str | None = None,
         generator_args: dict[str, Any] | None = None,
+        instance_id: str | None = None,
+        part_size: int | str = "128MB",
+        gzip: bool | str = False,
+        fitted_as: str | None = None,
+        freeze: bool | str = False,
+        restart_vocabularies: bool | str = False,
+        refit: bool | str = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.spec = spec
         self.generator = generator
         self.generator_args = generator_args
+        self.instance_id = instance_id
+        self.part_size = part_size
+        self.gzip = gzip
+        self.fitted_as = fitted_as
+        self.freeze = freeze
+        self.restart_vocabularies = restart_vocabularies
+        self.refit = refit

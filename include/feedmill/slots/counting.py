@@ -1,0 +1,111 @@
+"""Counting how often each value of a vocabulary occurs, within a bound on memory.
+
+Each thread counts by itself. When its tables are full, and at the end, it writes them out in sections by hash,
+and each stretch of sections is then added up alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count, pairwise
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from msgspec import Struct
+
+from feedmill.errors import DamagedError
+from feedmill.runtime.arrays import Array, offsets_of, spans, stable_order
+from feedmill.runtime.job import Run
+from feedmill.slots.lexicon import BYTES_PER_VALUE, Lexicon
+from feedmill.slots.per_thread import PerThread
+from feedmill.sources.ids import TEXT, binary_array, cells_of
+from feedmill.sources.scanner import Cells
+
+_SECTION_BITS = 7
+_SECTIONS = 1 << _SECTION_BITS
+_SCHEMA = pa.schema({"value": TEXT, "count": pa.int64()})
+#: A table of about this many values stays in the CPU's cache.
+_VALUES_IN_A_STRETCH = 1 << 16
+
+
+class Counts(Struct):
+    """A file of the exchange."""
+
+    vocabulary: str
+    file: str
+    values: int
+    text_bytes: int
+    #: Where each starts, its size and its checksum.
+    sections: list[tuple[int, int, int]]
+
+
+class Counter:
+    def __init__(self, run: Run) -> None:
+        self._run, self._budget = run, run.memory // (4 * run.workers.threads)
+        self._lexicons = PerThread(lambda: defaultdict[str, Lexicon](Lexicon))
+        self._numbers = count()
+        self._written: list[Counts] = []
+
+    def add(self, found: list[tuple[str, Cells]]) -> None:
+        """Count cells, each for the vocabulary of that name. Any thread may call it."""
+        lexicons = self._lexicons.mine()
+        for vocabulary, cells in found:
+            lexicons[vocabulary].add(cells)
+        if sum(lexicon.nbytes for lexicon in lexicons.values()) > self._budget:
+            self._write(lexicons)
+
+    def finish(self) -> list[Counts]:
+        list(self._run.workers.map(self._write, self._lexicons.take_all()))
+        return self._written
+
+    def _write(self, lexicons: dict[str, Lexicon]) -> None:
+        while lexicons:
+            vocabulary, lexicon = lexicons.popitem()
+            offsets, text, hashes, counts = lexicon.contents()
+            tops = (hashes >> np.uint64(64 - _SECTION_BITS)).astype(np.uint8)
+            order, bounds = np.argsort(tops, kind="stable"), offsets_of(np.bincount(tops, minlength=_SECTIONS))
+            batch = pa.record_batch([binary_array(offsets, text), counts], _SCHEMA).take(order)
+            name = f"counts-{self._run.share.index}-{next(self._numbers)}"
+            sections = []
+            with self._run.exchange.create(name) as file:
+                for first, stop in pairwise(bounds):
+                    data = batch[first:stop].serialize()
+                    sections.append((file.tell(), data.size, xxhash.xxh3_64_intdigest(data)))
+                    file.write(data)
+            self._written.append(Counts(vocabulary, name, len(lexicon), int(offsets[-1]), sections))
+
+
+def _read_sections(run: Run, counts: Counts, stretch: range) -> Iterator[pa.RecordBatch]:
+    with run.exchange.open(counts.file) as file:
+        file.seek(counts.sections[stretch.start][0])
+        for _, size, digest in counts.sections[stretch.start : stretch.stop]:
+            if xxhash.xxh3_64_intdigest(data := file.read(size)) != digest:
+                raise DamagedError(f"The counts for {counts.vocabulary} have changed since they were written.")
+            yield pa.ipc.read_record_batch(data, _SCHEMA)
+
+
+def frequent_values(run: Run, counted: list[Counts], min_count: int, purpose: str) -> pa.Array:
+    """Return the values that were seen that often, the most frequent first, and then in the order of their hashes."""
+    total = sum(counts.values for counts in counted)
+    size = total * BYTES_PER_VALUE + 3 * sum(counts.text_bytes for counts in counted)
+    run.require_memory(size // _SECTIONS * run.workers.threads, purpose)
+
+    def add_up(stretch: range) -> tuple[pa.Array, Array]:
+        lexicon = Lexicon()
+        for counts in counted:
+            batch = pa.concat_batches(list(_read_sections(run, counts, stretch)))
+            lexicon.add(cells_of(batch["value"])[0], np.array(batch["count"]))
+        offsets, text, hashes, sums = lexicon.contents()
+        kept = np.flatnonzero(sums >= min_count)
+        kept = kept[stable_order(hashes[kept])]
+        return binary_array(offsets, text).take(kept), sums[kept]
+
+    stretches = spans(_SECTIONS, max(1, _SECTIONS * _VALUES_IN_A_STRETCH // max(total, 1)))
+    values, sums, kept_bytes = [], [], 0
+    for some_values, their_sums in run.workers.map(add_up, stretches):
+        values.append(some_values)
+        sums.append(their_sums)
+        kept_bytes += len(some_values) * BYTES_PER_VALUE + 3 * some_values.nbytes
+        run.require_memory(kept_bytes * len(stretches) // len(values), purpose)
+    every_sum = np.concatenate(sums)
+    return pa.concat_arrays(values).take(stable_order((every_sum.max(initial=0) - every_sum).view(np.uint64)))

@@ -1,0 +1,142 @@
+"""JSON Lines as tables.
+
+Arrow reads a block quickly, but only if each key keeps one type and no line is bad. Python reads any other block
+line by line, keeping every number as it is written, and so also learns which types to tell Arrow.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from feedmill.slots.columnar import flattened, table_of
+from feedmill.slots.table import Table, TextLayout, Wanted, find_name
+from feedmill.sources.rows import WHOLE_LINES, Head, Rows, whole_lines
+
+#: The keys that lead to a value, from the outermost object on.
+Path = tuple[str, ...]
+
+
+class _Integer(str):
+    pass
+
+
+class _Fraction(str):
+    pass
+
+
+_DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Fraction, parse_constant=_Fraction)
+
+
+def _record(line: bytes) -> dict[str, Any]:
+    try:
+        record = _DECODER.decode(line.decode())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"expected JSON ({error.msg} at character {error.pos + 1})") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    if not isinstance(record, dict):
+        raise ValueError("expected a JSON object")
+    return record
+
+
+def _paths_in(record: dict[str, Any], above: Path = ()) -> Iterator[Path]:
+    for key, value in record.items():
+        yield from _paths_in(value, (*above, key)) if isinstance(value, dict) else [(*above, key)]
+
+
+def _value_at(record: Any, path: Path) -> Any:
+    for key in path:
+        if not isinstance(record, dict | None):
+            raise ValueError(f"expected an object around {'.'.join(path)}")
+        record = record.get(key) if record else None
+    return record
+
+
+def _as_cells(value: Any, column: str) -> list[bytes]:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        raise ValueError(f"expected {column} to be a number, text or a list of them")
+    return [b"%d" % item if isinstance(item, bool) else item.encode() for item in items if item is not None]
+
+
+def _arrow_type(values: list[Any], only_numbers: bool) -> pa.DataType | None:
+    """Return the type as which Arrow reads these values to the same effect, if there is one."""
+    values = [value for value in values if value is not None]
+    if values and all(isinstance(value, list) for value in values):
+        item_type = _arrow_type([item for value in values for item in value], only_numbers)
+        return None if item_type is None else pa.list_(item_type)
+    kinds = set(map(type, values))
+    if kinds <= {str} or kinds == {bool}:
+        return pa.bool_() if bool in kinds else pa.string()
+    if only_numbers and kinds <= {_Integer, _Fraction}:
+        return pa.float64()
+    if kinds == {_Integer}:
+        return pa.int64() if any(value.startswith("-") for value in values) else pa.uint64()
+    return None
+
+
+def _fields(types: dict[Path, pa.DataType]) -> list[pa.Field]:
+    fields = []
+    for key in dict.fromkeys(path[0] for path in types):
+        inside = {path[1:]: kind for path, kind in types.items() if path[0] == key}
+        fields.append(pa.field(key, inside[()] if () in inside else pa.struct(_fields(inside))))
+    return fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonLines(TextLayout):
+    wanted: list[Wanted]
+    paths: dict[str, Path]
+    #: The types that suited the last block that Python read, if any did.
+    schemas: list[pa.Schema] = field(default_factory=list)
+
+    def table(self, rows: Rows) -> Table:
+        return table_of(self._read_block(rows) or self._read_lines(rows), self.wanted, rows.block.file.url)
+
+    def _read_block(self, rows: Rows) -> dict[str, pa.Array] | None:
+        text, size = rows.cells.text, rows.block.size
+        if not len(rows) or (text[rows.cells.starts[rows.firsts]] != ord("{")).any():
+            return None
+        for schema in self.schemas[:]:
+            with suppress(pa.ArrowInvalid, KeyError):
+                block = pyarrow.json.read_json(
+                    pa.BufferReader(text[:size].data),
+                    pyarrow.json.ReadOptions(use_threads=False, block_size=size),
+                    pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+                )
+                if len(block) == len(rows):
+                    flat = flattened(block)
+                    return {column: flat[".".join(path)].combine_chunks() for column, path in self.paths.items()}
+        return None
+
+    def _read_lines(self, rows: Rows) -> dict[str, pa.Array]:
+        values, cells, faults = [], [], {}
+        for row in range(len(rows)):
+            try:
+                record = _record(rows.cell(row, 0))
+                found = {column: _value_at(record, path) for column, path in self.paths.items()}
+                cells.append({column: _as_cells(value, column) for column, value in found.items()})
+                values.append(found)
+            except ValueError as error:
+                faults[row] = str(error)
+        rows.reject(np.isin(np.arange(len(rows)), list(faults)), faults.__getitem__)
+        exact = {want.column for want in self.wanted if want.form != "number"}
+        types = {path: _arrow_type([it[name] for it in values], name not in exact) for name, path in self.paths.items()}
+        self.schemas[:] = [] if any(kind is None for kind in types.values()) else [pa.schema(_fields(types))]
+        return {column: pa.array([row[column] for row in cells], pa.list_(pa.binary())) for column in self.paths}
+
+
+def json_layout(head: Head, wanted: list[Wanted]) -> JsonLines:
+    """A column is a key, or keys joined by dots. The first rows say in which letter case."""
+    seen: dict[str, Path] = {}
+    for _, (line,) in head.rows(whole_lines(head.file)):
+        with suppress(ValueError, RecursionError):
+            seen |= {".".join(path): path for path in _paths_in(_record(line))}
+    paths = {column: seen.get(find_name(seen, column) or "", tuple(column.split("."))) for column, _ in wanted}
+    return JsonLines(separator=WHOLE_LINES, wanted=wanted, paths=paths)
