@@ -3,10 +3,11 @@ BIN := .venv/bin
 READY := .venv/.ready
 PADDLE := .local/paddle
 PEERS := .local/peers
+SERVICES := .local/services
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo ui test test-install test-services bench lint format paddle requirements
+.PHONY: demo ui up down test test-install test-services bench lint format paddle services requirements
 
 demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
@@ -14,13 +15,21 @@ demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
 ui: $(READY)  ## Start Airflow's scheduler and UI for the checkout, on loopback. Choose a port with: make ui PORT=8081
 	@exec $(BIN)/python -m scripts.ui $(if $(PORT),--port $(PORT)) $(if $(UI_HOME),--home $(UI_HOME))
 
+up: .env  ## Start Airflow on Celery workers with an S3 store, in Docker. Choose their number with: make up WORKERS=4
+	docker compose build prepare
+	docker compose up --detach --wait
+	@echo "Log in at http://$$(docker compose port api-server 8080) as admin, with the ADMIN_PASSWORD in .env"
+
+down:  ## Stop what make up started. Its data stays
+	docker compose down
+
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services"
 
 test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
 	$(BIN)/pytest -m install
 
-test-services: $(READY)  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
+test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
 	$(BIN)/pytest -m services
 
 bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
@@ -37,6 +46,8 @@ format: $(READY)
 	$(BIN)/ruff format
 
 paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read MultiSlot files with its own feed
+
+services: $(SERVICES)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/uv pip compile pyproject.toml --extra airflow --group dev --universal --python-version 3.11 \
@@ -58,3 +69,11 @@ $(PEERS)/.ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $< setuptools
 	@touch $@
+
+$(SERVICES)/.ready:
+	micromamba create --yes --quiet --prefix $(abspath $(SERVICES)) --override-channels --channel conda-forge \
+		postgresql=18 redis-server=8 seaweedfs=4 docker-compose
+	@touch $@
+
+.env:
+	$(PYTHON) scripts/write_secrets.py $@

@@ -30,6 +30,9 @@ PUBLIC_DATA = CHECKOUT.parent / "shared" / "data"
 #: In a command, stands for an empty folder that is new for each run.
 OUT = "{out}"
 
+# Users have not set these variables, and they change how long a start takes.
+_UNUSUAL = ("OPENBLAS", "PYTHONDONTWRITEBYTECODE")
+
 
 @dataclass(frozen=True)
 class Command:
@@ -131,8 +134,7 @@ def read_into_cache(paths):
 
 
 def time_once(command, inputs):
-    # Users have not set these, and they change how long numpy takes to load.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_UNUSUAL)}
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="out-", dir=FOLDER) as out, tempfile.TemporaryFile("w+") as log:
         if command.before:

@@ -1,11 +1,15 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pyarrow.dataset
 import pytest
+import rocksdict
 
 from feedmill.store.formats import Producer
 
@@ -86,3 +90,18 @@ def run_sharded(function, shards, **values):
 def versions_in(store, name="name"):
     """Return the versions and attempts of a name that take up space."""
     return {key.split("/versions/")[1].partition("/")[0] for key in store.storage.files(f"{name}/versions")}
+
+
+def rows_of(artifact):
+    """Return an artifact's rows in order, however they are cut into parts."""
+    paths = artifact.data_files
+    if artifact.kind == "params":
+        with tempfile.TemporaryDirectory() as folder:
+            database = shutil.copytree(artifact.path / "db", f"{folder}/db")
+            with rocksdict.Rdict(
+                database, rocksdict.Options(raw_mode=True), access_type=rocksdict.AccessType.read_only()
+            ) as rows:
+                return list(rows.items())
+    if paths[0].suffix in (".parquet", ".arrow"):
+        return pyarrow.dataset.dataset(paths, format=paths[0].suffix[1:]).to_table().to_pylist()
+    return lines_of(artifact)

@@ -18,4 +18,5 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

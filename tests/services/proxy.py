@@ -2,15 +2,23 @@
 
 import http.client
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.services.servers import wait_for
 
 
 class _Forward(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def forward(self):
+        with self.server.busy():
+            self._forward()
+
+    def _forward(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = proxy.fault(self.command, self.path)
+        is_whole = len(body) == int(self.headers.get("Content-Length", 0))
+        fault = proxy.fault(self.command, self.path) if is_whole else "request lost"
         if fault != "request lost":
             upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream_port)
             upstream.request(self.command, self.path, body, dict(self.headers))
@@ -48,7 +56,19 @@ class Proxy(ThreadingHTTPServer):
         self.requests = []
         #: Given a method and a path, returns None, "request lost", "reply lost" or "no refusal".
         self.fault = lambda method, path: None
+        self._in_flight = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    @contextmanager
+    def busy(self):
+        self._in_flight.append(None)
+        try:
+            yield
+        finally:
+            self._in_flight.pop()
+
+    def wait_until_idle(self):
+        wait_for(lambda: not self._in_flight, "the last request")
 
     def __exit__(self, *error):
         self.shutdown()

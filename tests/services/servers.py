@@ -1,6 +1,5 @@
 """Real servers for the tests, on free ports of the loopback interface. ``make services`` installs them."""
 
-import json
 import os
 import secrets
 import signal
@@ -70,15 +69,14 @@ class S3:
         ports = dict(zip([*services, *(f"{name}.grpc" for name in services)], free_ports(8), strict=True))
         self.port = ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
-        identity = {"name": "test", "credentials": [{"accessKey": self.key, "secretKey": self.secret}]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
         self.server = Server(
             folder / "log",
             *(PROGRAMS / "weed", "-logtostderr", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=100", "-s3"),
-            *(f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"),
+            "-s3.port.iceberg=0",
             *(f"-{name}={port}" for name, port in ports.items()),
             cwd=folder,
+            env={"AWS_ACCESS_KEY_ID": self.key, "AWS_SECRET_ACCESS_KEY": self.secret},
         )
 
     @property

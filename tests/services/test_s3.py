@@ -2,13 +2,16 @@ import gzip
 import json
 import os
 import random
+from functools import partial
 from pathlib import Path
 
+import httpx
 import pytest
 
 import feedmill
 from feedmill.errors import DamagedError, SettingsError
 from feedmill.store.formats import new_version
+from feedmill.store.remote import default_file_system
 from tests.runtime.upper_job import upper
 from tests.support import FEEDMILL, SAMPLES, contents, lines_of, output_of, publish_text, task_of, versions_in
 
@@ -207,3 +210,15 @@ def test_credentials_in_a_stores_url_are_refused():
     with pytest.raises(SettingsError, match="cannot hold credentials") as refusal:
         feedmill.Store("s3://key:secret@bucket/store")
     assert "secret" not in str(refusal.value)
+
+
+def test_a_wrong_key_is_an_error_and_not_an_empty_store(s3, s3_store):
+    publish_text(s3_store, "name")
+    stranger = feedmill.Store(s3_store.url, file_systems=partial(default_file_system, secret="wrong"))
+    for use in (stranger.ls, lambda: stranger.show("name"), lambda: publish_text(stranger, "name")):
+        with pytest.raises(PermissionError):
+            use()
+
+
+def test_the_servers_health_check_needs_no_key(s3):
+    assert httpx.get(f"{s3.endpoint}/healthz", trust_env=False).is_success

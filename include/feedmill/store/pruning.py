@@ -9,8 +9,7 @@ import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -27,24 +26,27 @@ log = logging.getLogger(__name__)
 _DAY = 86_400
 
 
-@dataclass(frozen=True)
-class Policy:
-    keep: int = 3
-    days: float = 7
-    partitions_older_than: float | None = None
+class Policy(msgspec.Struct):
+    #: Counts the current version.
+    keep: Annotated[int, msgspec.Meta(ge=1)]
+    days: Annotated[float, msgspec.Meta(ge=0)]
+    partitions_older_than: Annotated[float, msgspec.Meta(ge=0)] | None
+    dry_run: bool
 
-    def __post_init__(self) -> None:
-        if self.keep < 1:
-            raise SettingsError(f"keep counts the current version, so it is at least 1, not {self.keep}.")
-        if not (self.days >= 0 and (self.partitions_older_than or 0) >= 0):
-            raise SettingsError("days and partitions_older_than cannot be negative.")
+    @classmethod
+    def parse(cls, **values: Any) -> Self:
+        """Check the values, which may be text from a template."""
+        try:
+            return msgspec.convert(values, cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"prune: {str(error).replace('$.', '')}") from None
 
 
 def space_of(files: Iterable[Stored]) -> int:
     return sum({file.place: file.size for file in files}.values())
 
 
-def prune(history: History, policy: Policy, workers: Workers, dry_run: bool) -> list[dict[str, Any]]:
+def prune(history: History, policy: Policy, workers: Workers) -> list[dict[str, Any]]:
     """Prune one name and partition, and describe each version or attempt that went."""
     entries: list[Entry] = []
     while True:
@@ -65,7 +67,7 @@ def prune(history: History, policy: Policy, workers: Workers, dry_run: bool) -> 
         state = entries[-1].state if entries else State()
         state = state if kept else msgspec.structs.replace(state, current=None)
         entry = Entry(action="prune", version="", state=state, pruned=new, emptied=not kept)
-        if dry_run or not new or history.try_to_add(len(entries) + 1, entry):
+        if policy.dry_run or not new or history.try_to_add(len(entries) + 1, entry):
             break
     files = {key: file for held in folders.values() for key, file in held.items()}
     doomed = {version: list(folders[version]) for version in sorted(abandoned)}
@@ -85,10 +87,10 @@ def prune(history: History, policy: Policy, workers: Workers, dry_run: bool) -> 
         counted |= {file.place for file in freed}
         what = "attempt" if version in abandoned else "version"
         removed.append({"name": history.name, "partition": history.partition, what: version, "bytes": space_of(freed)})
-        log.info("%s the %s %s@%s.", "Would remove" if dry_run else "Removing", what, history, version)
-        if not dry_run:
+        log.info("%s the %s %s@%s.", "Would remove" if policy.dry_run else "Removing", what, history, version)
+        if not policy.dry_run:
             _remove(history, version, keys)
-    if not dry_run:
+    if not policy.dry_run:
         _remove_temporary_files(history, policy)
     return removed
 

@@ -159,8 +159,8 @@ class Store:
     def prune(
         self,
         name: str | None = None,
-        keep: int = Policy.keep,
-        days: float = Policy.days,
+        keep: int = 3,
+        days: float = 7,
         partitions_older_than: float | None = None,
         dry_run: bool = False,
     ) -> dict[str, Any]:
@@ -171,7 +171,7 @@ class Store:
         :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
         :param dry_run: Only say what would go.
         """
-        policy = Policy(keep, days, partitions_older_than)
+        policy = Policy.parse(keep=keep, days=days, partitions_older_than=partitions_older_than, dry_run=dry_run)
         address = Address.parse(name) if name else None
         if address and address.version:
             raise SettingsError(f"prune takes a name or a partition, and not a version: {name}")
@@ -183,14 +183,14 @@ class Store:
         with Workers() as workers:
             for history in histories:
                 try:
-                    removed += prune(history, policy, workers, dry_run)
+                    removed += prune(history, policy, workers)
                 except (DamagedError, MissingError) as fault:
                     faults.append(f"{history} was left alone: {fault}")
         if faults:
             raise DamagedError("\n".join(faults))
-        if not (dry_run or self.storage.is_local):
+        if not (policy.dry_run or self.storage.is_local):
             cache.clear_drafts()
-        return {"dry_run": dry_run, "bytes": sum(gone["bytes"] for gone in removed), "removed": removed}
+        return {"dry_run": policy.dry_run, "bytes": sum(gone["bytes"] for gone in removed), "removed": removed}
 
     def newest_from(self, dag_id: str, task_id: str) -> list[Artifact]:
         """Return what a task last published or reused: one version, or one for each map index of that run."""

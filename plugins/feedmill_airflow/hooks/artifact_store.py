@@ -60,7 +60,9 @@ class ArtifactStoreHook(BaseHook):
             return conf.get_mandatory_value("feedmill", "store")
         host = self._connection.host
         if not host or not (os.path.isabs(host) or "://" in host):
-            raise SettingsError(f"The connection {self.store_conn_id} needs the store's absolute path as its host.")
+            raise SettingsError(
+                f"The connection {self.store_conn_id} needs the store's absolute path or URL as its host."
+            )
         return host
 
     def get_conn(self) -> Store:

@@ -1,6 +1,7 @@
 from feedmill_airflow.operators.album import AlbumAugmentOperator
 from feedmill_airflow.operators.graph import BuildGraphOperator, DeepwalkSampleOperator, TrainEmbeddingsOperator
 from feedmill_airflow.operators.params import ParamDictSwapOperator
+from feedmill_airflow.operators.prune import PruneOperator
 from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
 from feedmill_airflow.operators.slots import MultiSlotEncodeOperator
 from feedmill_airflow.operators.versions import PromoteOperator, RollbackOperator
@@ -13,6 +14,7 @@ __all__ = [
     "MultiSlotEncodeOperator",
     "ParamDictSwapOperator",
     "PromoteOperator",
+    "PruneOperator",
     "RollbackOperator",
     "TrainEmbeddingsOperator",
 ]

@@ -1,0 +1,28 @@
+"""Runs each job once on the samples, so that its kernels are compiled before a task needs them."""
+
+import tempfile
+from pathlib import Path
+
+import feedmill
+
+SAMPLES = Path(__file__).resolve().parents[1] / "include" / "samples"
+
+
+def run_every_job(store: str) -> None:
+    pictures = feedmill.augment_album(
+        SAMPLES / "album", resize=128, crop=112, image_format="jpeg", box_format="xyxy", store=store, name="pictures"
+    )
+    ranks = feedmill.shuffle_base64(pictures, nranks=2, store=store, name="ranks")
+    feedmill.shuffle_base64(ranks, nranks=1, store=store, name="reshuffled")
+    slots = feedmill.encode_slots(SAMPLES / "clicks.tsv", spec="criteo", store=store, name="slots")
+    feedmill.shuffle_base64(slots, nranks=2, store=store, name="slot_ranks")
+    graph = feedmill.build_graph(SAMPLES / "edges.tsv", store=store, name="graph")
+    feedmill.sample_walks(graph, p=0.5, q=2, store=store, name="node2vec")
+    walks = feedmill.sample_walks(graph, store=store, name="walks")
+    vectors = feedmill.train_embeddings(walks, store=store, name="vectors")
+    feedmill.swap_params(vectors, store=store, name="table")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        run_every_job(folder)
