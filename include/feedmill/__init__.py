@@ -15,6 +15,7 @@ from feedmill.slots.generators import MultiSlotDataGenerator, MultiSlotDataset, 
 from feedmill.slots.settings import encode_slots
 
 if TYPE_CHECKING:
+    from feedmill.album.reader import Album
     from feedmill.graph.reader import SkipGramReader
     from feedmill.params.reader import ParamDict
     from feedmill.slots.reader import read_slots
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from feedmill.store.store import Store
 
 __all__ = [
+    "Album",
     "Artifact",
     "MultiSlotDataGenerator",
     "MultiSlotDataset",
@@ -40,6 +42,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "Album": "feedmill.album.reader",
     "Artifact": "feedmill.store.artifact",
     "ParamDict": "feedmill.params.reader",
     "SkipGramReader": "feedmill.graph.reader",

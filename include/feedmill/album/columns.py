@@ -1,7 +1,8 @@
 """The columns of an album's records, and their types."""
 
 import json
-from collections.abc import Iterable
+from functools import reduce
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -11,20 +12,34 @@ import pyarrow as pa
 from feedmill.errors import SettingsError
 from feedmill.sources.files import InputFile
 
-_FLOATS, _TEXTS = pa.list_(pa.float32()), pa.list_(pa.string())
+BOXES, LANDMARKS, FACE_COUNT, FOR_TRAINING = "_boundingBoxes", "_landmarks", "_noOfFaces", "_isForTrain"
+EMBEDDING, FACE_EMBEDDINGS = "_embedding", "_faceEmbeddings"
+#: With the boxes and the landmarks, these hold the same count of values for each face.
+PER_FACE = ("_confidences", "_faceFileNames", "_imageQualities", FACE_EMBEDDINGS)
+
+FLOATS, TEXTS = pa.list_(pa.float32()), pa.list_(pa.string())
 
 #: The types of MindSpore's face columns, for an album with no schema.
 USUAL_TYPES = {
-    "label": _TEXTS,
-    "_isForTrain": pa.int32(),
-    "_noOfFaces": pa.int32(),
-    "_embedding": _FLOATS,
-    "_boundingBoxes": _FLOATS,
-    "_confidences": _FLOATS,
-    "_landmarks": _FLOATS,
-    "_faceFileNames": _TEXTS,
-    "_imageQualities": _FLOATS,
-    "_faceEmbeddings": _FLOATS,
+    "label": TEXTS,
+    FOR_TRAINING: pa.int32(),
+    FACE_COUNT: pa.int32(),
+    EMBEDDING: FLOATS,
+    BOXES: FLOATS,
+    "_confidences": FLOATS,
+    LANDMARKS: FLOATS,
+    "_faceFileNames": TEXTS,
+    "_imageQualities": FLOATS,
+    FACE_EMBEDDINGS: FLOATS,
+}
+#: As in MindSpore, these come from a record's name and its picture, whatever the record says.
+FROM_FILES = ("id", "image", "orientation")
+#: What feedmill adds to a row.
+ADDED_TYPES = {
+    "copy": pa.int32(),
+    "face": pa.int32(),
+    "transform": pa.list_(pa.float64(), 6),
+    "original_size": pa.list_(pa.int32(), 2),
 }
 UNFIT = (pa.ArrowException, OverflowError, UnicodeError)
 
@@ -52,44 +67,51 @@ def read_schema(file: InputFile) -> dict[str, pa.DataType]:
     return {name: pa.list_(kind) if named[name].rank else kind for name, kind in types.items()}
 
 
-def number_type(kind: pa.DataType | None) -> np.dtype[Any] | None:
+def number_type(kind: pa.DataType | None) -> str | None:
     """Return the type of a column's items if it is a list of numbers. In such a column, text is a file's path."""
-    if kind is None or not pa.types.is_list(kind) or kind.value_type == pa.string():
+    if not isinstance(kind, pa.ListType) or kind.value_type == pa.string():
         return None
-    return np.dtype(kind.value_type.to_pandas_dtype())
+    return np.dtype(kind.value_type.to_pandas_dtype()).name
 
 
 def tidy(value: Any, kind: pa.DataType | None) -> Any:
-    """Make a list of a lone value where a list belongs, text of whole numbers in text, and None of ``{}``."""
-    if value == {}:
+    """Put a value as people write it into its column's form: a flat list, a label as text, a flag as a number."""
+    if value is None or value == {}:
         return None
-    if value is None or kind is None or not pa.types.is_list(kind):
-        return value
+    if not isinstance(kind, pa.ListType):
+        return int(value) if type(value) is bool and kind is not None and pa.types.is_integer(kind) else value
     items = value if isinstance(value, list) else [value]
-    return [str(item) if type(item) is int else item for item in items] if kind == _TEXTS else items
+    while items and all(isinstance(item, list) for item in items):
+        items = list(chain.from_iterable(items))
+    return [str(item) if type(item) is int else item for item in items] if kind == TEXTS else items
 
 
-def infer_type(values: Iterable[Any]) -> pa.DataType:
-    """Return the type of all the values or, if they disagree, of the first."""
-    given = [value for value in values if value is not None]
-    for sample in (given, given[:1]):
-        try:
-            kind = pa.array(sample).type
-        except UNFIT:
-            continue
-        return pa.null() if "struct<>" in str(kind) else kind  # Parquet cannot hold an object with no keys.
-    return pa.null()
+def widen(kind: pa.DataType, values: list[Any]) -> pa.DataType:
+    """Return a type that holds these values too. Where values disagree, the earlier ones decide."""
+    try:
+        found = pa.array(values).type
+        # Parquet cannot hold an object with no keys.
+        if "struct<>" not in str(found):
+            schemas = [pa.schema({"": kind}), pa.schema({"": found})]
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except UNFIT:
+        pass
+    return kind if len(values) == 1 else reduce(widen, ([value] for value in values), kind)
+
+
+def as_array(values: list[Any], kind: pa.DataType) -> pa.Array | None:
+    """Return None if a value is not of that type."""
+    # Arrow would take text for a list of its characters.
+    if isinstance(kind, pa.ListType) and any(isinstance(value, str) for value in values):
+        return None
+    try:
+        return pa.array(values, kind)
+    except UNFIT:
+        return None
 
 
 def misfits(values: list[Any], kind: pa.DataType) -> list[int]:
     """Return the places of the values that are not of a type."""
-
-    def fit(some: list[Any]) -> bool:
-        try:
-            pa.array(some, kind)
-        except UNFIT:
-            return False
-        # Arrow would take text for a list of its characters.
-        return not pa.types.is_list(kind) or not any(isinstance(value, str) for value in some)
-
-    return [] if fit(values) else [place for place, value in enumerate(values) if not fit([value])]
+    if as_array(values, kind) is not None:
+        return []
+    return [place for place, value in enumerate(values) if as_array([value], kind) is None]

@@ -1,12 +1,16 @@
+import os
 import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
-from feedmill.runtime.settings import INPUT, JobSettings
+from feedmill.runtime.settings import CODE, INPUT, JobSettings, Seed
 
 BoxFormat = Literal["xyxy", "xywh", "xyxy_fraction", "xywh_fraction"]
+
+#: The margin at which an aligned face has its landmarks where ArcFace expects them.
+USUAL_MARGIN = 0.2
 
 _MAX_SIDE = 16384
 
@@ -21,32 +25,116 @@ def parse_sides(size: int | str | None) -> tuple[int, ...]:
     return sides
 
 
+def _for_each_channel(name: str, given: list[float] | float) -> list[float]:
+    values = given if isinstance(given, list) else [given]
+    if len(values) not in (1, 3) or not all(0 <= value <= 255 for value in values):
+        raise ValueError(f"{name} is one number or three, from 0 to 255, not {given}")
+    return (values * 3)[:3]
+
+
 class AlbumSettings(JobSettings, kw_only=True):
-    """Turn an album's photos upright, resize and crop them, and move their boxes and landmarks along."""
+    """Turn an album's photos into training tensors, and move their boxes and landmarks along."""
 
     function = "augment_album"
     job = "feedmill.album.job:AlbumJob"
+    rounds = ("pictures",)
 
+    schema: Annotated[
+        Any, INPUT, Meta(description="A MindSpore schema file, which chooses the columns and their types.")
+    ] = None
+    columns: Annotated[list[str] | None, Meta(description="The records' columns to keep. Default: all.")] = None
+    ids: Annotated[list[int | str] | None, Meta(description="The records to take. Default: all.")] = None
+    where: Annotated[
+        dict[str, Any] | None, Meta(description='Take only records with these values, such as {"_isForTrain": 1}.')
+    ] = None
+    data_root: Annotated[Any, INPUT, Meta(description="The first folder to look in for a record's files.")] = None
+
+    fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
+    background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"
     resize: Annotated[
         int | str | None, Meta(description="WIDTHxHEIGHT to stretch to, or one number for the short side.")
     ] = None
+    letterbox: Annotated[bool, Meta(description="Fit the whole picture inside resize, and pad it with black.")] = False
     crop: Annotated[
         int | str | None, Meta(description="WIDTHxHEIGHT of the centre crop, or one number for a square.")
     ] = None
+    mean: Annotated[
+        list[float] | float | None, Meta(description="Subtracted from red, green and blue, giving float32.")
+    ] = None
+    std: Annotated[list[float] | float | None, Meta(description="What they are then divided by.")] = None
+    layout: Annotated[Literal["hwc", "chw"], Meta(description="The order of a raw picture's axes.")] = "hwc"
     image_format: Annotated[
         Literal["raw", "jpeg", "png"], Meta(description="Pixels in Arrow files, or encoded pictures in Parquet.")
     ] = "raw"
+
     box_format: Annotated[
         BoxFormat | None, Meta(description="How boxes are written. Required once a record has boxes.")
     ] = None
-    schema: Annotated[
-        Any, INPUT, Meta(description="A MindSpore schema file, which chooses the columns and their types.")
+    box_frame: Annotated[
+        Literal["displayed", "stored"], Meta(description="The picture that boxes and landmarks were drawn on.")
+    ] = "displayed"
+    mirrored_landmarks: Annotated[
+        list[int] | None,
+        Meta(description="For each landmark of a face, its twin in a mirror. Default: known for 5 and 68."),
+    ] = None
+    faces: Annotated[bool, Meta(description="Give a row for each face, aligned if it has five landmarks.")] = False
+    face_margin: Annotated[
+        float, Meta(ge=0, le=4, description="The room on each side of a face, as a share of its size.")
+    ] = USUAL_MARGIN
+
+    copies: Annotated[
+        int, Meta(ge=1, le=1024, description="Rows for each picture: the plain one, then augmented ones.")
+    ] = 1
+    min_area: Annotated[
+        float, Meta(ge=0.01, le=1, description="The least share of the area that a copy shows. 1 for no random crop.")
+    ] = 0.6
+    flip: Annotated[bool, Meta(description="Mirror half of the augmented copies.")] = True
+    rotation: Annotated[float, Meta(ge=0, le=180, description="The most degrees that a copy is turned by.")] = 10.0
+    colour_jitter: Annotated[
+        float, Meta(ge=0, le=1, description="The most that a copy's brightness, contrast and saturation change by.")
+    ] = 0.2
+    seed: Seed = 0
+
+    annotate: Annotated[
+        Any,
+        CODE,
+        Meta(description="From a batch of pictures to new columns: a function, module:function or file.py:function."),
+    ] = None
+    write_back: Annotated[
+        bool, Meta(description="Write the new columns into the album too, once the version is current.")
+    ] = False
+    storage: Annotated[
+        str | None, Meta(description="The folder for embeddings that are written back. Default: their record's.")
     ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        parse_sides(self.resize)
-        parse_sides(self.crop)
+        resize, crop = parse_sides(self.resize), parse_sides(self.crop)
+        if self.letterbox and not resize:
+            raise ValueError("letterbox needs resize")
+        if self.faces and not (resize or crop):
+            raise ValueError("faces=True needs resize or crop, for the size of a face's picture")
+        if (self.normalisation() or self.layout == "chw") and self.image_format != "raw":
+            raise ValueError(f'mean, std and layout="chw" are for raw pixels, which {self.image_format} cannot hold')
+        if self.write_back and self.annotate is None:
+            raise ValueError("write_back needs annotate")
+        if not isinstance(self.data_root, str | os.PathLike | None):
+            raise ValueError("data_root is a folder's path or URL")
+        twins = self.mirrored_landmarks or []
+        if any(not 0 <= twin < len(twins) or twins[twin] != place for place, twin in enumerate(twins)):
+            raise ValueError("mirrored_landmarks gives each landmark's twin, counted from 0, such as [1, 0, 2, 4, 3]")
+
+    def normalisation(self) -> tuple[list[float], list[float]] | None:
+        """Return each channel's mean and std on the scale of 0 to 255, or None if pixels stay bytes."""
+        if self.mean is None and self.std is None:
+            return None
+        mean = _for_each_channel("mean", 0 if self.mean is None else self.mean)
+        std = _for_each_channel("std", 1 if self.std is None else self.std)
+        if not all(std):
+            raise ValueError("std cannot be 0")
+        # torchvision's figures are fractions of white and MindSpore's are bytes. Neither can be taken for the other.
+        scale = 255 if max(mean + std) <= 1 and any(value % 1 for value in mean + std) else 1
+        return [scale * value for value in mean], [scale * value for value in std]
 
 
 augment_album = job_function(AlbumSettings)

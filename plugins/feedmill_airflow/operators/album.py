@@ -1,11 +1,12 @@
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from feedmill.album.settings import AlbumSettings
+from feedmill.album.settings import USUAL_MARGIN, AlbumSettings
 from feedmill_airflow.operators.base import JobOperator
 
 
 class AlbumAugmentOperator(JobOperator):
-    """Turns an album's photos upright, resizes and crops them, and moves their boxes and landmarks along."""
+    """Turns an album's photos into training tensors, and moves their boxes and landmarks along."""
 
     settings_class = AlbumSettings
     ui_color = "#fbdde2"
@@ -13,16 +14,62 @@ class AlbumAugmentOperator(JobOperator):
     def __init__(
         self,
         *,
+        schema: Any = None,
+        columns: list[str] | str | None = None,
+        ids: list[int | str] | str | None = None,
+        where: dict[str, Any] | str | None = None,
+        data_root: Any = None,
+        fix_orientation: bool | str = True,
+        background: str = "white",
         resize: int | str | None = None,
+        letterbox: bool | str = False,
         crop: int | str | None = None,
+        mean: Sequence[float] | float | str | None = None,
+        std: Sequence[float] | float | str | None = None,
+        layout: str = "hwc",
         image_format: str = "raw",
         box_format: str | None = None,
-        schema: Any = None,
+        box_frame: str = "displayed",
+        mirrored_landmarks: list[int] | str | None = None,
+        faces: bool | str = False,
+        face_margin: float | str = USUAL_MARGIN,
+        copies: int | str = 1,
+        min_area: float | str = 0.6,
+        flip: bool | str = True,
+        rotation: float | str = 10.0,
+        colour_jitter: float | str = 0.2,
+        seed: int | str = 0,
+        annotate: Callable[..., Any] | str | None = None,
+        write_back: bool | str = False,
+        storage: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.schema = schema
+        self.columns = columns
+        self.ids = ids
+        self.where = where
+        self.data_root = data_root
+        self.fix_orientation = fix_orientation
+        self.background = background
         self.resize = resize
+        self.letterbox = letterbox
         self.crop = crop
+        self.mean = mean
+        self.std = std
+        self.layout = layout
         self.image_format = image_format
         self.box_format = box_format
-        self.schema = schema
+        self.box_frame = box_frame
+        self.mirrored_landmarks = mirrored_landmarks
+        self.faces = faces
+        self.face_margin = face_margin
+        self.copies = copies
+        self.min_area = min_area
+        self.flip = flip
+        self.rotation = rotation
+        self.colour_jitter = colour_jitter
+        self.seed = seed
+        self.annotate = annotate
+        self.write_back = write_back
+        self.storage = storage
