@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedmill.album.columns import ADDED_TYPES, BOXES, misfits
+from feedmill.album.columns import ADDED_TYPES, BOXES, USUAL_TYPES, misfits
 from feedmill.album.records import BadRecord, Record, RecordFiles
 from feedmill.album.rendering import Renderer, Scene
 from feedmill.album.settings import AlbumSettings
@@ -19,6 +19,7 @@ from feedmill.runtime.job import Context
 from feedmill.runtime.rejects import BadRow
 
 _BATCH_BYTES = 4 << 20
+_BATCH_INPUT_BYTES = 16 << 20
 _MOST_BATCH_ROWS = 32
 # With no size to go by, a row may be a whole photo.
 _UNSIZED_BATCH_ROWS = 4
@@ -44,7 +45,7 @@ class BatchMaker:
         image_type = pa.binary()
         if self._size and self._is_raw:
             image_type = pa.fixed_shape_tensor(pa.from_numpy_dtype(renderer.dtype), renderer.shape(self._size))
-        types = {**self._types, **ADDED_TYPES, "image": image_type, "orientation": pa.int32()}
+        types = {**USUAL_TYPES, **self._types, **ADDED_TYPES, "image": image_type, "orientation": pa.int32()}
         if unknown := [column for column in settings.columns or () if column not in types]:
             raise SettingsError(f"No record has a column {unknown[0]!r}.")
         self.schema = pa.schema({column: types[column] for column in renderer.columns(survey.types)})
@@ -58,12 +59,14 @@ class BatchMaker:
 
     def cut(self, records: list[Record]) -> Iterator[list[Record]]:
         """Yield the records of each batch."""
-        start, rows = 0, 0
+        start = rows = size = 0
         for end, record in enumerate(records, 1):
             rows += max(1, self._most_rows(record))
-            if rows >= self._batch_rows or end == len(records):
+            # Smaller batches of large photos let the threads end together, but a model prefers whole ones.
+            size += record.picture.size if record.picture and not self._settings.annotate else 0
+            if rows >= self._batch_rows or size >= _BATCH_INPUT_BYTES or end == len(records):
                 yield records[start:end]
-                start, rows = end, 0
+                start, rows, size = end, 0, 0
 
     def make(self, records: list[Record], earlier: list[pa.Table | None]) -> Batch:
         """Draw the records, but for those whose rows an earlier version has."""

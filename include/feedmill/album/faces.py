@@ -36,7 +36,10 @@ _TWINS = {
 
 
 def _points(values: dict[str, Any], column: str, per_item: int, unit: Size) -> list[complex]:
-    numbers = np.array([] if values.get(column) is None else values[column], np.float64)
+    try:
+        numbers = np.array([] if values.get(column) is None else values[column], np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise BadRecord(f"expected only numbers in {column}") from None
     if numbers.ndim != 1 or len(numbers) % per_item or not (np.abs(numbers) < _FAR_AWAY).all():
         raise BadRecord(f"expected {per_item} finite numbers for each item of {column}")
     return [complex(x * unit[0], y * unit[1]) for x, y in numbers.reshape(-1, 2).tolist()]

@@ -40,6 +40,8 @@ class AlbumJob(Job[AlbumSettings]):
         if not parts:
             raise DataError(f"No record of the album is chosen by ids={settings.ids} and where={settings.where}.")
         try:
+            if settings.max_bad_rows == 0 and self._survey.first_bad:
+                run.rejects.add(1, [self._survey.first_bad])  # Fail now, and not after hours of drawing.
             maker = BatchMaker(settings, self._survey, self._files, self._renderer, run)
             shares = run.across_shards(
                 "pictures", lambda run: PartsWriter(run, settings, self._survey, maker).write(), Written

@@ -116,6 +116,8 @@ class Renderer:
         usual = min(_shrink_for(shot.view, _SHRINK_MARGIN) for shot in scene.shots if not shot.values["copy"])
         shrinks = [min(usual, _shrink_for(shot.view, 1)) for shot in scene.shots]
         needed = scene.picture.memory_to_decode(min(shrinks))
+        if tensors is None:
+            needed += 3 * math.prod(scene.shots[0].view.size) * len(scene.shots)
         with self._admit(needed, scene.record) if self._admit else nullcontext():
             for shrink in set(shrinks):
                 decoded = scene.picture.decode(shrink, self._background)

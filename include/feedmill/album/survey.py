@@ -17,6 +17,7 @@ from feedmill.album.listing import Entry, Listing
 from feedmill.album.records import Record, RecordFiles
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError
+from feedmill.runtime.rejects import BadRow
 from feedmill.runtime.workers import Workers
 
 _RECORDS_AT_ONCE = 16
@@ -62,6 +63,8 @@ class Survey:
         self.parts: list[Part] = []
         #: Of the records and of all the files that they name.
         self.bytes = 0
+        #: The first record that is bad before its picture is even opened.
+        self.first_bad: BadRow | None = None
         for records in _cut(self._load(listing), part_records):
             self._learn(records)
             fingerprints = array("Q", [record.fingerprint for record in records]).tobytes()
@@ -116,6 +119,7 @@ class Survey:
         return iter(chosen.values())
 
     def _learn(self, records: list[Record]) -> None:
+        self.first_bad = self.first_bad or next((record.bad for record in records if record.bad), None)
         good = [record for record in records if not record.bad]
         for record in good:
             self._files.require_box_format(record)
