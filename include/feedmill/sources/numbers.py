@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from feedmill.runtime.arrays import Array
+from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.intrinsics import load_word, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 from feedmill.sources.scanner import Cells
@@ -18,18 +18,29 @@ POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 NEGATIVE, ABOVE_INT64, NOT_INTEGER = 1, 2, 4
 
 _WHOLE_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
+_ZEROS = 0x3030303030303030
+_FLOATS_AT_ONCE = 480
+
+
+@inline
+def _not_digits(word: int) -> int:
+    """Return the top bit of each byte that is above 9. The byte after such a one may get it too."""
+    return ((word + u64(0x7676767676767676)) | word) & u64(0x8080808080808080)
+
+
+@inline
+def _eight_digits(word: int) -> int:
+    word = (word * u64(10) + (word >> u64(8))) & u64(0x00FF00FF00FF00FF)
+    word = (word * u64(100) + (word >> u64(16))) & u64(0x0000FFFF0000FFFF)
+    return (word * u64(10000) + (word >> u64(32))) & u64(0xFFFFFFFF)
 
 
 @inline
 def _digits(text: Array, at: int, end: int) -> tuple[int, int]:
     """Read up to 8 digits at once, all in one word. Returns their value and their count."""
-    word = load_word(text, at) ^ u64(0x3030303030303030)
-    others = ((word + u64(0x7676767676767676)) | word) & u64(0x8080808080808080)
-    count = min(trailing_zeros(others) >> 3, end - at)
-    word = (word << u64(32 - 4 * count)) << u64(32 - 4 * count)
-    word = (word * u64(10) + (word >> u64(8))) & u64(0x00FF00FF00FF00FF)
-    word = (word * u64(100) + (word >> u64(16))) & u64(0x0000FFFF0000FFFF)
-    return (word * u64(10000) + (word >> u64(32))) & u64(0xFFFFFFFF), count
+    word = load_word(text, at) ^ u64(_ZEROS)
+    count = min(trailing_zeros(_not_digits(word)) >> 3, end - at)
+    return _eight_digits((word << u64(32 - 4 * count)) << u64(32 - 4 * count)), count
 
 
 @inline
@@ -120,32 +131,97 @@ def read_integers(cells: Cells, picks: Array) -> tuple[Array, Array, int]:
     return values, valid, _parse_integers(cells, picks, values, valid)
 
 
+@inline
+def _low_bytes(count: int) -> int:
+    half = u64(4 * max(0, min(count, 8)))
+    return ((u64(1) << half) << half) - u64(1)
+
+
+@inline
+def _short_float(head: int, tail: int, size: int) -> float:
+    """Return the value of a cell such as ``-0.125`` from its first 16 bytes, or NaN if it needs more care.
+
+    It has no branch, so the compiler converts several cells with each instruction.
+    """
+    head, tail = (head ^ u64(_ZEROS)) & _low_bytes(size), (tail ^ u64(_ZEROS)) & _low_bytes(size - 8)
+    negative = head & u64(0xFF) == u64(MINUS ^ ZERO)
+    head &= ~(u64(0xFF) * u64(negative))
+    others = _not_digits(head) >> u64(7)
+    # The lowest bit of the point's byte. A whole number has its point just after its end.
+    point = others if others else _low_bytes(size) + u64(1)
+    before, at_point = point - u64(1), (point << u64(8)) - point
+    plain = (head & at_point == others * u64(POINT ^ ZERO)) & (others & before == 0) & (_not_digits(tail) == 0)
+    plain &= (point != 0) & (size <= 16) & (size > i64(negative) + i64(others != 0))
+    digits = _eight_digits(((head & before) << u64(8)) | (head & ~(before | at_point)))
+    # Both sides are exact, so the quotient is the nearest float64.
+    value = (np.int32(digits) * 1e8 + np.int32(_eight_digits(tail))) / (np.int32(_eight_digits(point)) * 1e8)
+    plain &= _from_midpoint(value) != 0
+    return (-value if negative else value) if plain else math.nan
+
+
+@inline
+def _from_midpoint(value: float) -> int:
+    """Rounding a second time can go the wrong way only next to the midpoint of two float32s."""
+    return (np.float64(value).view(np.int64) & 0x1FFFFFFF) - 0x10000000
+
+
+@inline
+def _convert_short(words: Array, count: int, values: Array) -> None:
+    heads, tails, sizes = words[0], words[1], words[2]
+    for place in range(count):
+        values[place] = _short_float(heads[place], tails[place], i64(sizes[place]))
+
+
 @kernel
-def _parse_floats(cells: Cells, picks: Array, width: int, values: Array, doubtful: Array) -> int:
+def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, values: Array, doubtful: Array) -> int:
     text, starts, ends = cells
-    doubts = 0
-    for row in range(len(picks)):
-        for column in range(width):
-            cell = u64(picks[row] + column)
-            value = parse_float(text, i64(starts[cell]), i64(ends[cell]))
-            values[row, column] = value
-            # Rounding a second time can go the wrong way only next to the midpoint of two float32s.
-            from_midpoint = (np.float64(value).view(np.int64) & 0x1FFFFFFF) - 0x10000000
-            if abs(from_midpoint) < 64 or 1e-46 < abs(value) < 1.2e-38:
-                doubtful[doubts] = row * width + column
-                doubts += 1
+    heads, tails, sizes, picked = words[0], words[1], words[2], words[3]
+    run = done = doubts = 0
+    while done < len(values):
+        count = 0
+        while count < len(heads) and run < len(firsts):
+            first = i64(firsts[run]) + done + count - offsets[run]
+            more = min(offsets[run + 1] - done - count, len(heads) - count)
+            for step in range(more):
+                cell, place = u64(first + step), u64(count + step)
+                start = i64(starts[cell])
+                heads[place], tails[place] = load_word(text, start), load_word(text, start + 8)
+                sizes[place], picked[place] = i64(ends[cell]) - start, cell
+            count += more
+            run += offsets[run + 1] == done + count
+        group = values[done : done + count]
+        _convert_short(words, count, group)
+        for stretch in range(0, count, 16):
+            left = 0
+            for place in range(stretch, min(stretch + 16, count)):
+                left |= group[u64(place)] != group[u64(place)]
+            for place in range(stretch, min(stretch + 16, count) if left else 0):
+                if group[place] != group[place]:
+                    value = parse_float(text, i64(starts[picked[place]]), i64(ends[picked[place]]))
+                    group[place] = value
+                    if abs(_from_midpoint(value)) < 64 or 1e-46 < abs(value) < 1.2e-38:
+                        doubtful[doubts, 0], doubtful[doubts, 1] = done + place, picked[place]
+                        doubts += 1
+        done += count
     return doubts
 
 
-def read_floats(cells: Cells, picks: Array, width: int) -> Array:
-    """Parse ``width`` cells from each picked one on, to correctly rounded float32s. What is no number is NaN."""
-    values, doubtful = np.empty((len(picks), width), np.float32), np.empty(len(picks) * width, np.int64)
-    for place in doubtful[: _parse_floats(cells, picks, width, values, doubtful)].tolist():
-        row, column = divmod(place, width)
-        cell = picks[row] + column
+def read_float_runs(cells: Cells, firsts: Array, offsets: Array) -> Array:
+    """Parse runs of cells to correctly rounded float32s. What is no number is NaN.
+
+    Run r starts at the cell ``firsts[r]``, and becomes ``values[offsets[r] : offsets[r + 1]]``.
+    """
+    values, words = np.empty(offsets[-1], np.float32), np.empty((4, _FLOATS_AT_ONCE), np.uint64)
+    doubtful = scratch("doubtful floats", 2 * len(values), np.int64).reshape(-1, 2)
+    for place, cell in doubtful[: _parse_floats(cells, firsts, offsets, words, values, doubtful)].tolist():
         written = cells.text[cells.starts[cell] : cells.ends[cell]].tobytes().decode()
-        values[row, column] = _nearest_float32(written, values[row, column])
+        values[place] = _nearest_float32(written, values[place])
     return values
+
+
+def read_floats(cells: Cells, picks: Array, width: int) -> Array:
+    """Parse ``width`` cells from each picked one on, as ``read_float_runs`` does, into a matrix."""
+    return read_float_runs(cells, picks, np.arange(len(picks) + 1) * width).reshape(len(picks), width)
 
 
 def _nearest_float32(written: str, near: np.float32) -> np.float32:
