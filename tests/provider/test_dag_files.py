@@ -12,6 +12,7 @@ PIPELINES = {
     "face_training_set": ["AlbumAugment", "Base64Shuffle"],
     "graph_embeddings": ["BuildGraph", "DeepwalkSample", "TrainEmbeddings", "ParamDictSwap"],
     "ctr_samples": ["MultiSlotEncode", "Base64Shuffle"],
+    "param_refresh": ["ParamDictSwap"],
 }
 
 

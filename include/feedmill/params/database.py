@@ -1,93 +1,100 @@
 """Writing SST files, and making a RocksDB of them without copying any."""
 
+import mmap
 import os
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import IO, Self
 
 import numpy as np
-import pyarrow as pa
 import rocksdict
 
 from feedmill.errors import DamagedError
-from feedmill.params.index import read_back
-from feedmill.params.keys import Keys
-from feedmill.params.table import map_file
-from feedmill.runtime.arrays import Array, spans
-from feedmill.sources.ids import binary_array
+from feedmill.params.records import PADDING, Records, gather
+from feedmill.params.sst_writer import table_options, write_sst
+from feedmill.runtime.arrays import Array
+from feedmill.runtime.processes import Processes
+from feedmill.runtime.workers import Workers
 
-_BATCH_ROWS = 4096
 # What RocksDB and rocksdict rewrite on opening a database. It opens without them.
 _NOT_PART_OF_A_VERSION = ("LOCK", "LOG", "rocksdict-config.json")
+_MOST_OPEN_FILES = 200
 
 
-def _options() -> rocksdict.Options:
-    """With these, each value lies whole in its file, where the index can point at it."""
-    blocks = rocksdict.BlockBasedOptions()
-    blocks.set_block_restart_interval(1)
-    blocks.set_block_size(16 << 10)
-    blocks.set_format_version(5)  # The newest that Debian's ldb reads.
-    options = rocksdict.Options(raw_mode=True)
-    options.set_block_based_table_factory(blocks)
-    options.set_compression_type(rocksdict.DBCompressionType.none())
-    options.set_disable_auto_compactions(True)
-    return options
+class _SharedBuffer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.descriptor = file, file.fileno()
+        self._bytes = np.empty(0, np.uint8)
+
+    def of(self, size: int) -> Array:
+        if size > len(self._bytes):
+            self._file.truncate(size + size // 8)
+            self._bytes = np.frombuffer(mmap.mmap(self._file.fileno(), 0), np.uint8)
+        return self._bytes[:size]
 
 
-@contextmanager
-def _storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if type(error) is Exception:  # rocksdict has no finer kind, even for a full disk.
-            raise OSError(f"RocksDB: {error}") from None
-        raise
+def _memory_file() -> IO[bytes]:
+    return open(os.memfd_create("records"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
-def _as_bytes(array: pa.Array) -> list[bytes]:
-    return array.to_numpy(zero_copy_only=False).tolist()
+class SstWriters:
+    """Writes files for any number of threads. Use it in a ``with`` block.
 
-
-def write_sst(path: Path, keys: Keys, vectors: Array, rows: Array) -> tuple[Array, Array]:
-    """Write ``vectors[rows]`` under ascending keys, and read them back. Returns each one's hash and offset."""
-    width = vectors.shape[1] * vectors.itemsize
-    data = np.empty(len(rows) * width + 8, np.uint8)
-    values = data[:-8].view(f"V{width}")
-    vectors.view(values.dtype).ravel().take(rows, out=values, mode="clip")
-    key_array = binary_array(keys.offsets, keys.data)
-    with _storage_errors():
-        writer = rocksdict.SstFileWriter(_options())
-        writer.open(str(path))
-        for span in spans(len(rows), _BATCH_ROWS):
-            batch = slice(span.start, span.stop)
-            deque(map(writer.__setitem__, _as_bytes(key_array[batch]), values[batch].tolist()), maxlen=0)
-        writer.finish()
-    hashes, offsets = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int64)
-    if not read_back(map_file(path), keys, data, hashes, offsets):
-        raise DamagedError(f"{path} does not hold the rows that were written to it.")
-    return hashes, offsets
-
-
-def assemble(folder: Path, layers: list[list[Path]], probe: tuple[bytes, bytes]) -> list[list[str]]:
-    """Move layers of SST files, the oldest first, into a new database. Returns the names that it gives them.
-
-    ``probe`` is a key and the value that RocksDB itself must then find for it.
+    :param apart: Whether there is enough to write to pay for a subprocess for each thread.
     """
-    inodes = [[os.stat(path).st_ino for path in layer] for layer in layers]
-    moving = rocksdict.IngestExternalFileOptions()
+
+    def __init__(self, workers: Workers, apart: bool) -> None:
+        self._processes = Processes(workers, write_sst, light=True) if apart else None
+        self._resources = ExitStack()
+        self._of_thread: dict[int, tuple[_SharedBuffer, Callable[..., str | None]]] = {}
+
+    def __enter__(self) -> Self:
+        if self._processes:
+            self._resources.enter_context(self._processes)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._of_thread.clear()
+        self._resources.close()
+
+    def write(self, path: Path, ordered: Records) -> Records:
+        """Returns the records, laid end to end, which last until this thread's next call."""
+        if threading.get_ident() not in self._of_thread:
+            buffer = _SharedBuffer(self._resources.enter_context(_memory_file()))
+            write = partial(self._processes.call, shared=[buffer.descriptor]) if self._processes else write_sst
+            self._of_thread[threading.get_ident()] = buffer, write
+        buffer, write = self._of_thread[threading.get_ident()]
+        size = int(ordered.sizes.sum())
+        records = gather(ordered, buffer.of(size + PADDING))
+        alike = np.ptp(records.sizes) == 0 and np.ptp(records.value_sizes()) == 0
+        if fault := write(str(path), buffer.descriptor, size, bool(alike)):
+            raise OSError(f"RocksDB: {fault}")
+        return records
+
+
+def assemble(folder: Path, layers: list[list[Path]], probes: list[tuple[bytes, bytes]]) -> dict[Path, str]:
+    """Move layers of SST files, the oldest first, into a new database. Returns the name that it gives each.
+
+    :param probes: Keys, and the values that RocksDB itself must then find for them. An empty one is none.
+    """
+    inodes = {path: path.stat().st_ino for layer in layers for path in layer}
+    options, moving = table_options(), rocksdict.IngestExternalFileOptions()
+    options.set_max_open_files(_MOST_OPEN_FILES)
     moving.set_move_files(True)
-    with _storage_errors():
-        database = rocksdict.Rdict(str(folder), _options())
-        try:
+    try:
+        with rocksdict.Rdict(str(folder), options) as database:
             for layer in layers:
                 database.ingest_external_file([str(path) for path in layer], moving)
-            answer = database.get(probe[0])
-        finally:
-            database.close()
-    if answer != probe[1]:
+            wrong = any(database.get(key) != (value or None) for key, value in probes)
+    except Exception as error:  # rocksdict has no finer kind.
+        raise OSError(f"RocksDB: {error}") from None
+    if wrong:
         raise DamagedError(f"The RocksDB at {folder} does not give back what was written to it.")
     for name in _NOT_PART_OF_A_VERSION:
         (folder / name).unlink(missing_ok=True)
-    names = {path.stat().st_ino: path.name for path in folder.glob("*.sst")}
-    return [[f"{folder.name}/{names[inode]}" for inode in layer] for layer in inodes]
+    names = {path.stat().st_ino: f"{folder.name}/{path.name}" for path in folder.glob("*.sst")}
+    return {path: names[inode] for path, inode in inodes.items()}

@@ -1,144 +1,185 @@
-import tempfile
-from functools import partial
-from pathlib import Path
-from typing import IO
+"""Swapping in a base or a delta: what is loaded, what is refused, and what is recorded."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from feedmill.errors import DamagedError, DataError, MissingError, NotCurrentError, SettingsError
-from feedmill.params.database import assemble, write_sst
-from feedmill.params.index import MAX_FILES, MAX_ROWS, empty_index, insert
-from feedmill.params.ordering import Ordering, order_rows
-from feedmill.params.settings import ParamSettings
-from feedmill.params.table import KIND, Layer, Layout, Table, layout_of
-from feedmill.params.vectors import VectorReader
-from feedmill.runtime.arrays import Array, spans
-from feedmill.runtime.job import Job, Run, Summary
-from feedmill.runtime.rejects import quote
-from feedmill.sources.ids import as_text
-from feedmill.store.history import History
+from feedmill.params.batches import SLOTS_FILE, SlotWidths, TextKeysFound
+from feedmill.params.donefiles import Donefiles
+from feedmill.params.keys import describe_key
+from feedmill.params.layers import first_to_merge, write_layer
+from feedmill.params.layout import KIND, Followed, Layout
+from feedmill.params.reading import Reader, find
+from feedmill.params.sample import SAMPLE_FILE, Sample, limit_for
+from feedmill.params.served import Served
+from feedmill.params.settings import MAX_DIM, KeyKind, ParamSettings
+from feedmill.params.sorter import Sorter
+from feedmill.params.versions import make_database, merged, open_below
+from feedmill.runtime.job import Context, Job, Run, Summary
+from feedmill.sources.files import InputFile
+from feedmill.sources.inputs import Source
+from feedmill.store.artifact import Artifact
 
-_FILE_BYTES = 32 << 20
-# A row's key, its slot, its place in the order and its share of the index, with room to sort them.
-_BYTES_PER_ROW = 64
+log = logging.getLogger(__name__)
 
 
 class ParamJob(Job[ParamSettings]):
     kind = KIND
 
-    #: The base that a delta first met. After losing a race it is built again, but only on that base.
-    _base: str | None = None
+    def __init__(self, settings: ParamSettings, context: Context) -> None:
+        self.settings = settings
+        self._is_delta = settings.mode == "delta"
+        self._vectors = find(None if settings.mode == "follow" else settings.source, context.inputs)
+        self._deletes = find(settings.deletes, context.inputs, keys_alone=True)
+        self._followed: Followed | None = None
+        #: The base that a delta first met. After losing a race it is built again, but only on that base.
+        self._base: str | None = None
+        #: The version that the donefiles were compared with.
+        self._compared: str | None = None
+
+    def up_to_date(self, context: Context) -> Artifact | None:
+        """When following donefiles, find the dumps that the current version lacks."""
+        if self.settings.mode != "follow":
+            return None
+        served = _current(context) if self.settings.reuse else None
+        pending = Donefiles(self.settings.source, context.inputs).pending(served.layout.followed if served else None)
+        dumps = [context.inputs.find(folder) for folder in pending.folders]
+        if served and not pending.has_base:
+            if not any(_has_rows(file) for dump in dumps for file in dump.files):
+                return served.artifact
+            self._compared = served.artifact.version
+        elif not any(map(_has_rows, dumps[0].files)):
+            raise DataError(f"The base that starts with {dumps[0].files[0].url} holds no rows.")
+        log.info("New in the donefiles: %d base, %d patches.", pending.has_base, len(dumps) - pending.has_base)
+        self._vectors = Source([origin for dump in dumps for origin in dump.origins])
+        self._is_delta, self._followed, self._base = not pending.has_base, pending.followed, None
+        return None
 
     def build(self, run: Run) -> Summary:
+        return self._delta(run) if self._is_delta else self._new_base(run)
+
+    def _new_base(self, run: Run) -> Summary:
+        served = _current(run)
+        with self._sorted(run, self._stated_kind, {}, self.settings.dim or MAX_DIM) as (sorter, kind, widths):
+            dim = max(widths.values())
+            if self.settings.dim not in (None, dim):
+                raise DataError(f"The input's widest vectors have {dim} values, but dim is {self.settings.dim}.")
+            if served:
+                served.check_shape(kind, widths, self.settings)
+            new = write_layer(run, sorter, 0, None, limit_for(sorter.rows))
+        keys = new.changes["added"]
+        if served:
+            served.check_shrink(keys, self.settings.max_shrink)
+        layout = Layout(
+            key_kind=kind,
+            dim=dim,
+            base=run.draft.version,
+            layers=make_database(run, None, [], new),
+            live_bytes=new.changes["bytes"],
+            sample_limit=new.sample.limit,
+            followed=self._followed,
+        )
+        added, changed, removed = served.changes_to(keys, new.sample) if served else (keys, 0, 0)
+        stats = {"keys": keys, "added_keys": added, "changed_keys": changed, "removed_keys": removed, "compacted": 0}
+        estimated = served is not None and not (served.sample.is_whole and new.sample.is_whole)
+        return self._record(run, layout, new.sample, sorter, stats, estimated)
+
+    def _delta(self, run: Run) -> Summary:
+        served = self._below(run)
+        below, table = served.layout, open_below(served.artifact, run.workers)
+        with self._sorted(run, below.key_kind, served.widths, below.dim) as (sorter, _, _):
+            limit = min(below.sample_limit, limit_for(served.keys + sorter.rows))
+            new = write_layer(run, sorter, len(below.layers), table, limit)
+        stats = {f"{what}_keys": new.changes[what] for what in ("added", "changed", "removed")}
+        keys = served.keys + new.changes["added"] - new.changes["removed"]
+        served.check_shrink(keys, self.settings.max_shrink)
+        live_bytes, sample = below.live_bytes + new.changes["bytes"], served.sample.updated(new.sample)
+        level = first_to_merge([*below.layers, new.layer], keys, live_bytes) if new.layer.files else None
+        if level is not None:
+            new = merged(run, served.artifact, below.layers[level:], new, level)
+        layout = msgspec.structs.replace(
+            below,
+            layers=make_database(run, served.artifact, below.layers[:level], new),
+            live_bytes=live_bytes,
+            sample_limit=sample.limit,
+            followed=self._followed or below.followed,
+        )
+        stats = {"keys": keys, **stats, "compacted": int(level is not None)}
+        return self._record(run, layout, sample, sorter, stats, estimated=False)
+
+    def _below(self, run: Run) -> Served:
         history = run.store.history(run.name, run.partition)
-        below = self._table_below(run, history) if self.settings.mode == "delta" else None
-        with tempfile.TemporaryFile(dir=run.draft.path) as scratch_file:
-            ordering, vectors = self._read(run, below, scratch_file)
-            if below is None:
-                self._check_replacement(history, ordering, vectors.shape[1])
-            index_name = f"_index-{len(below.layout.layers) if below else 0}.npy"
-            files, existing = _write_layer(run, ordering, vectors, index_name, below)
-            data, offsets = ordering.keys_of(ordering.rows[:1])
-            probe = data[: offsets[1]].tobytes(), vectors[ordering.rows[0]].tobytes()
-        layers = _assemble(run, below, files, index_name, probe)
-        layout = Layout(ordering.kind, vectors.shape[1], below.layout.base if below else run.draft.version, layers)
-        added = len(ordering.rows) - existing
-        stats = {
-            "keys": added + (below.artifact.stats["keys"] if below else 0),
-            "added_keys": added,
-            "updated_keys": existing,
-            "repeated_keys": len(ordering.repeated),
-            "dim": layout.dim,
-            "deltas": len(layers) - 1,
-        }
-        return Summary(stats, msgspec.to_builtins(layout))
-
-    def _table_below(self, run: Run, history: History) -> Table:
         run.draft.upon = state = history.state()
-        if state.current is None:
-            raise MissingError(f'{run.name} has no base to apply a delta to. Load one with mode="base".')
-        table = Table(history.load(state.current).verify(run.workers))
-        self._base = self._base or table.layout.base
-        if self._base != table.layout.base:
-            raise NotCurrentError(f"The base of {run.name} was replaced while this delta ran, so it was not applied.")
-        for setting in ("dim", "key_kind"):
-            if getattr(self.settings, setting) not in (None, has := getattr(table.layout, setting)):
-                raise SettingsError(f"A delta cannot change {setting}, which is {has} in {table.artifact}.")
-        return table
+        if self._compared:  # If that has moved since, publishing sends the job back to the donefiles.
+            run.draft.upon = state = msgspec.structs.replace(state, current=self._compared)
+        # Under `airflow tasks test`, a base that was only tested will do.
+        if state.current is None and not (run.store.producer and run.store.producer.test and history.length()):
+            raise MissingError(f'{history} has no base to apply a delta to. Load one with mode="base".')
+        served = Served.of(history.load(state.current) if state.current else run.store.show(str(history)))
+        self._base = self._base or served.layout.base
+        if self._base != served.layout.base:
+            raise NotCurrentError(f"The base of {history} was replaced while this delta ran, so it was not applied.")
+        for setting, wanted in (("dim", self.settings.dim), ("key_kind", self._stated_kind)):
+            if wanted not in (None, has := getattr(served.layout, setting)):
+                raise SettingsError(f"A delta cannot change {setting}, which is {has} in {served.artifact}.")
+        return served
 
-    def _read(self, run: Run, below: Table | None, scratch_file: IO[bytes]) -> tuple[Ordering, Array]:
-        """Return the order of the rows, and their vectors. Those lie in a file, so only the keys need memory."""
-        stated = below.layout if below else self.settings
-        keys, slots, size, dim = [], [], 0, 0
-        for batch in VectorReader(run, self.settings, stated.dim, stated.key_kind).read(self.source.files):
-            keys.append(batch.keys)
-            slots.append(batch.slots)
-            scratch_file.write(batch.values.reshape(-1).data)
-            size, dim = size + _BYTES_PER_ROW * len(batch.keys) + 2 * batch.keys.nbytes, batch.values.shape[1]
-            run.require_memory(size, "Sorting the keys read so far")
-        run.rejects.check()
-        if run.rejects.rows > MAX_ROWS:
-            raise DataError(f"The input has {run.rejects.rows:,} rows, and the limit is {MAX_ROWS:,}.")
-        all_slots = np.concatenate(slots)
-        ordering = order_rows(keys, all_slots, stated.key_kind)
-        if ordering.kind == "text" and all_slots.any():
-            raise DataError("The input has slots, but its keys are text. Only feasigns have slots.")
-        if len(ordering.repeated) and all(origin.artifact for origin in self.source.origins):
-            key = pa.chunked_array([as_text(batch) for batch in keys])[int(ordering.repeated[0])].as_py()
-            raise DataError(f"The source artifact has the key {quote(key)} more than once.")
-        scratch_file.flush()
-        return ordering, np.asarray(np.memmap(scratch_file, np.float32, "r")).reshape(-1, dim)
+    @property
+    def _stated_kind(self) -> KeyKind | None:
+        return self.settings.key_kind if self.settings.format == "plain" else "feasign"
 
-    def _check_replacement(self, history: History, ordering: Ordering, dim: int) -> None:
-        """Refuse a base that would break the served table's readers, unless the settings say that it is meant."""
-        try:
-            served = history.load()
-        except (MissingError, DamagedError):
-            return  # Nothing is served that a reader could open, so any table is better.
-        layout, before, after = layout_of(served), served.stats["keys"], len(ordering.rows)
-        if self.settings.dim is None and dim != layout.dim:
-            problem = f"vectors of {dim} values in place of {layout.dim}. If that is meant, set dim={dim}"
-        elif self.settings.key_kind is None and ordering.kind != layout.key_kind:
-            problem = f"keys of another kind, {ordering.kind}. If that is meant, set key_kind={ordering.kind!r}"
-        elif before - after > self.settings.max_shrink * before:
-            problem = f"{after:,} keys in place of {before:,}. If that is meant, raise max_shrink"
-        else:
+    @contextmanager
+    def _sorted(
+        self, run: Run, kind: KeyKind | None, known_widths: dict[int, int], widest: int
+    ) -> Iterator[tuple[Sorter, KeyKind, dict[int, int]]]:
+        """Without a kind of key, read the input as feasigns and, if a key proves to be none, again as text."""
+        while True:
+            widths = SlotWidths(dict(known_widths), widest)
+            reader = Reader(run, self.settings, kind, widths)
+            with Sorter(run) as sorter:
+                try:
+                    sorter.add(reader.vectors(self._vectors))
+                except TextKeysFound:
+                    kind = "text"
+                    run.rejects.start_again()
+                    continue
+                sorter.add(reader.deletes(self._deletes))
+                run.rejects.check()
+                if not sorter.rows:
+                    raise DataError("The parser gave no rows: it passed over every line that was not bad.")
+                widths.save(run.draft.path / SLOTS_FILE)
+                yield sorter, kind or "feasign", widths.widths
+            if (
+                sorter.repeats
+                and isinstance(self._vectors, Source)
+                and all(it.artifact for it in self._vectors.origins)
+            ):
+                key = describe_key(sorter.repeated_key, kind or "feasign")
+                raise DataError(f"The source artifact has the key {key} more than once.")
             return
-        raise DataError(f"{served} keeps serving, as the input has {problem}.")
+
+    def _record(
+        self, run: Run, layout: Layout, sample: Sample, sorter: Sorter, stats: dict[str, int], estimated: bool
+    ) -> Summary:
+        np.save(run.draft.path / SAMPLE_FILE, sample.rows)
+        stats |= {"repeated_keys": sorter.repeats, "dim": layout.dim, "deltas": len(layout.layers[1:])}
+        mode = "delta" if self._is_delta else "base"
+        for_reports = {"mode": mode, "changes_estimated": estimated, "norms": sample.norms()}
+        return Summary(stats, msgspec.to_builtins(layout) | for_reports)
 
 
-def _write_layer(
-    run: Run, ordering: Ordering, vectors: Array, index_name: str, below: Table | None
-) -> tuple[list[Path], int]:
-    """Write the rows' SST files and their index. Returns the files, and how many keys the table below has too."""
-    count = len(ordering.rows)
-    pieces = spans(count, max(_FILE_BYTES // (vectors[0].nbytes + 32), count // MAX_FILES + 1))
-    files = [run.draft.path / f"new-{number}.sst" for number in range(len(pieces))]
-
-    def write(number: int) -> tuple[Array, Array, int]:
-        rows = ordering.rows[pieces[number].start : pieces[number].stop]
-        keys = ordering.keys_of(rows)
-        existing = int(below.get(keys)[1].sum()) if below else 0
-        return *write_sst(files[number], keys, vectors, rows), existing
-
-    index, existing = empty_index(count), 0
-    written = run.workers.stage("Writing the table", write, range(len(files)), "files")
-    for number, (hashes, offsets, existing_in_file) in enumerate(written):
-        insert(index, number, hashes, offsets)
-        existing += existing_in_file
-    np.save(run.draft.path / index_name, index)
-    return files, existing
+def _has_rows(file: InputFile) -> bool:
+    with file.open() as content:
+        return any(line.strip() for line in content)
 
 
-def _assemble(
-    run: Run, below: Table | None, files: list[Path], index_name: str, probe: tuple[bytes, bytes]
-) -> list[Layer]:
-    """Make the version's RocksDB from links to the earlier layers and the new files."""
-    indexes, layers = [index_name], [files]
-    if below:
-        earlier, inherit = below.layout.layers, partial(run.draft.inherit, below.artifact)
-        indexes[:0] = [inherit(layer.index).name for layer in earlier]
-        layers[:0] = [[inherit(name) for name in layer.files] for layer in earlier]
-    return list(map(Layer, indexes, assemble(run.draft.path / "db", layers, probe)))
+def _current(context: Context) -> Served | None:
+    """Return None if nothing is served that a reader could open, as then any table is better."""
+    try:
+        return Served.of(context.store.history(context.name, context.partition).load())
+    except (MissingError, DamagedError):
+        return None

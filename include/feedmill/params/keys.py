@@ -1,53 +1,79 @@
-"""A key as RocksDB holds it: a big-endian uint64 feasign and uint32 slot, or text byte for byte."""
+"""Keys as Python's callers give them."""
 
-from typing import Any, NamedTuple
+import struct
+from array import array
+from contextlib import suppress
+from operator import index
+from typing import Any
 
 import numpy as np
 
+from feedmill.params.records import Records, feasign_records, text_records
+from feedmill.params.settings import KeyKind
 from feedmill.runtime.arrays import Array, offsets_of
+from feedmill.runtime.rejects import quote
+from feedmill.sources.scanner import Cells
 
-_FEASIGN_KEY = np.dtype([("feasign", ">u8"), ("slot", ">u4")])
-# Keys are read 8 bytes at a time.
-_PADDING = 8
+NO_VALUES = np.empty(0, np.float32)
 
-
-class Keys(NamedTuple):
-    """Key i is ``data[offsets[i] : offsets[i + 1]]``."""
-
-    data: Array
-    offsets: Array
+_PADDING = bytes(128)
 
 
-def feasign_keys(feasigns: Array, slots: Array | int) -> Keys:
-    keys = np.empty(len(feasigns) + 1, _FEASIGN_KEY)
-    keys["feasign"][:-1], keys["slot"][:-1] = feasigns, slots
-    return Keys(keys.view(np.uint8), np.arange(0, keys.nbytes, _FEASIGN_KEY.itemsize))
+def as_cells(texts: list[bytes]) -> Cells:
+    bounds = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))).astype(np.uint32)
+    return Cells(np.frombuffer(bytearray().join([*texts, _PADDING]), np.uint8), bounds[:-1], bounds[1:])
 
 
-def text_keys(texts: list[bytes]) -> Keys:
-    data = np.frombuffer(bytearray().join([*texts, bytes(_PADDING)]), np.uint8)
-    return Keys(data, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
+def as_bytes(keys: Any) -> list[bytes]:
+    """Raises TypeError unless every key is text."""
+    keys = keys.tolist() if isinstance(keys, np.ndarray) else keys
+    if not all(issubclass(kind, str | bytes) for kind in set(map(type, keys))):
+        raise TypeError("This table's keys are text.")
+    return [key.encode("utf-8", "surrogateescape") if isinstance(key, str) else key for key in keys]
 
 
-def keys_of(keys: Any, slots: Any, kind: str) -> Keys:
-    """Return what a reader asks for as keys. Raises TypeError for the wrong kind."""
+def as_feasigns(keys: Any) -> Array:
+    """Return integers as uint64, a signed one as its unsigned twin. Raises TypeError for anything else."""
+    if hasattr(keys, "__array__"):
+        keys = np.asarray(keys)
+        if keys.ndim == 1 and keys.dtype.kind in "iu":
+            return keys.astype(np.uint64)
+    # numpy would make floats of a list with both small and very large integers.
+    with suppress(TypeError, OverflowError):
+        return np.frombuffer(array("Q", keys), np.uint64)
+    try:
+        return np.frombuffer(
+            array("Q", [key + 2**64 if -(2**63) <= key < 0 else key for key in map(index, keys)]), "u8"
+        )
+    except (TypeError, OverflowError):
+        raise TypeError("This table's keys are 64-bit integers, in a flat array or list.") from None
+
+
+def _as_slots(slots: Any, count: int) -> Array:
+    given, each = np.asarray(slots), np.empty(count, np.uint64)
+    if given.shape not in ((), (count,)):
+        raise ValueError(f"Expected one slot, or one for each of the {count} keys, but got {given.size}.")
+    if given.dtype.kind in "iu":
+        each[:] = given
+    if count and (given.dtype.kind not in "iu" or each.max() >= 2**32):
+        raise TypeError("A slot is an integer from 0 to 2^32 - 1.")
+    return each
+
+
+def query(keys: Any, slots: Any, kind: KeyKind) -> Records:
+    """Return what a reader asks for as records without values. Raises TypeError for the wrong kind of key."""
     if isinstance(keys, str | bytes) or not hasattr(keys, "__len__"):
         raise TypeError("Expected an array or a list of keys. For one key, use table[key].")
+    offsets = np.zeros(len(keys) + 1, np.int64)
+    if kind == "feasign":
+        return feasign_records(as_feasigns(keys), _as_slots(slots, len(keys)), NO_VALUES, offsets)
+    if np.any(slots):
+        raise TypeError("This table's keys are text, and have no slots.")
+    return text_records(as_cells(as_bytes(keys)), NO_VALUES, offsets)
+
+
+def describe_key(key: bytes, kind: KeyKind) -> str:
     if kind == "text":
-        if np.any(slots) or not all(isinstance(key, str | bytes) for key in keys):
-            raise TypeError("This table's keys are text, and have no slots.")
-        return text_keys([key.encode(errors="surrogateescape") if isinstance(key, str) else key for key in keys])
-    slots = np.asarray(slots)
-    if slots.size and (slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= 2**32):
-        raise TypeError("A slot is an integer from 0 to 2^32 - 1.")
-    return feasign_keys(_feasigns(keys), slots)
-
-
-def _feasigns(keys: Any) -> Array:
-    array = np.asarray(keys)
-    if array.ndim == 1 and array.dtype.kind in "iu":
-        return array.astype(np.uint64, copy=False)
-    # numpy makes floats of a list with both negative and very large integers.
-    if all(isinstance(key, int | np.integer) and -(2**63) <= int(key) < 2**64 for key in keys):
-        return np.array([int(key) % 2**64 for key in keys], np.uint64)
-    raise TypeError("This table's keys are 64-bit integers, in a flat array or list.")
+        return quote(key)
+    feasign, slot = struct.unpack(">QI", key)
+    return f'"{feasign}" of slot {slot}' if slot else f'"{feasign}"'

@@ -1,69 +1,77 @@
-"""Putting rows in the order of their keys, as an SST wants them. Of a repeated key the last row wins."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""Putting records that fit in memory in the order of their keys, as an SST wants them."""
 
 import numpy as np
-import pyarrow as pa
 
-from feedmill.params.keys import Keys, feasign_keys, text_keys
-from feedmill.params.settings import KeyKind
+from feedmill.params.records import PADDING, Records, compare, parts, sorting_word
 from feedmill.runtime.arrays import Array, stable_order
-from feedmill.sources.ids import TEXT, as_text, cells_of
-from feedmill.sources.numbers import read_integers
+from feedmill.runtime.kernels import kernel, u64
+
+# Past a key's first 8 bytes, a word holds 7 more and then a byte that orders keys by size. This one says "goes on".
+_GOES_ON = 16
 
 
-@dataclass(frozen=True)
-class Ordering:
-    kind: KeyKind
-    #: The input's rows that win, in the order of their keys.
-    rows: Array
-    #: The input's rows that lose.
-    repeated: Array
-    #: Gives the keys of some of the input's rows.
-    keys_of: Callable[[Array], Keys]
+@kernel
+def _key_words(data: Array, starts: Array, depth: int, words: Array) -> None:
+    for row in range(len(starts)):
+        key, size, _, _ = parts(data, starts[row])
+        words[row] = sorting_word(data, key + depth, size - depth)
+        if depth:
+            words[row] = (words[row] & ~u64(0xFF)) | u64(max(0, min(size - depth + 8, _GOES_ON)))
 
 
-def order_rows(keys: list[pa.Array], slots: Array, kind: KeyKind | None) -> Ordering:
-    """Unless told otherwise, the keys are feasigns if every one is an integer."""
-    feasigns = None if kind == "text" else _feasigns(keys)
-    return _order_text(keys) if feasigns is None else _order_feasigns(feasigns, slots)
+def _words_at(data: Array, starts: Array, depth: int) -> Array:
+    words = np.empty(len(starts), np.uint64)
+    _key_words(data, starts, depth, words)
+    return words
 
 
-def _feasigns(batches: list[pa.Array]) -> Array | None:
-    parts = []
-    for batch in batches:
-        if batch.type == TEXT:  # It may be so only for holding both signed and unsigned integers.
-            values, valid, _ = read_integers(*cells_of(batch))
-            if not valid.all():
-                return None
-            parts.append(values)
+def _ties(places: Array, same_as_next: Array) -> tuple[Array, Array]:
+    """Return the places that tie with a neighbour, and for each a number that its whole tie shares."""
+    same_as_last = np.append(False, same_as_next)
+    tied = same_as_last | np.append(same_as_next, False)
+    return places[tied], np.cumsum(~same_as_last[tied], dtype=np.uint64)
+
+
+def in_key_order(records: Records) -> tuple[Records, Records]:
+    """Return the last record of each key, sorted, and the records that a later vector replaced.
+
+    Keys are sorted as numbers by their first 8 bytes, and then only those that tie by the next ones.
+    """
+    words = _words_at(records.data, records.starts, 0)
+    order = stable_order(words)
+    words = words.take(order)
+    same_as_next = words[:-1] == words[1:]
+    if not same_as_next.any():
+        return records.select(order), records.select(slice(0))
+    loses = np.zeros(len(order), np.bool_)
+    (places, ties), depth = _ties(np.arange(len(order)), same_as_next), 8
+    while len(places):
+        rows = order.take(places)
+        words = _words_at(records.data, records.starts.take(rows), depth)
+        by_word = stable_order(words)
+        by_word = by_word.take(stable_order(ties.take(by_word)))
+        order[places], words = rows.take(by_word), words.take(by_word)
+        same_as_next = (words[:-1] == words[1:]) & (ties[:-1] == ties[1:])
+        goes_on = words[:-1] & np.uint64(0xFF) == _GOES_ON
+        loses[places[:-1][same_as_next & ~goes_on]] = True
+        (places, ties), depth = _ties(places, same_as_next & goes_on), depth + 7
+    losers = np.flatnonzero(loses)
+    replaced = losers[records.select(order[losers + 1]).value_sizes() > 0]
+    return records.select(order[~loses]), records.select(order[replaced])
+
+
+@kernel
+def _bisect(records: Records, key: Array, size: int) -> int:
+    low, high = 0, len(records.starts)
+    while low < high:
+        middle = (low + high) // 2
+        start, middle_size, _, _ = parts(records.data, records.starts[middle])
+        if compare(records.data, start, middle_size, key, 0, size) < 0:
+            low = middle + 1
         else:
-            parts.append(batch.to_numpy())
-    return np.concatenate(parts, dtype=np.uint64, casting="unsafe")
+            high = middle
+    return low
 
 
-def _order_feasigns(feasigns: Array, slots: Array) -> Ordering:
-    order = stable_order(feasigns)
-    ordered = feasigns.take(order)
-    same_as_next = ordered[:-1] == ordered[1:]
-    if same_as_next.any() and slots.any():
-        by_slot = stable_order(slots.astype(np.uint64))
-        order = by_slot.take(stable_order(feasigns.take(by_slot)))
-        same_as_next &= np.diff(slots.take(order)) == 0
-    return _last_wins("feasign", order, same_as_next, lambda rows: feasign_keys(feasigns.take(rows), slots.take(rows)))
-
-
-def _order_text(batches: list[pa.Array]) -> Ordering:
-    import pyarrow.compute as pc
-
-    texts = pa.concat_arrays([as_text(batch) for batch in batches])
-    order = pc.sort_indices(texts).to_numpy().astype(np.int64)
-    ordered = texts.take(order)
-    same_as_next = pc.equal(ordered[:-1], ordered[1:]).to_numpy(zero_copy_only=False)
-    return _last_wins("text", order, same_as_next, lambda rows: text_keys(texts.take(rows).to_pylist()))
-
-
-def _last_wins(kind: KeyKind, order: Array, same_as_next: Array, keys_of: Callable[[Array], Keys]) -> Ordering:
-    loses = np.append(same_as_next, False)
-    return Ordering(kind, order[~loses], order[loses], keys_of)
+def count_before(ordered: Records, key: bytes) -> int:
+    return _bisect(ordered, np.frombuffer(key + bytes(PADDING), np.uint8), len(key))

@@ -1,11 +1,12 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
-from feedmill.runtime.settings import JobSettings
+from feedmill.runtime.settings import CODE, INPUT, JobSettings
 
 MAX_DIM = 65536
+MAX_KEY_BYTES = 65536
 KeyKind = Literal["feasign", "text"]
 
 
@@ -16,24 +17,54 @@ class ParamSettings(JobSettings, kw_only=True):
     job = "feedmill.params.job:ParamJob"
 
     mode: Annotated[
-        Literal["base", "delta"], Meta(description="Replace the table, or upsert into the current one.")
+        Literal["base", "delta", "follow"],
+        Meta(description="Replace the table, upsert into the current one, or follow the source folder's donefiles."),
     ] = "base"
     format: Annotated[
-        Literal["plain", "slotted"], Meta(description="A line of text is `key v...` or `feasign slot v...`.")
+        Literal["plain", "slotted", "paddle"],
+        Meta(description="A line of text is `key v...`, `feasign slot v...` or a row of Paddle's parameter server."),
     ] = "plain"
-    header: Annotated[
-        bool | None, Meta(description="Whether each text file starts with `count dim`. Default: tell from it.")
+    parser: Annotated[
+        Any,
+        CODE,
+        Meta(description="Your function from a line to a key and values, or `module:function` or `file.py:function`."),
     ] = None
+    deletes: Annotated[Any, INPUT, Meta(description="The keys that a delta removes, given as a source is.")] = None
+    header: Annotated[
+        bool | None, Meta(description="Whether each text file starts with a header. Default: tell from it.")
+    ] = None
+    key_column: Annotated[str | None, Meta(description="Of Parquet. Default: key, or an album's id.")] = None
+    vector_column: Annotated[str | None, Meta(description="Of Parquet. Default: vector, or an album's embedding.")] = (
+        None
+    )
+    embedx_dim: Annotated[int, Meta(ge=0, le=MAX_DIM - 3, description="Of Paddle's dump: the length of embedx_w.")] = 8
+    embed_state: Annotated[
+        int, Meta(ge=0, le=16, description="Of Paddle's dump: the optimiser's numbers after embed_w.")
+    ] = 1
+    embedx_state: Annotated[
+        int, Meta(ge=0, le=4 * MAX_DIM, description="Of Paddle's dump: the optimiser's numbers after embedx_w.")
+    ] = 1
     dim: Annotated[
         Annotated[int, Meta(ge=1, le=MAX_DIM)] | None,
-        Meta(description="The length of a vector. Needed only to change that of a served table."),
+        Meta(description="The length of the widest vector. Needed only to change the widths of a served table."),
     ] = None
     key_kind: Annotated[
         KeyKind | None, Meta(description="The kind of key. Needed only to change that of a served table.")
     ] = None
     max_shrink: Annotated[
-        float, Meta(ge=0, le=1, description="The largest share of its keys that a new base may lose.")
+        float, Meta(ge=0, le=1, description="The largest share of its keys that the table may lose in one swap.")
     ] = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.deletes is not None and self.mode != "delta":
+            raise ValueError('deletes needs mode="delta"')
+        if self.parser is not None and not (callable(self.parser) or isinstance(self.parser, str)):
+            raise ValueError('parser is a function, "module:function" or "file.py:function"')
+        if self.format != "plain" and self.parser is not None:
+            raise ValueError(f'parser takes the place of format="{self.format}": give only one of them')
+        if self.format != "plain" and self.key_kind == "text":
+            raise ValueError(f'the keys of format="{self.format}" are feasigns, not text')
 
 
 swap_params = job_function(ParamSettings)

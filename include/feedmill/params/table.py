@@ -1,60 +1,72 @@
-"""One version of a table, mapped into memory. It is a base layer and then a layer for each delta."""
+"""One version of a table, mapped into memory."""
 
-from pathlib import Path
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
-from feedmill.params.index import look_up
-from feedmill.params.keys import Keys
-from feedmill.params.settings import KeyKind
+from feedmill.params.index import FILE, LAYER, copy_values, locate, mark_changed, places_for
+from feedmill.params.layout import Layer, layout_of
+from feedmill.params.mapping import Mapping
+from feedmill.params.records import Records
 from feedmill.runtime.arrays import Array
+from feedmill.runtime.workers import Workers
 from feedmill.store.artifact import Artifact
-
-KIND = "params"
-
-
-class Layer(msgspec.Struct, frozen=True):
-    index: str
-    #: SST files, in the order of their keys.
-    files: list[str]
+from feedmill.store.formats import Origin
 
 
-class Layout(msgspec.Struct, frozen=True):
-    """The details of a table's manifest."""
-
-    key_kind: KeyKind
-    dim: int
-    #: The version that loaded the first layer.
-    base: str
-    layers: list[Layer]
+def verify_files(artifact: Artifact, names: set[str], workers: Workers | None = None) -> None:
+    files = [file for file in artifact.manifest.files if file.path in names]
+    replace(artifact, manifest=msgspec.structs.replace(artifact.manifest, files=files)).verify(workers)
 
 
-def layout_of(artifact: Artifact) -> Layout:
-    return msgspec.convert(artifact.expect(KIND).details, Layout)
-
-
-def map_file(path: Path) -> Array:
-    return np.asarray(np.memmap(path, np.uint8, "r"))
+def origins_of(artifact: Artifact) -> dict[str, Origin]:
+    """Return for each file what names its bytes in every version that has them."""
+    return {file.path: file.origin or Origin(artifact.version, file.path) for file in artifact.manifest.files}
 
 
 class Table:
-    """Its files stay readable for as long as it lives, even if they are deleted. Give it a verified artifact."""
+    """Its files stay readable for as long as it lives, even if they are deleted. It does not verify them.
 
-    def __init__(self, artifact: Artifact) -> None:
+    :param mapped: Another version's ``mappings``, of which it shares those that it needs.
+    :param populate: Whether most of it is going to be read.
+    """
+
+    def __init__(self, artifact: Artifact, mapped: dict[Origin, Mapping], populate: bool) -> None:
         self.artifact = artifact
         self.layout = layout_of(artifact)
-        self._mappings: list[Array] = []
-        self._layers = []
-        for layer in reversed(self.layout.layers):
-            ssts = [map_file(artifact.path / name) for name in layer.files]
-            self._mappings += ssts
-            files = np.array([(sst.ctypes.data, len(sst)) for sst in ssts], np.int64)
-            self._layers.append((np.asarray(np.load(artifact.path / layer.index, mmap_mode="r")), files))
+        origins, sizes = origins_of(artifact), {file.path: file.size for file in artifact.manifest.files}
+        by_name = {
+            name: mapped.get(origins[name]) or Mapping(artifact.path / name, sizes[name], populate)
+            for layer in self.layout.layers
+            for name in layer.names
+        }
+        self.mappings = {origins[name]: mapping for name, mapping in by_name.items()}
+        self._layers, self._files = _directory(self.layout.layers[::-1], by_name)
 
-    def get(self, keys: Keys) -> tuple[Array, Array]:
-        count = len(keys.offsets) - 1
-        values, found = np.zeros((count, self.layout.dim), np.float32), np.zeros(count, np.bool_)
-        for index, files in self._layers if count else ():
-            look_up(index, files, keys, values, found)
-        return values, found
+    def get(self, keys: Records) -> tuple[Array, Array]:
+        addresses, sizes = locate(self._layers, self._files, keys)
+        values = np.empty((keys.rows, self.layout.dim), np.float32)
+        copy_values(addresses, sizes, 4 * self.layout.dim, values.reshape(-1).view(np.uint8))
+        return values, sizes > 0
+
+    def compare(self, records: Records) -> tuple[Array, Array]:
+        """Return which records would change the table, and the size of the value that each key has now."""
+        addresses, sizes = locate(self._layers, self._files, records)
+        changed = np.empty(records.rows, np.bool_)
+        mark_changed(addresses, sizes, records, changed)
+        return changed, sizes
+
+
+def _directory(layers: list[Layer], mappings: dict[str, Mapping]) -> tuple[Array, Array]:
+    """Return the layers and the files as the kernels take them."""
+    layer_rows = []
+    file_rows: list[tuple[int, ...]] = []
+    for layer in layers:
+        first_file, index = len(file_rows), mappings[layer.index].address
+        for file in layer.files:
+            sst, places = mappings[file.name], places_for(file.rows)
+            file_rows.append((sst.address, sst.size, index, places, sst.size.bit_length(), file.prefix))
+            index += 4 * places
+        layer_rows.append((first_file, len(layer.files), index + 4, layer.filter_words))
+    return np.array(layer_rows, LAYER), np.array(file_rows, FILE)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from feedmill.params.settings import ParamSettings
@@ -15,7 +16,14 @@ class ParamDictSwapOperator(JobOperator):
         *,
         mode: str = "base",
         format: str = "plain",
+        parser: Callable[[str], Any] | str | None = None,
+        deletes: Any = None,
         header: bool | str | None = None,
+        key_column: str | None = None,
+        vector_column: str | None = None,
+        embedx_dim: int | str = 8,
+        embed_state: int | str = 1,
+        embedx_state: int | str = 1,
         dim: int | str | None = None,
         key_kind: str | None = None,
         max_shrink: float | str = 0.5,
@@ -24,7 +32,14 @@ class ParamDictSwapOperator(JobOperator):
         super().__init__(**kwargs)
         self.mode = mode
         self.format = format
+        self.parser = parser
+        self.deletes = deletes
         self.header = header
+        self.key_column = key_column
+        self.vector_column = vector_column
+        self.embedx_dim = embedx_dim
+        self.embed_state = embed_state
+        self.embedx_state = embedx_state
         self.dim = dim
         self.key_kind = key_kind
         self.max_shrink = max_shrink

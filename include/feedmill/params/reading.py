@@ -1,0 +1,189 @@
+"""Reading any input as checked records, in order."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedmill.errors import DataError
+from feedmill.params import text_formats
+from feedmill.params.batches import Batch, SlotWidths, Vectors, good_records, pack
+from feedmill.params.keys import as_cells
+from feedmill.params.parser import Parsed, parse_lines
+from feedmill.params.records import Records
+from feedmill.params.settings import KeyKind, ParamSettings
+from feedmill.params.text_layout import TextLayout, key_layout, vector_layout
+from feedmill.runtime.arrays import Array, offsets_of
+from feedmill.runtime.job import Run
+from feedmill.runtime.processes import Processes
+from feedmill.runtime.rejects import BadRow
+from feedmill.sources.blocks import Block
+from feedmill.sources.files import InputFile
+from feedmill.sources.inputs import Inputs, Origin, Source
+from feedmill.sources.rows import Rows, read_rows, whole_lines
+from feedmill.store.artifact import Artifact
+
+if TYPE_CHECKING:
+    from feedmill.params.tables import Columns, InMemory
+
+#: Gives a block's vectors, and the line in the block of each.
+_Parse = Callable[[Rows, TextLayout], tuple[Vectors, Array]]
+
+
+def find(given: Any, inputs: Inputs, keys_alone: bool = False) -> "Source | InMemory":
+    """Return the files or the arrays that a setting names. None and an empty list name nothing."""
+    if given is None or (isinstance(given, list | tuple) and not given):
+        return Source([])
+    if _names_files(given):
+        return inputs.find(given)
+    from feedmill.params.tables import InMemory
+
+    arrays = InMemory(given, keys_alone)
+    inputs.note(arrays.fingerprint())
+    return arrays
+
+
+def _names_files(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return all(map(_names_files, given)) and not (isinstance(given, tuple) and isinstance(given[0], list))
+    return isinstance(given, str | os.PathLike | Mapping | Artifact)
+
+
+def _album(origin: Origin) -> Artifact | None:
+    return origin.artifact if origin.artifact and origin.artifact.kind == "album" else None
+
+
+def _is_parquet(file: InputFile) -> bool:
+    """Text is read without the modules that import pyarrow, which takes long."""
+    return file.suffix in (".parquet", ".pq")
+
+
+@dataclass(frozen=True)
+class _ParsedBlock:
+    block: Block
+    layout: TextLayout
+    batch: Batch
+    #: Each row's line in the block, and the block's count of lines.
+    lines: Array
+    line_count: int
+
+    def blame(self, lines_before: int) -> Callable[[int, str], BadRow]:
+        rescan = cache(partial(Rows, self.block, self.layout))
+
+        def blame(row: int, cause: str) -> BadRow:
+            text = rescan().line(int(np.searchsorted(rescan().lines, self.lines[row])))
+            line = lines_before + int(self.lines[row]) + 1
+            return BadRow(self.block.file.url, line, text.decode(errors="backslashreplace"), cause)
+
+        return blame
+
+
+def _by_format(convert: text_formats.TextFormat) -> _Parse:
+    return lambda rows, layout: (convert(rows, layout), rows.lines.copy())
+
+
+def _by_parser(processes: Processes, rows: Rows, layout: TextLayout) -> tuple[Vectors, Array]:
+    text = rows.cells.text[: rows.block.size].tobytes()
+    bounds = zip(rows.cells.starts[rows.firsts].tolist(), rows.cells.ends[rows.firsts].tolist(), strict=True)
+    parsed: Parsed = processes.call([text[start:end] for start, end in bounds])
+    fault = np.isin(np.arange(len(parsed.keys)), list(parsed.faults)), parsed.faults.__getitem__
+    values, offsets = np.frombuffer(parsed.values, np.float32), offsets_of(np.array(parsed.widths, np.int64))
+    vectors = Vectors(as_cells(parsed.keys), np.array(parsed.slots, np.uint64), values, offsets, [fault])
+    return vectors, rows.lines[parsed.lines]
+
+
+class Reader:
+    """Without a kind of key it reads feasigns, and raises ``TextKeysFound`` if they prove to be none."""
+
+    def __init__(self, run: Run, settings: ParamSettings, kind: KeyKind | None, widths: SlotWidths) -> None:
+        self._run, self._settings, self._kind, self._widths = run, settings, kind, widths
+
+    def vectors(self, source: "Source | InMemory") -> Iterator[Records]:
+        return self._read(source, self._widths, self._vector_text)
+
+    def deletes(self, source: "Source | InMemory") -> Iterator[Records]:
+        return self._read(source, None, self._key_text)
+
+    def _read(
+        self,
+        source: "Source | InMemory",
+        widths: SlotWidths | None,
+        read_text: Callable[[list[InputFile]], Iterator[Records]],
+    ) -> Iterator[Records]:
+        if not isinstance(source, Source):
+            yield from self._read_columns(source.columns(), widths)
+            return
+        for album, origins in groupby(source.origins, _album):
+            for is_parquet, files in groupby((file for it in origins for file in it.files), _is_parquet):
+                if album or is_parquet:
+                    from feedmill.params import tables
+
+                    read = partial(tables.album_columns, album) if album else tables.parquet_columns
+                    parts = (part for file in files for part in read(file, self._settings, not widths))
+                    yield from self._read_columns(parts, widths)
+                else:
+                    yield from read_text(list(files))
+
+    @property
+    def _has_slots(self) -> bool:
+        return self._settings.format == "slotted" or any(self._widths.widths)
+
+    def _read_columns(self, parts: Iterable["Columns"], widths: SlotWidths | None) -> Iterator[Records]:
+        def convert(part: "Columns") -> tuple["Columns", Batch]:
+            return part, pack(part.vectors(self._kind), self._kind)
+
+        for part, batch in self._run.workers.stage("Reading columns", convert, parts, "batches"):
+            if not widths and self._has_slots and "slot" not in part.batch.schema.names:
+                raise DataError(
+                    f"The table has slots, so each key to delete needs one. There are none in {part.place}."
+                )
+            self._run.rejects.add(batch.records.rows)
+            yield good_records(batch, part.blame, widths, self._run.rejects)
+
+    def _vector_text(self, files: list[InputFile]) -> Iterator[Records]:
+        settings = self._settings
+        if settings.parser is not None:
+            skip = int(bool(settings.header))
+            layouts = [TextLayout(separator=whole_lines(file).separator, skip_lines=skip, file=file) for file in files]
+            with Processes(self._run.workers, parse_lines, settings.parser) as processes:
+                yield from self._read_text("Parsing", layouts, partial(_by_parser, processes), self._widths)
+            return
+        layouts, dim = [], self._widths.widths.get(0, settings.dim)
+        for file in files:
+            if layout := vector_layout(file, settings, dim):
+                layouts.append(layout)
+                dim = layout.dim if settings.format == "plain" else dim
+        formats: dict[str, text_formats.TextFormat] = {
+            "plain": partial(text_formats.plain, words=self._kind == "text"),
+            "slotted": text_formats.slotted,
+            "paddle": partial(text_formats.paddle, settings=settings),
+        }
+        yield from self._read_text("Reading vectors", layouts, _by_format(formats[settings.format]), self._widths)
+
+    def _key_text(self, files: list[InputFile]) -> Iterator[Records]:
+        layouts = [layout for file in files if (layout := key_layout(file, self._has_slots))]
+        parse = _by_format(partial(text_formats.keys_alone, with_slots=self._has_slots))
+        return self._read_text("Reading deletes", layouts, parse, None)
+
+    def _read_text(
+        self, title: str, layouts: list[TextLayout], parse: _Parse, widths: SlotWidths | None
+    ) -> Iterator[Records]:
+        def work(rows: Rows, layout: TextLayout) -> _ParsedBlock:
+            vectors, lines = parse(rows, layout)
+            return _ParsedBlock(rows.block, layout, pack(vectors, self._kind), lines, rows.line_count)
+
+        blocks = read_rows(self._run, title, [(layout.file, layout) for layout in layouts], work)
+        for _, blocks_of_file in groupby(blocks, lambda parsed: id(parsed.layout)):
+            lines = rows = 0
+            for parsed in blocks_of_file:
+                yield good_records(parsed.batch, parsed.blame(lines), widths, self._run.rejects)
+                lines, rows, layout = lines + parsed.line_count, rows + len(parsed.lines), parsed.layout
+            if layout.announced not in (None, rows):
+                raise DataError(
+                    f"{layout.file.url} line {layout.skip_lines} announces {layout.announced:,} rows, "
+                    f"but the file has {rows:,}. Was it cut short?"
+                )

@@ -1,0 +1,114 @@
+"""The rows of a block of text as vectors, for each format."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from feedmill.params.batches import NO_SLOT, Fault, Vectors
+from feedmill.params.keys import NO_VALUES
+from feedmill.params.settings import ParamSettings
+from feedmill.params.text_layout import TextLayout, is_value
+from feedmill.runtime.arrays import Array, offsets_of
+from feedmill.runtime.rejects import quote
+from feedmill.sources.numbers import read_float_runs, read_integers
+from feedmill.sources.rows import BLANKS, Rows
+from feedmill.sources.scanner import Cells
+
+TextFormat = Callable[[Rows, TextLayout], Vectors]
+
+# A row of Paddle's dump: feasign slot unseen_days delta_score, show click embed_w, state, embedx_w, state.
+_PADDLE_SKIPPED, _PADDLE_SERVED = 4, 3
+
+
+def _widths(rows: Rows, layout: TextLayout) -> Array:
+    """Count each row's cells, without the empty ones at its end."""
+    widths = rows.widths.astype(np.int64)
+    if layout.separator != BLANKS and len(rows):
+        end = rows.firsts[-1] + rows.widths[-1]
+        filled = np.flatnonzero(rows.cells.ends[:end] > rows.cells.starts[:end])
+        widths = filled[np.searchsorted(filled, rows.firsts + widths) - 1] - rows.firsts + 1
+    return widths
+
+
+def _cells(rows: Rows, firsts: Array, lasts: Array) -> Cells:
+    return Cells(rows.cells.text, rows.cells.starts.take(firsts), rows.cells.ends.take(lasts))
+
+
+def _slots(rows: Rows, widths: Array) -> Array:
+    slots, valid, _ = read_integers(rows.cells, rows.firsts + (widths > 1))
+    slots[~valid] = NO_SLOT
+    return slots
+
+
+def _no_slots(rows: Rows) -> Array:
+    return np.zeros(len(rows), np.uint64)
+
+
+def _wrong_width(wrong: Array, widths: Array, expected: str) -> Fault:
+    return wrong, lambda row: f"expected {expected}, but found {widths[row]} field{'s' * int(widths[row] != 1)}"
+
+
+def _values(rows: Rows, firsts: Array, counts: Array) -> tuple[Array, Array, list[Fault]]:
+    """Parse some runs of cells for each row. Returns the values, each row's offset in them, and their fault."""
+    runs, bounds = counts.shape[1], offsets_of(counts.ravel())
+    firsts = firsts.ravel().astype(np.uint32, copy=False)
+    values, offsets = read_float_runs(rows.cells, firsts, bounds), np.ascontiguousarray(bounds[::runs])
+    if np.isfinite(values).all():
+        return values, offsets, []
+    places = np.flatnonzero(~np.isfinite(values))
+    bad_rows, first_places = np.unique(np.searchsorted(offsets, places, "right") - 1, return_index=True)
+    places = places[first_places]
+    run = np.searchsorted(bounds, places, "right") - 1
+    cells = firsts[run] + places - bounds[run]
+    text, starts, ends = _cells(rows, cells, cells)
+
+    def cause(row: int) -> str:
+        found = np.searchsorted(bad_rows, row)
+        return f"expected a finite float32, such as 0.5, but found {quote(text[starts[found] : ends[found]].tobytes())}"
+
+    return values, offsets, [(np.isin(np.arange(len(rows)), bad_rows), cause)]
+
+
+def plain(rows: Rows, layout: TextLayout, words: bool) -> Vectors:
+    """:param words: Whether the keys are known to be text, so that one can start with a number."""
+    widths, dim = _widths(rows, layout), layout.dim
+    wrong, lasts = widths != dim + 1, rows.firsts.copy()
+    for row in np.flatnonzero(widths > dim + 1).tolist() if layout.separator == BLANKS else ():
+        # A key may hold blanks. But one that would end in a number is more likely a vector that is too long.
+        last = int(widths[row]) - dim - 1
+        if not is_value(rows.cell(row, last)) and (words or not is_value(rows.cell(row, 0))):
+            wrong[row], lasts[row] = False, lasts[row] + last
+    values, offsets, faults = _values(rows, lasts + 1, np.where(wrong, 0, dim)[:, None])
+    faults.insert(0, _wrong_width(wrong, widths, f"a key and {dim} values"))
+    return Vectors(_cells(rows, rows.firsts, lasts), _no_slots(rows), values, offsets, faults)
+
+
+def slotted(rows: Rows, layout: TextLayout) -> Vectors:
+    widths = _widths(rows, layout)
+    values, offsets, faults = _values(rows, rows.firsts + 2, np.maximum(widths - 2, 0)[:, None])
+    faults.insert(0, _wrong_width(widths < 3, widths, "a feasign, a slot and values"))
+    return Vectors(_cells(rows, rows.firsts, rows.firsts), _slots(rows, widths), values, offsets, faults)
+
+
+def paddle(rows: Rows, layout: TextLayout, settings: ParamSettings) -> Vectors:
+    """Keep what Paddle's server answers with: show, click, embed_w and, where a key has it, embedx_w."""
+    widths, dim = _widths(rows, layout), settings.embedx_dim
+    short = _PADDLE_SKIPPED + _PADDLE_SERVED + settings.embed_state
+    long = short + dim + settings.embedx_state
+    wrong = (widths != short) & (widths != long)
+    firsts = np.column_stack([rows.firsts + _PADDLE_SKIPPED, rows.firsts + short])
+    counts = np.column_stack([~wrong * _PADDLE_SERVED, (widths == long) * dim])
+    values, offsets, faults = _values(rows, firsts, counts)
+    given = f"embedx_dim={dim}, embed_state={settings.embed_state} and embedx_state={settings.embedx_state}"
+    faults.insert(0, _wrong_width(wrong, widths, f"{short} or {long} fields, for {given}"))
+    keys = _cells(rows, rows.firsts, rows.firsts)
+    return Vectors(keys, _no_slots(rows), values, offsets, faults, full_width=_PADDLE_SERVED + dim)
+
+
+def keys_alone(rows: Rows, layout: TextLayout, with_slots: bool) -> Vectors:
+    """A line is a feasign and a slot, or else the whole of it is a key."""
+    widths, offsets = _widths(rows, layout), np.zeros(len(rows) + 1, np.int64)
+    if not with_slots:
+        return Vectors(_cells(rows, rows.firsts, rows.firsts + widths - 1), _no_slots(rows), NO_VALUES, offsets)
+    faults = [_wrong_width(widths != 2, widths, "a feasign and a slot")]
+    return Vectors(_cells(rows, rows.firsts, rows.firsts), _slots(rows, widths), NO_VALUES, offsets, faults)
