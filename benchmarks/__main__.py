@@ -6,9 +6,7 @@ import pkgutil
 import sys
 
 from benchmarks import cases
-from benchmarks.harness import CASES, Bench, best_of, time_once
-
-WARMING_SCALE = 0.001
+from benchmarks.harness import CASES, WARMING_SCALE, Bench, best_of, time_once
 
 
 def describe(timing):

@@ -26,6 +26,8 @@ CHECKOUT = Path(__file__).parents[1]
 FOLDER = Path(os.environ.get("BENCH_DIR", CHECKOUT / ".local" / "bench"))
 PEER_PYTHON = Path(os.environ.get("BENCH_PEERS", CHECKOUT / ".local" / "peers"), "bin", "python")
 PUBLIC_DATA = CHECKOUT.parent / "shared" / "data"
+#: The scale at which a job is run once before it is timed, so that its kernels are compiled.
+WARMING_SCALE = 0.001
 
 #: In a command, stands for an empty folder that is new for each run.
 OUT = "{out}"
@@ -133,8 +135,12 @@ def read_into_cache(paths):
                     pass
 
 
+def users_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(_UNUSUAL)}
+
+
 def time_once(command, inputs):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_UNUSUAL)}
+    environment = users_environment()
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="out-", dir=FOLDER) as out, tempfile.TemporaryFile("w+") as log:
         if command.before:

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+from airflow.sdk import DAG, Asset, TaskGroup
+from airflow.serialization.serialized_objects import DagSerialization
+
+from feedmill.errors import SettingsError
+from feedmill_airflow import sharded
+from feedmill_airflow.operators import BuildGraphOperator, DeepwalkSampleOperator, TrainEmbeddingsOperator
+from tests.support import SAMPLES, rows_of
+
+DAG_FILE = f"""
+from airflow.sdk import DAG
+from feedmill_airflow import sharded
+from feedmill_airflow.operators import BuildGraphOperator, DeepwalkSampleOperator
+
+with DAG("own", params={{"shards": 2}}, default_args={{"walk_len": 5}}):
+    graph = BuildGraphOperator(task_id="graph", source={str(SAMPLES / "edges.tsv")!r})
+    DeepwalkSampleOperator(task_id="single", source=graph.output)
+    sharded(DeepwalkSampleOperator, task_id="spread", shards="{{{{ params.shards }}}}", source=graph.output)
+"""
+
+
+def test_a_group_chains_like_its_operator_and_serialises():
+    with DAG("dag", schedule=None) as dag, TaskGroup("outer"):
+        graph = BuildGraphOperator(task_id="graph", source="edges")
+        options = {"retries": 4, "trigger_rule": "all_done", "outlets": [Asset("walks")]}
+        walks = sharded(DeepwalkSampleOperator, task_id="walks", shards=3, source=graph.output, **options)
+        train = TrainEmbeddingsOperator(task_id="train", source=walks.output)
+    plan, *rounds, finish = (task for task in dag.tasks if task.task_id.startswith("outer.walks."))
+    assert (plan.upstream_task_ids, train.upstream_task_ids) == ({"outer.graph"}, {"outer.walks.finish"})
+    assert rounds[-1].task_id in finish.upstream_task_ids
+    assert (finish.name, {task.retries for task in (plan, *rounds, finish)}) == ("dag.outer.walks", {4})
+    assert (plan.trigger_rule, finish.trigger_rule) == ("all_done", "all_success")
+    assert [Asset("walks") in task.outlets for task in (plan, finish)] == [False, True]
+    restored = DagSerialization.from_dict(json.loads(json.dumps(DagSerialization.to_dict(dag))))
+    assert set(restored.task_ids) == set(dag.task_ids)
+
+
+def test_a_job_for_one_machine_is_refused():
+    with DAG("dag", schedule=None), pytest.raises(SettingsError, match="BuildGraphOperator runs on one machine"):
+        sharded(BuildGraphOperator, task_id="graph", shards=2, source="edges")
+
+
+@pytest.mark.airflow
+def test_a_group_runs_under_dags_test_and_its_last_task_under_tasks_test(airflow):
+    airflow.use_dag(DAG_FILE)
+    airflow.passes("dags", "test", "own")
+    single, spread = (airflow.store.verify(f"own.{name}") for name in ("single", "spread"))
+    assert rows_of(spread) == rows_of(single)
+    assert len(rows_of(spread)[0]["walk"]) == 6
+    airflow.passes("tasks", "test", "own", "spread.finish")
+    assert [entry.producer.test for entry in airflow.store.history("own.spread").entries()] == [True, False]
