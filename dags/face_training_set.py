@@ -11,7 +11,6 @@ Until then it reads a sample, and its artifacts' names start with `sample.`.
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from airflow.sdk import DAG, Param
 
@@ -19,7 +18,8 @@ from feedmill_airflow.operators import AlbumAugmentOperator, Base64ShuffleOperat
 from feedmill_airflow.templates import DataSource, count_param
 
 ALBUM = DataSource("face_training_set_source", sample=Path(__file__).parents[1] / "include/samples/album")
-SIZE: dict[str, Any] = {"type": ["integer", "string"], "minimum": 1, "maximum": 16384, "pattern": r"^\d+([xX]\d+)?$"}
+# With a list of types, the form would show a box of many lines.
+SIZE = [{"type": "string", "pattern": r"^\d+([xX]\d+)?$"}, {"type": "integer", "minimum": 1, "maximum": 16384}]
 
 with DAG(
     "face_training_set",
@@ -31,13 +31,16 @@ with DAG(
     doc_md=__doc__,
     params={
         "source": ALBUM.param("Album"),
-        "resize": Param(128, title="Resize", description="The short side in pixels, or WIDTHxHEIGHT.", **SIZE),
-        "crop": Param(112, title="Centre crop", description="A square's side in pixels, or WIDTHxHEIGHT.", **SIZE),
+        "resize": Param("128", title="Resize", description="The short side in pixels, or WIDTHxHEIGHT.", anyOf=SIZE),
+        "crop": Param(
+            "112", title="Centre crop", description="A square's side in pixels, or WIDTHxHEIGHT.", anyOf=SIZE
+        ),
         "box_format": Param(
             None,
             enum=[None, "xyxy", "xywh", "xyxy_fraction", "xywh_fraction"],
             type=["null", "string"],
             values_display={
+                "null": "Default",
                 "xyxy": "Two corners, in pixels",
                 "xywh": "A corner and a size, in pixels",
                 "xyxy_fraction": "Two corners, in fractions",

@@ -31,7 +31,7 @@ def test_every_field_of_a_form_has_a_title_a_description_and_a_lower_bound(bag):
         for name in dag.params:
             field = dag.params.get_param(name)
             assert all([field.schema.get("title"), field.description]), (dag.dag_id, name)
-            assert "integer" not in field.schema["type"] or "minimum" in field.schema, (dag.dag_id, name)
+            assert "integer" not in field.schema.get("type", ()) or "minimum" in field.schema, (dag.dag_id, name)
 
 
 @pytest.mark.parametrize("dag_id", PIPELINES)
