@@ -25,6 +25,8 @@ x-airflow: &airflow
     # A task hears that it was marked failed with its next heartbeat, and a lost one is retried when they stop.
     AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL: "1"
     AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "60"
+    # Airflow can keep a stopped task's slot for all of this time.
+    AIRFLOW__CORE__KILLED_TASK_CLEANUP_TIME: "5"
     AIRFLOW_CONN_FEEDMILL_DEFAULT: >-
       {"conn_type": "feedmill", "host": "s3://feedmill/store", "login": "feedmill",
       "password": "${S3_SECRET_KEY:?run make up}", "extra": {"endpoint_url": "http://s3:8333"}}

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 import psutil
 import pytest
@@ -120,6 +121,13 @@ def writing(cluster, dag_ids):
             yield from ((worker, t) for t in tasks_of(cluster, dag_ids) if t.state == "running" and t.pid in pids)
 
 
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def expect_success(cluster, dag_ids, runs=None):
     def ended():
         states = [run.state for run in cluster.query("select state from dag_run where dag_id = any(%s)", dag_ids)]
@@ -219,10 +227,9 @@ def test_a_task_that_is_marked_failed_or_times_out_stops_and_publishes_nothing(c
         task = wait_for(
             lambda: next((task for _, task in writing(cluster, ["endless"]) if task.task_id in waiting), None), "a task"
         )
-        process = psutil.Process(task.pid)
         cluster.call("PATCH", f"/dags/endless/dagRuns/{run_id}/taskInstances/{task.task_id}", new_state="failed")
         marked = time.monotonic()
-        wait_for(lambda process=process: not process.is_running(), "the task to stop", pause=0.05)
+        wait_for(partial(has_ended, task.pid), "the task to stop", pause=0.05)
         assert time.monotonic() - marked < 5
         waiting.remove(task.task_id)
     wait_for(lambda: {task.state for task in tasks_of(cluster, ["endless"])} == {"failed"}, "the timeout")

@@ -70,7 +70,7 @@ class InputFile:
 
     def open_stored(self) -> BinaryIO:
         """Open the bytes as they are stored."""
-        return open(self.path, "rb") if self.is_local else open_stream(self.fs, self.path)
+        return open(self.path, "rb") if self.is_local else open_stream(self.fs, self.path, self.size)
 
     def for_a_glance(self) -> "InputFile":
         """Return the same file, for reading only a little of it."""

@@ -113,7 +113,7 @@ class Artifact:
 
     def open(self, name: str) -> BinaryIO:
         """Open one file where it is stored, to read a little of it. What it gives is not checked."""
-        return self.storage.open(self.key_of(name))
+        return self.storage.open(self.key_of(name), self.record(name).size)
 
     def open_whole(self, name: str, check: Callable[[], None] = lambda: None) -> BinaryIO:
         """Open one file. From S3 it is fetched and checked first, and holds no room in the cache once closed."""

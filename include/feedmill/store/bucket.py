@@ -94,8 +94,8 @@ class Bucket(Storage):
         return self.fs.cat_file(self.path_of(key), max_concurrency=1)
 
     @network_faults()
-    def open(self, key: str) -> BinaryIO:
-        return open_stream(self.fs, self.path_of(key))
+    def open(self, key: str, size: int) -> BinaryIO:
+        return open_stream(self.fs, self.path_of(key), size)
 
     def create(self, key: str, data: bytes) -> bool:
         self._require_conditional_writes()

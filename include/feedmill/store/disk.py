@@ -64,7 +64,7 @@ class Disk(Storage):
     def read(self, key: str) -> bytes:
         return self.local(key).read_bytes()
 
-    def open(self, key: str) -> BinaryIO:
+    def open(self, key: str, size: int) -> BinaryIO:
         return self.local(key).open("rb")
 
     def create(self, key: str, data: bytes) -> bool:

@@ -15,6 +15,7 @@ from feedmill.errors import SettingsError, StorageError
 FileSystems = Callable[[str], tuple[AbstractFileSystem, str]]
 
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore")
+_READ_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 32 << 20
 
 
@@ -30,10 +31,11 @@ def without_credentials(url: str) -> str:
     return re.sub(r"\?.*", "", re.sub(r"(?<=://)[^/]*@", "", url)) if "://" in url else url
 
 
-def open_stream(fs: AbstractFileSystem, path: str) -> BinaryIO:
-    """Open a remote file. While it is read in order, several ranges are fetched ahead."""
-    options = {"max_prefetch_size": _READ_AHEAD_BYTES}
-    return io.BufferedReader(fs.open(path, "rb", cache_type="adaptive", cache_options=options), 1 << 20)
+def open_stream(fs: AbstractFileSystem, path: str, size: int) -> BinaryIO:
+    """Open a remote file of about that size. While a large one is read in order, several ranges are fetched ahead."""
+    ahead = {"cache_type": "adaptive", "cache_options": {"max_prefetch_size": _READ_AHEAD_BYTES}}
+    options = ahead if size > 4 * _READ_BYTES else {}
+    return io.BufferedReader(fs.open(path, "rb", block_size=_READ_BYTES, **options), _READ_BYTES)
 
 
 @contextmanager
