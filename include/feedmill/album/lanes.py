@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from feedmill.runtime.intrinsics import _pointer as item_pointer
+from feedmill.runtime.intrinsics import pointer_to
 
 #: A pixel has a fourth lane that nobody reads, and a run is a stretch of a row.
 PIXEL_LANES, RUN_LANES = 4, 32
@@ -56,7 +56,7 @@ def add_weighted(typing: Any, total: Any, array: Any, at: Any, weight: Any) -> A
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats = args[0].type
         stored = ir.VectorType(_BYTE, total.count) if array.dtype == types.uint8 else floats
-        pointer = item_pointer(context, builder, array, args[1], args[2], _I64(total.count))
+        pointer = pointer_to(context, builder, array, args[1], args[2], _I64(total.count))
         items = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
         shape = ir.FunctionType(floats, [floats] * 3)
         multiply_add = cgutils.get_or_insert_function(builder.module, shape, f"llvm.fmuladd.v{total.count}f32")
@@ -69,7 +69,7 @@ def add_weighted(typing: Any, total: Any, array: Any, at: Any, weight: Any) -> A
 @intrinsic
 def store_floats(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = item_pointer(context, builder, array, args[0], args[1], _I64(lanes.count))
+        pointer = pointer_to(context, builder, array, args[0], args[1], _I64(lanes.count))
         builder.store(args[2], builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
 
     return types.void(array, types.int64, lanes), build
@@ -94,7 +94,7 @@ def store_rgb(typing: Any, array: Any, at: Any, pixel: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         whole = builder.fptosi(args[2], ir.VectorType(_I32, PIXEL_LANES))
         word = builder.bitcast(builder.trunc(whole, ir.VectorType(_BYTE, PIXEL_LANES)), _I32)
-        pointer = item_pointer(context, builder, array, args[0], args[1], _I64(3))
+        pointer = pointer_to(context, builder, array, args[0], args[1], _I64(3))
         builder.store(builder.trunc(word, ir.IntType(24)), builder.bitcast(pointer, ir.IntType(24).as_pointer()), 1)
 
     return types.void(array, types.int64, pixel), build
