@@ -16,6 +16,7 @@ from feedmill.runtime.rejects import BadRow
 from feedmill.shuffle.holdout import Holdout
 from feedmill.shuffle.order import RowBatch
 from feedmill.shuffle.row_source import Labelled, RowSource
+from feedmill.shuffle.settings import ShuffleSettings
 from feedmill.sources.blocks import MAX_LINE_BYTES
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Origin
@@ -44,8 +45,9 @@ def _read(file: InputFile, image_bytes: int | None = None) -> Iterator[pa.Record
 class AlbumRows(RowSource):
     """The rows of albums. A first round judges the labels, and the new ones are then numbered."""
 
-    def __init__(self, origins: list[Origin], classes: Numbering, frozen: bool, holdout: Holdout) -> None:
-        self._classes, self._frozen, self._holdout = classes, frozen, holdout
+    def __init__(self, origins: list[Origin], classes: Numbering, settings: ShuffleSettings, holdout: Holdout) -> None:
+        self._classes, self._holdout = classes, holdout
+        self._frozen, self._restart = settings.freeze_classes, settings.restart_classes
         self._parts: list[tuple[Artifact, InputFile]] = []
         for origin in origins:
             assert origin.artifact
@@ -55,9 +57,17 @@ class AlbumRows(RowSource):
         self.size = sum(file.size for _, file in self._parts) * 4 // 3
 
     def first_numbers(self, run: Run) -> list[int]:
+        if self._frozen:
+            self._classes.pin(run.once("classes", lambda: self._classes.version, str | None))
         results = run.across_shards("count", self._check_labels, tuple[int, list[str]])
         run.rejects.check()
-        self._classes.extend((label for _, labels in results for label in labels), run.workers)
+
+        def number_labels() -> str | None:
+            self._classes.extend((label for _, labels in results for label in labels), run.workers, self._restart)
+            return self._classes.version
+
+        if not self._frozen:
+            self._classes.pin(run.once("classes", number_labels, str | None))
         return [0, *accumulate(rows for rows, _ in results[:-1])]
 
     def batches(self, run: Run, block_bytes: int) -> Iterator[Labelled]:

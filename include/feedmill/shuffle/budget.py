@@ -6,14 +6,14 @@ from feedmill.runtime.arrays import Array
 from feedmill.runtime.buckets import Buckets
 from feedmill.runtime.job import Run
 
-# Blocks and buckets of this size stay in the processor's cache.
-_BEST_BYTES = 2 << 20
+# Blocks and buckets of this size stay in the processor's cache, and yet cost little Python each.
+_BEST_BYTES = 4 << 20
 _LEAST_BLOCK_BYTES = 1 << 16
 # With more buckets than this, a block has too few rows for each.
 _USUAL_MOST_BUCKETS = 4096
 _BLOCK_BYTES_A_BUCKET = 256
 # A thread has a few blocks or buckets in flight, each with its index.
-_SLICES_A_THREAD = 48
+_SLICES_A_THREAD = 36
 
 
 def _slice(run: Run) -> int:

@@ -2,7 +2,7 @@ import json
 import logging
 from typing import Any
 
-from feedmill.errors import SettingsError
+from feedmill.errors import MissingError, SettingsError
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.shuffle import lineage
 from feedmill.shuffle.holdout import HOLDOUT_FOLDER, Holdout
@@ -29,10 +29,15 @@ class ShuffleJob(Job[ShuffleSettings]):
         if "album" in self._meaning:
             from feedmill.shuffle.album_rows import AlbumRows  # Text alone does not need pyarrow loaded.
 
-            self._classes = context.inputs.numbering(f"{context.name}.classes")
-            self._rows = AlbumRows(origins, self._classes, False, holdout)
+            table = f"{settings.classes_of or context.name}.classes"
+            self._classes = context.inputs.numbering(table)
+            if settings.freeze_classes and not self._classes.artifact:
+                raise MissingError(f"There is no {table} to freeze. Run once without freeze_classes.")
+            self._rows = AlbumRows(origins, self._classes, settings, holdout)
             self._whole_lines = False
         else:
+            if settings.classes_of or settings.freeze_classes or settings.restart_classes:
+                raise SettingsError("classes_of, freeze_classes and restart_classes need an album as the source.")
             files = lineage.text_files(origins, settings, context.inputs)
             self._rows = TextRows(files, holdout)
             self._whole_lines = any(text.layout == "lines" for text in files)
@@ -93,4 +98,4 @@ class ShuffleJob(Job[ShuffleSettings]):
             lineage.carry_side_files(run, self.source.origins)
             return self._meaning
         run.draft.write_side_file(lineage.CLASSES, json.dumps(list(self._classes.numbers)).encode())
-        return {"classes": f"{run.name}.classes"}
+        return {"classes": self._classes.lineage}

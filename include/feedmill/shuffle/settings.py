@@ -33,7 +33,19 @@ class ShuffleSettings(JobSettings, kw_only=True):
     holdout_by: Annotated[
         Literal["row", "label"], Meta(description="Hold out single rows (of an album, records), or whole classes.")
     ] = "row"
+    classes_of: Annotated[
+        str | None, Meta(description="The name whose class numbers an album's labels take. Default: the artifact's.")
+    ] = None
+    freeze_classes: Annotated[bool, Meta(description="Number no new label of an album: it is a bad row.")] = False
+    restart_classes: Annotated[
+        bool, Meta(description="Number an album's labels from 0 again. The result cannot be mixed with earlier ones.")
+    ] = False
     seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze_classes and self.restart_classes:
+            raise ValueError("freeze_classes rules out restart_classes")
 
 
 shuffle_base64 = job_function(ShuffleSettings)

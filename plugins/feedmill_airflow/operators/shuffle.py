@@ -19,6 +19,9 @@ class Base64ShuffleOperator(JobOperator):
         file_list: str = "file_list.txt",
         holdout: float | str = 0.0,
         holdout_by: str = "row",
+        classes_of: str | None = None,
+        freeze_classes: bool | str = False,
+        restart_classes: bool | str = False,
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -29,4 +32,7 @@ class Base64ShuffleOperator(JobOperator):
         self.file_list = file_list
         self.holdout = holdout
         self.holdout_by = holdout_by
+        self.classes_of = classes_of
+        self.freeze_classes = freeze_classes
+        self.restart_classes = restart_classes
         self.seed = seed
