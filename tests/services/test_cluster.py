@@ -110,7 +110,8 @@ def unpause(cluster, dag_ids):
 
 
 def tasks_of(cluster, dag_ids):
-    return cluster.query("select * from task_instance where dag_id = any(%s)", list(dag_ids))
+    latest_tries = "select *, region_index as map_index from task_instance where working_set"
+    return cluster.query(f"{latest_tries} and dag_id = any(%s)", list(dag_ids))
 
 
 def writing(cluster, dag_ids):
@@ -241,8 +242,9 @@ def test_a_task_that_is_marked_failed_or_times_out_stops_and_publishes_nothing(c
 
 
 def test_no_credential_is_kept_anywhere(cluster, s3, single_tasks_results):
-    tables = ("xcom", "rendered_task_instance_fields", "asset_event", "serialized_dag", "task_state_store")
-    rows = [str(row) for table in tables for row in cluster.query(f"select * from {table}")]
+    tables = cluster.query("select tablename from pg_tables where schemaname = 'public'")
+    rows = [row.text for (table,) in tables for row in cluster.query(f'select it::text as text from "{table}" it')]
+    assert any(cluster.store_url in row for row in rows)
     logs = [
         log.read_text(errors="replace")
         for log in [*cluster.folder.glob("logs/**/*.log"), *cluster.folder.glob("*.log")]
