@@ -160,3 +160,14 @@ def test_memory_does_not_grow_with_the_records(store, album):
 
     peak(1)
     assert peak(50) * 2 > peak(500)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_values_as_people_write_them(store, album, write, encoding):
+    source = album()
+    fields = {"label": [17.0], "_isForTrain": "1", "_noOfFaces": 1.0, "_boundingBoxes": [["1.5", "2", 30, 40]]}
+    write("album/records/007.JSON", json.dumps({"image": "./picture.png", **fields}, indent=1).encode(encoding))
+    artifact = feedmill.augment_album(source, where={"_isForTrain": 1}, box_format="xyxy", store=store)
+    assert rows_of(artifact) == [
+        {"id": 7, "label": ["17"], "_isForTrain": 1, "_noOfFaces": 1, "_boundingBoxes": [1.5, 2, 30, 40]}
+    ]

@@ -23,6 +23,7 @@ from feedmill.album.columns import (
     LANDMARKS,
     USUAL_TYPES,
     as_array,
+    flat,
     tidy,
     widen,
 )
@@ -89,7 +90,7 @@ class Annotator:
             kind, values = given.type, given.to_pylist()
         else:
             values = list(map(_plain, _plain(given)))
-            values = [tidy(value, FLOATS) for value in values] if getattr(given, "ndim", 0) > 2 else values
+            values = [flat(value) for value in values] if getattr(given, "ndim", 0) > 2 else values
             kind = self.types.get(column) or widen(pa.null(), values)
         if column not in self.types:
             self._add(column, kind, is_matrix=getattr(given, "ndim", 0) > 1)
@@ -169,7 +170,7 @@ def _of_faces(rows: list[dict[str, Any]], columns: list[str], boxes: int) -> dic
     """Lay the faces' values end to end. A face with none gets blanks, which keeps the others in their places."""
     values = {}
     for column in columns:
-        lists = {row["face"]: tidy(row[column], FLOATS) for row in rows if row[column] is not None}
+        lists = {row["face"]: flat(row[column]) for row in rows if row[column] is not None}
         if lists:
             blanks = [type(item)() for item in next(iter(lists.values()))]
             name = FACE_EMBEDDINGS if column == EMBEDDING else column

@@ -1,6 +1,7 @@
 """The columns of an album's records, and their types."""
 
 import json
+from contextlib import suppress
 from functools import reduce
 from itertools import chain
 from typing import Any, Literal
@@ -59,7 +60,7 @@ class _Schema(msgspec.Struct):
 
 def read_schema(file: InputFile) -> dict[str, pa.DataType]:
     try:
-        columns = msgspec.convert(json.loads(file.read()), _Schema).columns
+        columns = msgspec.convert(json.loads(file.read()), _Schema, strict=False).columns
     except (ValueError, msgspec.ValidationError) as error:
         raise SettingsError(f"{file.url} is not an album's schema: {error}") from None
     named = columns if isinstance(columns, dict) else {column.name: column for column in columns}
@@ -74,16 +75,35 @@ def number_type(kind: pa.DataType | None) -> str | None:
     return np.dtype(kind.value_type.to_pandas_dtype()).name
 
 
+def flat(value: Any) -> list[Any]:
+    """Return a lone value, a list or a list of lists as one list."""
+    items = value if isinstance(value, list) else [value]
+    while items and all(isinstance(item, list) for item in items):
+        items = list(chain.from_iterable(items))
+    return items
+
+
 def tidy(value: Any, kind: pa.DataType | None) -> Any:
     """Put a value as people write it into its column's form: a flat list, a label as text, a flag as a number."""
     if value is None or value == {}:
         return None
     if not isinstance(kind, pa.ListType):
-        return int(value) if type(value) is bool and kind is not None and pa.types.is_integer(kind) else value
-    items = value if isinstance(value, list) else [value]
-    while items and all(isinstance(item, list) for item in items):
-        items = list(chain.from_iterable(items))
-    return [str(item) if type(item) is int else item for item in items] if kind == TEXTS else items
+        return value if kind is None else _tidy_items([value], kind)[0]
+    return _tidy_items(flat(value), kind.value_type)
+
+
+def _tidy_items(items: list[Any], kind: pa.DataType) -> list[Any]:
+    """What cannot be read as that type stays as it is, and is later found not to fit."""
+    if pa.types.is_string(kind):
+        return [str(int(item)) if type(item) in (int, float) and item % 1 == 0 else item for item in items]
+    is_whole = pa.types.is_integer(kind)
+    if not is_whole and not pa.types.is_floating(kind):
+        return items
+    with suppress(ValueError, RecursionError):
+        items = [json.loads(item) if isinstance(item, str) else item for item in items]
+    return (
+        [int(item) if type(item) in (bool, float) and item % 1 == 0 else item for item in items] if is_whole else items
+    )
 
 
 def widen(kind: pa.DataType, values: list[Any]) -> pa.DataType:
