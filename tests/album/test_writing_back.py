@@ -24,11 +24,14 @@ def record_of(source, id=0):
 
 
 @pytest.mark.parametrize("settings", [{"crop": 8}, {"crop": 8, "copies": 2}, {"image_format": "png"}], ids=str)
-def test_embeddings_go_into_the_artifact(store, album, settings):
+def test_embeddings_go_into_the_artifact_and_can_be_served(store, album, settings):
     source = album({"_isForTrain": 0}, {})
     artifact = feedmill.augment_album(source, annotate=describe, store=store, **settings)
     assert rows_of(artifact, "_embedding", "_isForTrain")[0] == {"_embedding": [255, 0, 0], "_isForTrain": 1}
     assert record_of(source)["_isForTrain"] == 0
+    feedmill.swap_params(artifact, name="photos", store=store)
+    vectors, found = feedmill.ParamDict(store, "photos").get([1, 2])
+    assert (vectors[0].tolist(), found.tolist()) == ([255, 0, 0], [True, False])
 
 
 def test_the_function_may_be_named_and_cannot_change_the_pictures(store, album, write):
