@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from feedmill.report.numbers import short
+from feedmill.report.numbers import share, short
 
-BLUE, GREEN, AMBER, RED = "#3b82f6", "#22a565", "#e0a020", "#e5534b"
+BLUE, GREEN, RED = "#3b82f6", "#22a565", "#e5534b"
 
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -35,7 +35,9 @@ _STYLE: Any = {
     "xtick.color": "#888888",
     "ytick.left": False,
 }
-_INCHES = (5.6, 2.4)
+_INCHES = (5.6, 2.6)
+_SLANT: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+_RING = {"width": 0.3}
 _LABELS_ACROSS = 64  # characters
 
 # matplotlib's style is global, and a server draws on several threads.
@@ -71,32 +73,42 @@ def histogram(edges: Sequence[float], counts: Sequence[float], x: str, y: str) -
     return _svg(lambda axes: axes.stairs(counts, edges, fill=True, color=BLUE), x, y)
 
 
-def line(xs: Sequence[float], ys: Sequence[float], x: str, y: str, filled: bool = False) -> Markup:
+def line(xs: Sequence[float], ys: Sequence[float], x: str, y: str) -> Markup:
+    """The scale starts at zero, so that noise does not look like change. For a long tail it is logarithmic."""
+
     def draw(axes: Axes) -> None:
-        axes.plot(xs, ys, color=BLUE, marker="" if filled else "o", markersize=3)
+        axes.plot(xs, ys, color=BLUE, marker="o" if len(xs) <= 30 else "", markersize=3)
+        axes.fill_between(xs, ys, color=BLUE, alpha=0.2, linewidth=0)
         axes.xaxis.set_major_formatter(lambda value, _: short(value))
-        if filled:
-            axes.fill_between(xs, ys, color=BLUE, alpha=0.25, linewidth=0)
-            axes.set_ylim(bottom=0)
-        else:
-            axes.yaxis.set_major_locator(MaxNLocator(5))
-            axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_ylim(bottom=0)
+        if 100 <= 100 * min(ys) < max(ys):
+            _logarithmic(axes)
 
     return _svg(draw, x, y)
+
+
+def ring(part: float, whole: float) -> Markup:
+    def draw(axes: Axes) -> None:
+        axes.pie([part, whole - part], colors=[BLUE, "#88888850"], startangle=90, counterclock=False, wedgeprops=_RING)
+        axes.text(0, 0, share(part / whole), ha="center", va="center", size=18)
+
+    return _svg(draw, "", "")
 
 
 def _name_places(axes: Axes, labels: Sequence[str]) -> None:
     """Label as many bars as there is room for, and keep a few bars from growing wide."""
     labels = [label if len(label) <= 14 else f"{label[:13]}…" for label in labels]
     spare = max(0, 6 - len(labels)) / 2
-    step = math.ceil(len(labels) * (max(map(len, labels)) + 1) / _LABELS_ACROSS)
-    axes.set_xticks(range(0, len(labels), step), labels[::step])
+    width = max(map(len, labels)) + 1
+    slanted = width > 4 and len(labels) * width > _LABELS_ACROSS
+    step = math.ceil(len(labels) * (2 if slanted else width) / _LABELS_ACROSS)
+    axes.set_xticks(range(0, len(labels), step), labels[::step], **_SLANT if slanted else {})
     axes.set_xlim(-0.6 - spare, len(labels) - 0.4 + spare)
 
 
 def _logarithmic(axes: Axes) -> None:
+    axes.set_ylim(0.7, max(10, 1.5 * axes.get_ylim()[1]))
     axes.set_yscale("log")
-    axes.set_ylim(bottom=0.7)
     axes.yaxis.set_major_formatter(lambda value, _: short(value))
     axes.yaxis.set_minor_locator(NullLocator())
 

@@ -6,18 +6,16 @@ when someone looks, in Airflow's API server, so it reads little and compiles no 
 
 import base64
 import importlib
-import importlib.util
 import io
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Self
 
 from markupsafe import Markup
 from PIL import Image
 
-import feedmill
 from feedmill.report.versions import Subject
 from feedmill.store.artifact import Artifact
 
@@ -91,6 +89,5 @@ class KindReport:
 @cache
 def kind_reports() -> dict[str, KindReport]:
     """Collect the families' reports, so that a new family need not be listed anywhere."""
-    families = [f"feedmill.{module.name}" for module in pkgutil.iter_modules(feedmill.__path__) if module.ispkg]
-    modules = [f"{family}.report" for family in families if importlib.util.find_spec(f"{family}.report")]
+    modules = [f"feedmill.{file.parent.name}.report" for file in Path(__file__).parents[1].glob("*/report.py")]
     return {kind: report for module in modules for kind, report in importlib.import_module(module).REPORTS.items()}

@@ -1,11 +1,11 @@
 """Numbers as a reader of a report wants them."""
 
-import math
-
 
 def number(value: float) -> str:
     """Write a count in full, and a measure with about four digits."""
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def short(value: float, units: tuple[str, ...] = ("", "k", "M", "B", "T")) -> str:
@@ -25,7 +25,7 @@ def share(fraction: float) -> str:
     """Write a percentage that is 0% or 100% only if it is exactly so."""
     if 0 < fraction < 0.001 or 0.999 < fraction < 1:
         return "<0.1%" if fraction < 0.5 else ">99.9%"
-    return f"{round(100 * fraction, 1):,g}%"
+    return f"{fraction:,.0%}" if fraction >= 1 else f"{round(100 * fraction, 1):g}%"
 
 
 def change(before: float, now: float) -> str:
@@ -33,5 +33,5 @@ def change(before: float, now: float) -> str:
     if before == now:
         return ""
     sign, difference = "+" if now > before else "\N{MINUS SIGN}", abs(now - before)
-    relative = f" ({share(difference / abs(before))})" if before and math.isfinite(difference) else ""
+    relative = f" ({share(difference / abs(before))})" if before else ""
     return f"{sign}{number(difference)}{relative}"

@@ -76,7 +76,8 @@ def settings(subject: Subject) -> Figure | None:
     now = subject.artifact.manifest.settings
     before = subject.previous.manifest.settings if subject.previous else now
     was = {key: _setting(before.get(key)) for key in now if before.get(key) != now[key]}
-    rows = [[key, _setting(value), *([was.get(key)] if was else [])] for key, value in now.items()]
+    given = [key for key, value in now.items() if value is not None or key in was]
+    rows = [[key, _setting(now[key]), *([was.get(key)] if was else [])] for key in given]
     return Figure("Settings", table=Table(["", "This version", "Previous"] if was else [], rows)) if now else None
 
 

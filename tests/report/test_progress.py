@@ -1,0 +1,32 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import termios
+
+import feedmill
+from tests.support import FEEDMILL, SAMPLES, run
+
+
+def test_a_command_shows_a_bar_on_a_terminal_and_none_in_a_pipe(store):
+    walks = feedmill.sample_walks(feedmill.build_graph(SAMPLES / "edges.tsv", store=store), store=store)
+    train = [*FEEDMILL, "train-embeddings", walks.uri, "--store", store.url, "--dim", "8"]
+    piped = run(*train, env=os.environ)
+    assert (json.loads(piped.stdout)["name"], "\r" in piped.stderr, "%|" in piped.stderr) == (
+        "train_embeddings",
+        False,
+        False,
+    )
+
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with subprocess.Popen([*train, "--epochs", "1000"], stdout=subprocess.PIPE, stderr=terminal) as command:
+        os.close(terminal)
+        shown = b""
+        while b"%|" not in shown:
+            shown += os.read(screen, 4096)
+        command.send_signal(signal.SIGINT)
+        assert (command.wait(), command.stdout.read()) == (130, b"")
+    os.close(screen)
+    assert b"Training" in shown
