@@ -80,9 +80,10 @@ class Buckets:
         gathered = scratch(f"bucket of {self._dtype}", self.sizes[bucket], self._dtype)
         rest = gathered.view(np.uint8)
         for run in self._runs:
-            piece = self._read(*run[bucket : bucket + 2].tolist())
-            rest[: len(piece)] = piece
-            rest = rest[len(piece) :]
+            start, stop = run[bucket : bucket + 2].tolist()
+            if start < stop:
+                rest[: stop - start] = self._read(start, stop)
+                rest = rest[stop - start :]
         self._copy_held(bucket, bucket + 1, rest)
         if self._file.closed:  # After a failure, a thread can still be here.
             raise ValueError("The buckets are closed.")

@@ -29,7 +29,8 @@ def bucket_count(run: Run, size: int) -> int:
 
 
 def block_bytes(run: Run, buckets: int) -> int:
-    return max(_LEAST_BLOCK_BYTES, min(max(_BEST_BYTES, buckets * _BLOCK_BYTES_A_BUCKET), _slice(run)))
+    """A block takes half a slice, as blocks are in flight both before and after they are scattered."""
+    return max(_LEAST_BLOCK_BYTES, min(max(_BEST_BYTES, buckets * _BLOCK_BYTES_A_BUCKET), _slice(run) // 2))
 
 
 def new_buckets(run: Run, count: int) -> Buckets:
