@@ -7,8 +7,10 @@ import fcntl
 import io
 import os
 import time
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,11 +25,14 @@ PAGE = 4096
 
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _BUFFER_BYTES = 4 << 20
+_BUFFERS = 4
+# A buffer made of whole huge pages reaches the disk in a few large requests.
+_HUGE_PAGE = 2 << 20
 
 
-def page_aligned(buffer: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def page_aligned(buffer: NDArray[np.uint8], page: int = PAGE) -> NDArray[np.uint8]:
     """Return a buffer from its first page boundary on."""
-    return buffer[-buffer.ctypes.data % PAGE :]
+    return buffer[-buffer.ctypes.data % page :]
 
 
 def bypass_cache(descriptor: int, bypass: bool = True) -> None:
@@ -38,7 +43,7 @@ def bypass_cache(descriptor: int, bypass: bool = True) -> None:
 
 
 class DirectWriter(io.BufferedIOBase):
-    """Fills one buffer while a thread writes the other. Nothing is sure to be in the file until it is closed.
+    """Fills one buffer while a thread writes the others. Nothing is sure to be in the file until it is closed.
 
     A file smaller than a buffer is written in the ordinary way.
 
@@ -47,15 +52,15 @@ class DirectWriter(io.BufferedIOBase):
 
     def __init__(self, file: io.FileIO, buffer_bytes: int = _BUFFER_BYTES) -> None:
         self._file = file
-        self._filling, self._spare = (
-            page_aligned(np.empty(buffer_bytes + PAGE, np.uint8))[:buffer_bytes] for _ in range(2)
-        )
+        room = page_aligned(np.empty(_BUFFERS * buffer_bytes + _HUGE_PAGE, np.uint8), _HUGE_PAGE)
+        self._buffers = cycle(np.split(room[: _BUFFERS * buffer_bytes], _BUFFERS))
+        self._filling = next(self._buffers)
         self._filled = self._sent = 0
         self._finished = False
         self._left: tuple[int, int] | None = None
         self._digest = xxhash.xxh3_64()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="feedmill-disk")
-        self._writing: Future[None] | None = None
+        self._writes: deque[Future[None]] = deque()
 
     @property
     def checksum(self) -> str:
@@ -108,21 +113,22 @@ class DirectWriter(io.BufferedIOBase):
             self._finished = True
             last = self._filling[: self._filled]
             self._digest.update(last.data)
-            if self._writing:
-                self._writing.result()
+            while self._writes:
+                self._writes.popleft().result()
+            if self._sent:
                 bypass_cache(self._file.fileno(), False)
             self._write_all(last)
-            del self._filling, self._spare
+            del self._filling, self._buffers
 
     def _send(self) -> None:
         self._digest.update(self._filling.data)
-        if self._writing:
-            self._writing.result()
-        else:
+        if not self._sent:
             bypass_cache(self._file.fileno())
-        self._writing = self._thread.submit(self._write_all, self._filling)
-        self._filling, self._spare = self._spare, self._filling
-        self._sent, self._filled = self._sent + self._filled, 0
+        self._writes.append(self._thread.submit(self._write_all, self._filling))
+        self._filling, self._sent, self._filled = next(self._buffers), self._sent + self._filled, 0
+        if len(self._writes) == _BUFFERS:
+            self._writes[0].result()  # A failed write stays in the queue, so that closing fails too.
+            self._writes.popleft()
 
     def _write_all(self, data: NDArray[np.uint8]) -> None:
         while len(data):
