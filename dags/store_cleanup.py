@@ -46,5 +46,5 @@ with DAG(
         keep="{{ params.keep }}",
         days="{{ params.days }}",
         partitions_older_than="{{ params.partitions_older_than }}",
-        dry_run="{{ params.dry_run }}",
+        preview="{{ params.dry_run }}",
     )

@@ -11,11 +11,11 @@ class PruneOperator(StoreOperator):
     :param keep: How many of the versions that were last current stay.
     :param days: All that was written or reused within that many days stays.
     :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
-    :param dry_run: Only log what would go.
+    :param preview: Only log what would go. Airflow has its own use for the name ``dry_run``.
     :param store_conn_id: The store's connection.
     """
 
-    template_fields = ("name", "keep", "days", "partitions_older_than", "dry_run", "store_conn_id")
+    template_fields = ("name", "keep", "days", "partitions_older_than", "preview", "store_conn_id")
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class PruneOperator(StoreOperator):
         keep: int | str = 3,
         days: float | str = 7,
         partitions_older_than: float | str | None = None,
-        dry_run: bool | str = False,
+        preview: bool | str = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -32,9 +32,9 @@ class PruneOperator(StoreOperator):
         self.keep = keep
         self.days = days
         self.partitions_older_than = partitions_older_than
-        self.dry_run = dry_run
+        self.preview = preview
 
     def work(self, hook: ArtifactStoreHook) -> dict[str, Any]:
         options = {field: _rendered(getattr(self, field)) for field in self.template_fields if field != "store_conn_id"}
-        outcome = hook.prune(**options)
+        outcome = hook.prune(dry_run=options.pop("preview"), **options)
         return outcome | {"removed": len(outcome["removed"])}
