@@ -1,9 +1,10 @@
 """MultiSlot by a spec beside Polars, and by a generator beside Paddle's own runner."""
 
 import json
+import subprocess
 from functools import partial
 
-from benchmarks.harness import Comparison, case, feedmill, peer
+from benchmarks.harness import OUT, Comparison, case, feedmill, peer
 
 CRITEO_COLUMNS = ["label", *(f"I{at}" for at in range(1, 14)), *(f"C{at}" for at in range(1, 27))]
 
@@ -122,14 +123,29 @@ def criteo(bench):
     return Comparison(f"{rows:,} Criteo rows", [clicks], ours, [peer("slots.with_polars", clicks)], target=2)
 
 
-@case("slots-shop")
-def shop(bench):
-    rows = bench.scaled(5_000_000)
+def shop_input(bench, rows):
     clicks = bench.input(f"shop-{rows}.parquet", partial(write_shop, rows=rows))
-    spec = bench.input("shop.yaml", lambda path: path.write_text(json.dumps(SHOP_SPEC)))
-    title = f"{rows:,} Parquet rows with long ids, lists, crosses, a vocabulary and a mean"
+    return clicks, bench.input("shop.yaml", lambda path: path.write_text(json.dumps(SHOP_SPEC)))
+
+
+@case("slots-shop-first")
+def shop_first_day(bench):
+    clicks, spec = shop_input(bench, rows := bench.scaled(5_000_000))
+    title = f"{rows:,} Parquet rows with long ids, lists and crosses, fitting a vocabulary and a mean"
     ours = feedmill("encode-slots", clicks, "--spec", spec)
     return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks)])
+
+
+@case("slots-shop-later")
+def shop_later_day(bench):
+    def first_day(store):
+        command = feedmill("encode-slots", shop_input(bench, 5000)[0], "--spec", spec)
+        subprocess.run([store if word == OUT else word for word in command.words], check=True, capture_output=True)
+
+    clicks, spec = shop_input(bench, rows := bench.scaled(5_000_000))
+    ours = feedmill("encode-slots", clicks, "--spec", spec, "--no-reuse", before=first_day)
+    title = f"{rows:,} such rows on a later day, when the mean is known and the vocabulary grows"
+    return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks, 3, 1)])
 
 
 @case("slots-generator")

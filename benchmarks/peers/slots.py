@@ -26,8 +26,8 @@ def with_polars(source, out):
     write_fields(pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=schema), fields, out)
 
 
-def shop_with_polars(source, out):
-    """The spec of ``benchmarks/cases/slots.py``. It fits the vocabulary and the mean, and keeps the vocabulary."""
+def shop_with_polars(source, out, *moments):
+    """The spec of ``benchmarks/cases/slots.py``. It fits and keeps the vocabulary, and fits a mean unless given one."""
     import polars as pl
     import polars_hash  # noqa: F401
 
@@ -46,7 +46,8 @@ def shop_with_polars(source, out):
     items = counts.select("item").with_row_index("item_id", 3).collect(engine="streaming")
     items.write_parquet(out / "items.parquet")
     price = pl.col("price").log1p()
-    mean, std = rows.select(mean=price.mean(), std=price.std(0)).collect(engine="streaming").row(0)
+    moments = moments or rows.select(mean=price.mean(), std=price.std(0)).collect(engine="streaming").row(0)
+    mean, std = map(float, moments)
     age = sum((pl.col("age") >= edge).cast(pl.UInt8) for edge in (18, 25, 35, 50, 65)) + 1
     fields = [
         *one(pl.col("clicked")),

@@ -10,7 +10,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, FeedmillError
-from tests.support import lines_of, rejects_of, run_sharded
+from tests.support import SAMPLES, lines_of, rejects_of, run_sharded
 
 SLOTS = [
     {"name": "label", "dense": True},
@@ -149,6 +149,25 @@ def test_json_keys_may_be_nested_and_change_type_and_bad_lines_are_named(job):
 def test_what_is_wrong_in_parquet_is_named(job, write, values, slot, message):
     with pytest.raises(DataError, match=message):
         job(write("rows.parquet", as_parquet([{"x": value} for value in values])), {"name": "x", **slot})
+
+
+def test_no_mean_is_fitted_on_parquet_that_is_refused(job, write, store):
+    source = write("rows.parquet", as_parquet([{"id": 1, "x": 1.0}, {"id": 0, "x": 2.0}]))
+    with pytest.raises(DataError, match="line 2: slot id"):
+        job(source, {"name": "id"}, {"name": "x", "type": "float", "standardise": True})
+    assert store.ls() == []
+
+
+def test_the_pairs_of_walks_are_encoded(job, store):
+    graph = feedmill.build_graph(SAMPLES / "edges.tsv", store=store)
+    pairs = feedmill.sample_walks(graph, format="pairs", walks_per_node=1, walk_len=3, store=store)
+    slots = [{"name": name, "vocabulary": {"name": "nodes"}} for name in ("src", "dst", "negatives")]
+    rows = feedmill.read_slots(job(pairs, *slots)).read_all().to_pylist()
+    nodes = pq.read_table(store.show("encode_slots.vocabulary.nodes").path)["value"].to_pylist()
+    assert [{name: [nodes[id_ - 3] for id_ in ids] for name, ids in row.items()} for row in rows] == [
+        {name: list(map(str, listed(value))) for name, value in row.items()}
+        for row in pq.read_table(pairs.path, columns=["src", "dst", "negatives"]).to_pylist()
+    ]
 
 
 def test_a_struct_in_parquet_gives_dotted_columns(encode, write):

@@ -23,10 +23,7 @@ class BySpec:
         self._settings, self._spec = settings, load_spec(settings.spec, context.inputs)
         if self._spec.columns and settings.instance_id not in (None, *self._spec.columns):
             raise SettingsError(f"instance_id is {settings.instance_id!r}, which is not among the spec's columns.")
-        threads = context.workers.threads
-        self._encoder = Encoder(
-            self._spec, settings.instance_id, lambda size, purpose: context.require_memory(size * threads, purpose)
-        )
+        self._encoder = Encoder(self._spec, settings.instance_id, context)
         self._encoder.check_fills()
         self._fitting: Fitting | None = None
         if any(it.transforms.vocabulary or it.transforms.standardise for it in self._encoder.features):

@@ -11,13 +11,13 @@ import numpy as np
 
 from feedmill.errors import SettingsError
 from feedmill.runtime.arrays import Array, offsets_of, scratch
-from feedmill.runtime.intrinsics import bytes_between, copy_bytes, trailing_zeros
 from feedmill.runtime.kernels import f32, inline, kernel, u64
 from feedmill.runtime.rejects import quote
 from feedmill.slots.formatting import put_unsigned
 from feedmill.slots.proto import SMALLEST_KEPT, Name, SlotShape
 from feedmill.slots.samples import Samples
 from feedmill.slots.tally import Tally, new_tally, note_id, note_length, note_number
+from feedmill.slots.words import copy_short, find_either, is_same
 from feedmill.sources.blocks import PADDING
 from feedmill.sources.numbers import FLOAT32_MAX, LETTER_E, POINT, ZERO, parse_float, parse_unsigned
 from feedmill.sources.scanner import NEWLINE, QUOTE, SPACE
@@ -52,15 +52,6 @@ class _Form(NamedTuple):
 
 
 @inline
-def _find(text: Array, at: int, byte: int, other: int) -> int:
-    step = 64
-    while step == 64:
-        step = trailing_zeros(bytes_between(text, at, byte, byte) | bytes_between(text, at, other, other))
-        at += step
-    return at
-
-
-@inline
 def _is_escaped_blank(text: Array, at: int) -> bool:
     letter = text[at + 1]
     return (text[at] == _BACKSLASH) & ((letter == _LETTER_N) | (letter == _LETTER_R) | (letter == _LETTER_T))
@@ -70,9 +61,9 @@ def _is_escaped_blank(text: Array, at: int) -> bool:
 def _next_value(text: Array, at: int) -> tuple[int, int, int]:
     """Return a value's text, without the quotes and blanks around it, and where the comma or bracket after it is."""
     if text[u64(at)] != QUOTE:
-        end = _find(text, at, _COMMA, _CLOSE)
+        end = find_either(text, at, len(text) - PADDING, _COMMA, _CLOSE)
         return at, end, end
-    start, end = at + 1, _find(text, at + 1, QUOTE, NEWLINE)
+    start, end = at + 1, find_either(text, at + 1, len(text) - PADDING, QUOTE, NEWLINE)
     after = end + 1
     while start < end and (text[start] == SPACE or _is_escaped_blank(text, start)):
         start += 1 if text[start] == SPACE else 2
@@ -114,40 +105,31 @@ def _convert_slot(form: _Form, slot: int, text: Array, at: int, tally: Tally, ou
     """Write a slot's count and values. Returns where they end in both texts, or else 0 and a fault."""
     if text[u64(at)] == _CLOSE:
         return 0, _EMPTY
-    length, after = 1, _next_value(text, at)[2]
-    while text[u64(after)] == _COMMA:
-        length, after = length + 1, _next_value(text, after + 1)[2]
+    start, end, after = _next_value(text, at)
+    length, last, own = 1, after, slot - form.leading
+    while text[u64(last)] == _COMMA:
+        length, last = length + 1, _next_value(text, last + 1)[2]
     to = put_unsigned(out, to, length) + 1
     out[u64(to - 1)] = SPACE
-    after, own = at - 1, slot - form.leading
-    for _ in range(length):
-        first = text[u64(after + 1)]
-        start, end, after = _next_value(text, after + 1)
+    for place in range(length):
+        if place:
+            at = after + 1
+            start, end, after = _next_value(text, at)
+        first = text[u64(at)]
         if (first == _LETTER_T) | (first == _LETTER_F):
-            out[to], size = ZERO + (first == _LETTER_T), 1
-        else:
-            size = max(end - start, 0)
-            copy_bytes(out, to, text, start, size)
-        out[u64(to + size)] = SPACE
+            # The last letter of true or false makes way for its digit.
+            start, text[end - 1] = end - 1, ZERO + (first == _LETTER_T)
+        to = copy_short(out, to, text, start, max(end - start, 0)) + 1
+        out[u64(to - 1)] = SPACE
         if own < 0:
-            fault = _NOT_WORD if length > 1 or first == _LETTER_N else _judge_word(out, to, to + size)
+            fault = _NOT_WORD if length > 1 or first == _LETTER_N else _judge_word(text, start, end)
         else:
-            fault = _judge_number(out, to, to + size, form.ids_only[own], tally.records[own], tally.registers[own])
+            fault = _judge_number(text, start, end, form.ids_only[own], tally.records[own], tally.registers[own])
         if fault:
             return 0, fault
-        to += size + 1
     if own >= 0:
         note_length(tally.records[own], length, 1)
     return after, to
-
-
-@inline
-def _is_joint(form: _Form, slot: int, text: Array, at: int) -> bool:
-    first = form.offsets[slot]
-    for place in range(form.offsets[slot + 1] - first):
-        if text[u64(at + place)] != form.joints[u64(first + place)]:
-            return False
-    return True
 
 
 @kernel
@@ -156,16 +138,16 @@ def _convert(form: _Form, text: Array, skipped: Array, tally: Tally, out: Array,
     line_start = to = 0
     slots = len(form.offsets) - 2
     for sample in range(len(faults)):
-        at, line_start = line_start, _find(text, line_start, NEWLINE, NEWLINE) + 1
+        at, line_start = line_start, find_either(text, line_start, len(text), NEWLINE, NEWLINE) + 1
         for slot in range(0 if skipped[sample] else slots + 1):
-            if not _is_joint(form, slot, text, at):
+            joint, joint_end = form.offsets[u64(slot)], form.offsets[u64(slot + 1)]
+            if not is_same(form.joints, joint, text, at, joint_end - joint):
                 faults[sample] = _MISSHAPEN
                 break
             if slot == slots:
                 out[to - 1] = NEWLINE
                 break
-            at += form.offsets[slot + 1] - form.offsets[slot]
-            at, outcome = _convert_slot(form, slot, text, at, tally, out, to)
+            at, outcome = _convert_slot(form, slot, text, at + joint_end - joint, tally, out, to)
             if not at:
                 faults[sample] = slot << _FAULT_BITS | outcome
                 break
@@ -226,7 +208,7 @@ class Checker:
         joints = [b"%s[%s,[" % (b"]]," if at else b"[", msgspec.json.encode(name)) for at, name in enumerate(names)]
         joints.append(b"]]]\n")
         self._form = _Form(
-            np.array(bytearray(b"".join(joints))),
+            np.array(bytearray(b"".join(joints) + bytes(PADDING))),
             offsets_of(np.array([len(joint) for joint in joints])),
             np.array([name in ids_only for name in self.slots]),
             int(self.has_instance_ids),
@@ -237,8 +219,7 @@ class Checker:
 
     def check(self, samples: Samples) -> Checked:
         """Add to ``samples.faults``, and return the lines of the other rows. A bad row loses all of its samples."""
-        # The brackets stop a search that a misshapen last sample would send past the end.
-        text = np.frombuffer(samples.text + b"]\n" * PADDING, np.uint8)
+        text = np.frombuffer(samples.text + bytes(PADDING), np.uint8)
         out, rows = scratch("sample lines", len(text), np.uint8), np.array(samples.rows, np.int64)
         while True:
             skipped = np.isin(rows, list(samples.faults))

@@ -13,7 +13,6 @@ from feedmill.sources.scanner import Cells
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 #: Past this a float no longer holds every integer.
 _EXACT = {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}
-_SPARE_BYTES = 1 << 12
 
 
 def flattened(table: pa.Table) -> pa.Table:
@@ -80,12 +79,15 @@ def table_of(columns: dict[str, pa.Array], wanted: list[Wanted], url: str) -> Ta
     size, count = sum(len(data) for *_, data in parts.values()), sum(len(cells) for cells, *_ in parts.values())
     if size >= 2**31:
         raise DataError(f"{url}: {rows} of its rows hold {size:,} bytes, and the limit for a batch is 2 GiB.")
-    text = scratch("column text", size + _SPARE_BYTES + PADDING, np.uint8)
+    text = scratch("column text", 4 * size + PADDING, np.uint8)  # The rest is room for crosses.
     starts, ends = scratch("column starts", count, np.uint32), scratch("column ends", count, np.uint32)
     at = cell = 0
     for want, (cells, _, data) in parts.items():
         offsets = np.arange(0, len(data) + 1, 8) if want in binary else binary_parts(cells)[0]
-        offsets, own = offsets + (at - offsets[0]), slice(cell, cell + len(cells))
+        offsets, own = (
+            offsets.astype(np.uint32) + np.uint32((at - int(offsets[0])) % 2**32),
+            slice(cell, cell + len(cells)),
+        )
         text[at : at + len(data)], starts[own], ends[own] = data, offsets[:-1], offsets[1:]
         if cells.null_count:
             ends[own] -= (ends[own] - starts[own]) * cells.is_null().to_numpy(zero_copy_only=False)
@@ -93,8 +95,12 @@ def table_of(columns: dict[str, pa.Array], wanted: list[Wanted], url: str) -> Ta
 
     lists = NO_LISTS
     if any(lengths is not None for _, lengths, _ in parts.values()):
-        every_length = [np.ones(rows, np.uint32) if lengths is None else lengths for _, lengths, _ in parts.values()]
-        lists = np.cumsum(np.concatenate([[0], *every_length]), dtype=np.uint32)
+        lists = np.ones(len(parts) * rows + 1, np.uint32)
+        for own_lengths, (_, lengths, _) in zip(lists[1:].reshape(len(parts), rows), parts.values(), strict=True):
+            if lengths is not None:
+                own_lengths[:] = lengths
+        lists[0] = 0
+        np.cumsum(lists, out=lists, dtype=np.uint32)
     positions = {want: place * rows for place, want in enumerate(parts)}
     return Table(
         Cells(text, starts, ends),

@@ -1,6 +1,6 @@
 """Encoding tables by a spec: find each feature's items, give them values, set bad rows aside, and write lines."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.job import Context
 from feedmill.runtime.rejects import quote
 from feedmill.slots.crosses import join_crosses, measure_crosses
 from feedmill.slots.formatting import MAX_VALUE_BYTES, float_memo
@@ -41,7 +42,9 @@ class _Batch:
     """It lives in its thread's reused buffers."""
 
     table: Table
+    #: The crosses among them have only their bounds as yet, and their text will take up to that many bytes.
     items: Items
+    crossed_bytes: int
     #: For each feature, how many of its fields were blank.
     blanks: Array
     #: For each item that came from a column, what is wrong with it.
@@ -67,16 +70,15 @@ def _wanted(feature: Feature) -> Wanted:
 
 
 class Encoder:
-    """:param require_memory: Refuses a batch that needs that many bytes, if they are too many."""
-
-    def __init__(self, spec: Spec, instance_id: str | None, require_memory: Callable[[int, str], None]) -> None:
+    def __init__(self, spec: Spec, instance_id: str | None, context: Context) -> None:
         self.features = features_of(spec, instance_id)
         #: What each feature that is no cross reads.
         self.wanted = [_wanted(feature) for feature in self.features if not feature.factors]
+        self._crosses = self.features[len(self.wanted) :]
         self._program = compile_program(spec, self.features)
         places = {slot.name: place for place, slot in enumerate(spec.slots)}
         self._slot_of = np.array([places[feature.slot.name] if feature.slot else -1 for feature in self.features])
-        self._require_memory = require_memory
+        self._context = context
         self._room = 1
         self._lookups: dict[int, Lookup] = {}
         self._memos = PerThread(float_memo)
@@ -92,14 +94,15 @@ class Encoder:
     def use_vocabulary(self, feature: int, lookup: Lookup) -> None:
         self._lookups[feature] = lookup
 
-    def good_items(self, table: Table, reject: Reject) -> Items:
-        """Return the items of the good rows. Those for a hash or a vocabulary have no values yet."""
-        return self._read_good(table, reject).items
+    def fitted_items(self, table: Table, reject: Reject) -> Items:
+        """Return the good rows' items, as far as a vocabulary or a mean needs them."""
+        batch = self._read_good(table, reject)
+        return self._with_crosses(batch) if any(it.transforms.vocabulary for it in self._crosses) else batch.items
 
     def encode(self, table: Table, reject: Reject) -> tuple[int, Array]:
         """Return the count of the good rows, and their lines."""
         batch, tally = self._read_good(table, reject), self._tallies.mine()
-        items, rows = batch.items, len(batch.misfits)
+        items, rows = self._with_crosses(batch) if self._crosses else batch.items, len(batch.misfits)
         if not rows:
             return 0, np.empty(0, np.uint8)
         hash_items(self._program, items)
@@ -157,29 +160,31 @@ class Encoder:
                 self._room = 2 * room
         faults = np.zeros(count, np.uint8)
         read_values(program, items, columns, table.binary_size, items.values.view(np.float64), faults)
-        if columns < len(self.features):
-            items = self._with_crosses(items, count, size)
+        ends_at = measure_crosses(program.features, items, count, np.empty(rows)) if self._crosses else (count, 0)
+        count, crossed_bytes = map(math.ceil, ends_at)
+        self._require_room(count, size + crossed_bytes)
         uniform, misfits = np.empty(len(program.slots), np.bool_), np.full(rows, -1, np.int32)
         check_lengths(program, bounds, uniform, misfits)
-        return _Batch(table, items, blanks, faults, uniform, misfits)
+        return _Batch(table, items, crossed_bytes, blanks, faults, uniform, misfits)
 
-    def _with_crosses(self, items: Items, count: int, size: int) -> Items:
-        more, more_text = map(int, measure_crosses(self._program.features, items))
-        self._require_room(count + more, size + more_text)
-        text, starts, ends = items.cells
+    def _with_crosses(self, batch: _Batch) -> Items:
+        (text, starts, ends), values, bounds = batch.items
+        size, used, count = batch.table.size + len(self._program.constants), len(batch.faults), int(bounds[-1, -1])
+        self._room = max(self._room, count)
         cells = Cells(
-            _with_room(text, size, size + more_text + PADDING, "crossed text"),
-            _with_room(starts, count, count + more, "crossed starts"),
-            _with_room(ends, count, count + more, "crossed ends"),
+            _with_room(text, size, size + batch.crossed_bytes + PADDING, "crossed text"),
+            _with_room(starts, used, count, "crossed starts"),
+            _with_room(ends, used, count, "crossed ends"),
         )
-        items = Items(cells, _with_room(items.values, count, count + more, "crossed values"), items.bounds)
-        join_crosses(self._program.features, items, count, size, np.empty(len(self.features), np.int64))
+        items = Items(cells, _with_room(values, used, count, "crossed values"), bounds)
+        join_crosses(self._program.features, items, size, np.empty(len(self.features), np.int64))
         return items
 
     def _require_room(self, items: int, text_bytes: int) -> None:
         if max(items, text_bytes) >= 2**31:
             raise DataError(f"One batch of rows gives {items:,} values. Shorten the lists with max_length.")
-        self._require_memory(items * _BYTES_PER_ITEM + text_bytes, "Without a lower max_length, encoding these lists")
+        size = (items * _BYTES_PER_ITEM + text_bytes) * self._context.workers.threads
+        self._context.require_memory(size, "Without a lower max_length, encoding these lists")
 
     def _locate(self, batch: _Batch, items: Array) -> tuple[Array, Array]:
         """Return the items' features and rows."""

@@ -18,10 +18,11 @@ from feedmill.slots.items import items_of
 from feedmill.slots.lexicon import BYTES_PER_VALUE, Lexicon
 from feedmill.slots.reading import read_tables
 from feedmill.slots.settings import SlotSettings
-from feedmill.slots.spec import Column, Spec
+from feedmill.slots.spec import Column, Slot, Spec
 from feedmill.slots.table import Reject, Table
 from feedmill.sources.files import InputFile
 from feedmill.sources.ids import cells_of
+from feedmill.sources.tables import is_parquet
 from feedmill.store.numbering import Numbering
 
 _VALUES_AT_ONCE = 1 << 16
@@ -49,6 +50,19 @@ def _moments_key(transforms: Column) -> str:
     return json.dumps({step: value for step, value in steps.items() if value is not None}, ensure_ascii=False)
 
 
+def _standardised(encoder: Encoder) -> dict[int, str]:
+    """Return the key of each standardised feature's moments."""
+    return {at: _moments_key(it.transforms) for at, it in enumerate(encoder.features) if it.transforms.standardise}
+
+
+def _is_fitted(slot: Slot) -> bool:
+    return any(feature.vocabulary or feature.standardise for feature in slot.outputs())
+
+
+def _takes_any_row(slot: Slot) -> bool:
+    return slot.pad is not None and not slot.dense and all(feature.hash for feature in slot.features())
+
+
 def _sums_of(numbers: Array) -> Array:
     """Fractions add up to the same in any grouping, so shards do not change a mean."""
     if not len(numbers):
@@ -63,17 +77,10 @@ class Fitting:
         self._is_test = bool(context.store.producer and context.store.producer.test)
         if self._is_test and settings.restart_vocabularies:
             raise SettingsError("A test does not restart vocabularies, which other runs rely on. Run the task itself.")
-        owner = settings.fitted_as or context.name
-        self._moments_name = f"{owner}.moments"
-        self._vocabularies = {f"{owner}.vocabulary.{name}": it for name, it in spec.vocabularies().items()}
-        #: Each feature's vocabulary, or the key of its moments.
-        self._looked_up: dict[int, str] = {}
-        self._standardised: dict[int, str] = {}
-        for number, (slot, transforms, *_) in enumerate(encoder.features):
-            if slot and transforms.vocabulary:
-                self._looked_up[number] = f"{owner}.vocabulary.{slot.table_of(transforms.vocabulary)}"
-            if transforms.standardise:
-                self._standardised[number] = _moments_key(transforms)
+        self._owner = settings.fitted_as or context.name
+        self._moments_name = f"{self._owner}.moments"
+        self._vocabularies = {f"{self._owner}.vocabulary.{name}": it for name, it in spec.vocabularies().items()}
+        self._standardised = _standardised(encoder)
         names = [*self._vocabularies, *([self._moments_name] if self._standardised else [])]
         self._tables = {name: context.inputs.numbering(name) for name in names}
         self._lexicons: dict[tuple[str, str | None], Lexicon] = {}
@@ -85,13 +92,13 @@ class Fitting:
         if self._settings.freeze:
             self._expect_fitted(fitted, unfitted)
         elif self._vocabularies or unfitted:
-            surveys = run.across_shards("count", lambda shard: self._survey(shard, files), _Survey)
-            # A table outlives the run, so it learns nothing from input that the run will refuse.
+            surveyor = self._surveyor(run, files, bool(unfitted))
+            surveys = run.across_shards("count", lambda shard: self._survey(shard, files, surveyor), _Survey)
+            # A table outlives the run, so the input is judged first.
             run.rejects.check()
             run.rejects.start_again()
-            fitted = run.across_shards(
-                "fit", lambda shard: None if shard.share.index else self._fit(shard, surveys), _Fitted | None
-            )[0]  # type: ignore[assignment]
+            results = run.across_shards("fit", lambda shard: self._fit(shard, surveys), _Fitted | None)
+            (fitted,) = filter(None, results)
         for name, table in self._tables.items():
             table.pin(fitted.versions[name])
         for feature, key in self._standardised.items():
@@ -104,7 +111,7 @@ class Fitting:
     def load_vocabularies(self, run: Run) -> None:
         self._require_memory(run)
         lexicons = dict(zip(self._vocabularies, run.workers.map(self._lexicon, self._vocabularies), strict=True))
-        for feature, name in self._looked_up.items():
+        for feature, name in self._looked_up(self._encoder).items():
             vocabulary = self._vocabularies[name]
             self._encoder.use_vocabulary(feature, Lookup(lexicons[name], vocabulary.first_id, vocabulary.unknown_id))
 
@@ -121,20 +128,44 @@ class Fitting:
         if missing := missing + [f"{self._moments_name} for {key}" for key in unfitted]:
             raise MissingError(f"freeze is set, but {missing[0]} has not been fitted. Run once without it.")
 
-    def _survey(self, run: Run, files: list[InputFile]) -> _Survey:
-        counter, features = Counter(run), {key: feature for feature, key in self._standardised.items()}
+    def _looked_up(self, encoder: Encoder) -> dict[int, str]:
+        """Return the name of each feature's vocabulary, if it has one."""
+        return {
+            number: f"{self._owner}.vocabulary.{slot.table_of(transforms.vocabulary)}"
+            for number, (slot, transforms, *_) in enumerate(encoder.features)
+            if slot and transforms.vocabulary
+        }
+
+    def _surveyor(self, run: Run, files: list[InputFile], fits_means: bool) -> Encoder:
+        """Return the encoder for the first pass. Decoding Parquet is most of its cost, so it reads only what it must.
+
+        If any bad row fails the run, the other slots cannot change the result. They are checked all the same before
+        a step that cannot be taken back, but not before a vocabulary merely grows.
+        """
+        if not all(map(is_parquet, files)):
+            return self._encoder
+        settings = self._settings
+        checks_all = bool(settings.max_bad_rows or fits_means or settings.restart_vocabularies)
+        slots = [slot for slot in self._spec.slots if _is_fitted(slot) or (checks_all and not _takes_any_row(slot))]
+        return Encoder(Spec(slots), settings.instance_id if checks_all else None, run)
+
+    def _survey(self, run: Run, files: list[InputFile], encoder: Encoder) -> _Survey:
+        counter, looked_up = Counter(run), self._looked_up(encoder)
+        features = {key: feature for feature, key in _standardised(encoder).items()}
 
         def survey(table: Table, reject: Reject) -> list[Array]:
-            items = self._encoder.good_items(table, reject)
-            counter.add([(name, items_of(items, feature)[0]) for feature, name in self._looked_up.items()])
+            items = encoder.fitted_items(table, reject)
+            counter.add([(name, items_of(items, feature)[0]) for feature, name in looked_up.items()])
             return [_sums_of(items_of(items, feature)[1].view(np.float64)) for feature in features.values()]
 
         sums = [_sums_of(np.empty(0)) for _ in features]
-        for more in read_tables(run, "Counting", files, self._spec, self._encoder.wanted, survey):
+        for more in read_tables(run, "Counting", files, self._spec, encoder.wanted, survey):
             sums = list(map(np.add, sums, more))
         return _Survey(counter.finish(), {key: list(map(str, own)) for key, own in zip(features, sums, strict=True)})
 
-    def _fit(self, run: Run, surveys: list[_Survey]) -> _Fitted:
+    def _fit(self, run: Run, surveys: list[_Survey]) -> _Fitted | None:
+        if run.share.index:
+            return None  # One shard does it, or each would restart the tables in its turn.
         moments = self._fit_moments(run, surveys) if self._standardised else {}
         self._require_memory(run)
         for name in self._vocabularies:

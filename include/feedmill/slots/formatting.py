@@ -3,15 +3,16 @@
 import numpy as np
 
 from feedmill.runtime.arrays import Array
-from feedmill.runtime.intrinsics import load_word, store_word, trailing_zeros
+from feedmill.runtime.intrinsics import load_word, store_word, swap_bytes, trailing_zeros
 from feedmill.runtime.kernels import f32, i64, inline, u32, u64
 from feedmill.sources.numbers import LETTER_E, MINUS, POINT, POWERS_OF_TEN, ZERO
 
 #: The longest text of a value, with the space after it.
 MAX_VALUE_BYTES = 21
 
-_MEMO_BITS = 13
+_MEMO_BITS = 12
 _ZEROS = 0x3030303030303030
+_ZERO_POINT_ZEROS = int.from_bytes(b"0.000000", "little")
 _FOUR_DIGITS = (np.arange(10000)[:, None] // [1000, 100, 10, 1] % 10).astype(np.uint8).view("<u4").ravel()
 
 
@@ -51,35 +52,41 @@ def _shifted(value: float, places: int) -> float:
 
 
 @inline
-def _put_float(out: Array, at: int, number: float) -> int:
-    """Write a finite float32 so that it reads back exactly: in up to 6 digits if those do, and otherwise 9."""
-    value = np.float64(abs(number))
-    if value == 0:
-        out[at] = ZERO
-        return at + 1
-    out[at] = MINUS
-    at += number < 0
+def _nine_digits(value: float) -> tuple[int, int]:
+    """Return a float32's first nine digits, rounded to six if those read back exactly, and its point's place."""
     # log10(2) is about 1233 / 4096, which gives the first digit's place or the one below it.
-    magnitude = (((i64(np.float64(value).view(np.int64)) >> 52) - 1023) * 1233) >> 12
-    places = 5 - magnitude - (_shifted(value, 5 - magnitude) >= 1e6)
-    digits = i64(_shifted(value, places) + 0.5)
-    if f32(_shifted(digits * 1.0, -places)) != f32(value):
-        places += 3
-        digits = i64(_shifted(value, places) + 0.5)
-    while places > 0 and digits % 10 == 0:
-        digits, places = digits // 10, places - 1
-    if places < 0 or places > 14:
-        at = put_unsigned(out, at, digits)
-        out[at], out[at + 1] = LETTER_E, MINUS
-        return _put_short(out, at + 1 + (places > 0), abs(places))
-    scale = i64(POWERS_OF_TEN[u64(places)])
-    at = put_unsigned(out, at, digits // scale)
-    if places:
-        # Adding the scale keeps the fraction's leading zeros, and the point then covers its 1.
-        end = put_unsigned(out, at, scale + digits % scale)
-        out[at] = POINT
-        return end
-    return at
+    point = 1 + ((((i64(np.float64(value).view(np.int64)) >> 52) - 1023) * 1233) >> 12)
+    point += _shifted(value, 6 - point) >= 1e6
+    six, nine = i64(_shifted(value, 6 - point) + 0.5), i64(_shifted(value, 9 - point) + 0.5)
+    digits = nine + (1000 * six - nine) * (f32(_shifted(six * 1.0, point - 6)) == f32(value))
+    return (10**8, point + 1) if digits >= 10**9 else (digits, point)
+
+
+@inline
+def _put_float(out: Array, at: int, number: float) -> int:
+    """Write a finite float32 so that it reads back exactly, in up to 15 bytes."""
+    if number == 0:
+        out[u64(at)] = ZERO
+        return at + 1
+    out[u64(at)] = MINUS
+    at += number < 0
+    digits, point = _nine_digits(np.float64(abs(number)))
+    rest = _eight_digits(u64(digits) % u64(10**8))
+    significant = 9 - (trailing_zeros(swap_bytes(rest)) >> 3)
+    if -3 <= point <= 0:
+        store_word(out, at, _ZERO_POINT_ZEROS)
+        at += 2 - point
+    out[u64(at)] = ZERO + u64(digits) // u64(10**8)
+    store_word(out, at + 1, rest | u64(_ZEROS))
+    if -3 <= point <= 0:
+        return at + significant
+    if 0 < point <= 8:
+        out[u64(at + point)] = POINT
+        store_word(out, at + point + 1, (rest | u64(_ZEROS)) >> u64(8 * point - 8))
+        return at + (significant + 1 if significant > point else point)
+    at += significant
+    out[u64(at)], out[u64(at + 1)] = LETTER_E, MINUS
+    return _put_short(out, at + 1 + (point < significant), abs(point - significant))
 
 
 @inline
@@ -90,7 +97,7 @@ def as_float(value: int) -> float:
 
 def float_memo() -> Array:
     """Return an empty memo. An entry is a float's bits with the length of its text above them, and that text."""
-    return np.full((1 << _MEMO_BITS, 4), 0xFFFFFFFF, np.uint64)  # A NaN, which is never written.
+    return np.full((1 << _MEMO_BITS, 3), 0xFFFFFFFF, np.uint64)  # A NaN, which is never written.
 
 
 @inline
@@ -99,11 +106,11 @@ def put_float_again(out: Array, at: int, number: float, memo: Array) -> int:
     bits = np.float32(number).view(np.uint32)
     entry = memo[(u64(bits) * u64(0x9E3779B97F4A7C15)) >> u64(64 - _MEMO_BITS)]
     if u32(entry[0]) == u32(bits):
-        for word in range(3):
+        for word in range(2):
             store_word(out, at + 8 * word, entry[1 + word])
         return at + i64(entry[0] >> u64(32))
     end = _put_float(out, at, number)
     entry[0] = u64(bits) | (u64(end - at) << u64(32))
-    for word in range(3):
+    for word in range(2):
         entry[1 + word] = load_word(out, at + 8 * word)
     return end

@@ -6,9 +6,9 @@ A prefix ends with 8 zero bytes, which are not part of the message.
 import numpy as np
 
 from feedmill.runtime.arrays import Array, scratch
-from feedmill.runtime.intrinsics import load_word
+from feedmill.runtime.intrinsics import load_word, prefetch
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
-from feedmill.slots.items import Items, items_of
+from feedmill.slots.items import BYTES_AHEAD, TILE_ROWS, Items, items_of, tile_of
 from feedmill.slots.program import XXH32, XXH64, Program
 from feedmill.sources.scanner import Cells
 
@@ -16,7 +16,6 @@ _PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = 2654435761, 2246822519, 32664
 _WIDE_1, _WIDE_2, _WIDE_3, _WIDE_4, _WIDE_5 = map(
     u64, (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5)
 )
-_AT_ONCE = 512
 _NO_PREFIX = np.zeros(8, np.uint8)
 
 
@@ -70,15 +69,23 @@ def _xxh32(prefix: Array, cells: Cells, modulus: int, first_id: int, ids: Array,
     """Collect the ends of the messages, and then finish them all side by side with vector instructions."""
     text, starts, ends = cells
     lows, highs, states, sizes = words[0], words[1], halves[0], halves[1]
+    # A message of under 16 bytes has no stripes, so two loads and two shifts join it to a prefix of under 8.
+    prefix_size, head, has_long = len(prefix) - 8, load_word(prefix, 0), False
+    short, shift = 16 * (prefix_size < 8), u64(8 * min(prefix_size, 7))
     for item in range(len(ids)):
         start = i64(starts[item])
-        sizes[item] = size = len(prefix) - 8 + i64(ends[item]) - start
-        if size < 16:
-            states[item] = _PRIME_5
-            lows[item], highs[item] = _eight(prefix, text, start, 0), _eight(prefix, text, start, 8)
-        else:
-            states[item], at = _stripes(prefix, text, start, size), size & ~15
-            lows[item], highs[item] = _eight(prefix, text, start, at), _eight(prefix, text, start, at + 8)
+        prefetch(text, start + BYTES_AHEAD)
+        sizes[item] = size = prefix_size + i64(ends[item]) - start
+        lows[item], highs[item] = (
+            head | (load_word(text, start) << shift),
+            load_word(text, start + 8 - i64(shift >> u64(3))),
+        )
+        states[item], has_long = _PRIME_5, has_long | (size >= short)
+    for item in range(len(ids) * has_long):
+        start, size = i64(starts[item]), i64(sizes[item])
+        lows[item], highs[item] = _eight(prefix, text, start, size & ~15), _eight(prefix, text, start, (size & ~15) + 8)
+        if size >= 16:
+            states[item] = _stripes(prefix, text, start, size)
     for item in range(len(ids)):
         states[item] = _finish(u32(states[item] + sizes[item]), lows[item], highs[item], u32(sizes[item] & 15))
     # No vector instruction divides integers. With the half added, the quotient is exact for any 32 bits.
@@ -90,13 +97,16 @@ def _xxh32(prefix: Array, cells: Cells, modulus: int, first_id: int, ids: Array,
 @kernel
 def _hash_short(program: Program, items: Items, words: Array, halves: Array) -> None:
     text, starts, ends = items.cells
-    for number in range(len(program.features)):
-        feature, end = program.features[number], i64(items.bounds[number, -1])
-        if feature.kind == XXH32:
-            prefix = program.constants[feature.prefix : feature.prefix_end]
-            for first in range(i64(items.bounds[number, 0]), end, _AT_ONCE):
-                cells, ids = Cells(text, starts[first:], ends[first:]), items.values[first : min(first + _AT_ONCE, end)]
-                _xxh32(prefix, cells, feature.modulus, feature.first_id, ids, words, halves)
+    for row in range(0, items.bounds.shape[1] - 1, TILE_ROWS):
+        for number in range(len(program.features)):
+            feature, (start, stop) = program.features[number], tile_of(items, number, row)
+            for first in range(start, stop if feature.kind == XXH32 else start, TILE_ROWS):
+                prefix, own = (
+                    program.constants[feature.prefix : feature.prefix_end],
+                    slice(first, min(first + TILE_ROWS, stop)),
+                )
+                cells = Cells(text, starts[own], ends[own])
+                _xxh32(prefix, cells, feature.modulus, feature.first_id, items.values[own], words, halves)
 
 
 @inline
@@ -157,7 +167,7 @@ def hash_items(program: Program, items: Items) -> None:
     """Give the items of the hashed features their ids."""
     kinds = program.features["kind"]
     if XXH32 in kinds:
-        _hash_short(program, items, np.empty((2, _AT_ONCE), np.uint64), np.empty((2, _AT_ONCE), np.uint32))
+        _hash_short(program, items, np.empty((2, TILE_ROWS), np.uint64), np.empty((2, TILE_ROWS), np.uint32))
     for number in np.flatnonzero(kinds == XXH64).tolist():
         feature, (cells, ids) = program.features[number], items_of(items, number)
         _hash_wide(program.constants[feature["prefix"] : feature["prefix_end"]], cells, ids)

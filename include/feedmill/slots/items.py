@@ -6,13 +6,17 @@ The encoder goes feature by feature, so that each loop sees one kind of cell and
 from typing import Any, NamedTuple
 
 from feedmill.runtime.arrays import Array
-from feedmill.runtime.intrinsics import bytes_between, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 from feedmill.slots.program import Program
 from feedmill.slots.table import Table
+from feedmill.slots.words import find_either
 from feedmill.sources.scanner import SPACE, Cells
 
 NO_ROOM = -1
+#: Kernels that read the items' text take all features of this many rows at a time, while that text is in the cache.
+TILE_ROWS = 256
+#: They also ask for the text this far on, as a column's cells lie too far apart for the CPU to guess.
+BYTES_AHEAD = 8192
 
 
 class Items(NamedTuple):
@@ -32,13 +36,15 @@ def items_of(items: Items, feature: int) -> tuple[Cells, Array]:
 
 
 @inline
+def tile_of(items: Items, feature: int, row: int) -> tuple[int, int]:
+    """Return the first of a feature's items in the tile that starts at a row, and the one after its last."""
+    return i64(items.bounds[feature, row]), i64(items.bounds[feature, min(row + TILE_ROWS, items.bounds.shape[1] - 1)])
+
+
+@inline
 def _next_item(text: Array, start: int, end: int, split: int) -> tuple[int, int, int]:
     """Return the first item of a list, without the spaces around it, and where the next one starts."""
-    stop, step = start, 64
-    while step == 64 and stop < end:
-        step = trailing_zeros(bytes_between(text, stop, split, split))
-        stop += step
-    stop = min(stop, end)
+    stop = find_either(text, start, end, split, split)
     following = stop + 1
     while start < stop and text[u64(start)] == SPACE:
         start += 1
@@ -52,17 +58,20 @@ def _gather_cells(feature: Any, table: Table, position: int, found: Cells, bound
     """Take one item from each row, or none, without a branch: blanks come at random. Returns the count of blanks."""
     _, starts, ends = table.cells
     fill, fill_end, has_fill = u32(table.size + feature.fill), u32(table.size + feature.fill_end), feature.has_fill
-    firsts, blanks = table.firsts, 0
+    firsts, first = table.firsts, count
     for row in range(len(firsts)):
         cell = u64(firsts[row] + position)
         start, end = starts[cell], ends[cell]
-        blank = start == end
-        bounds[row] = count
-        found.starts[u64(count)] = fill if blank else start
-        found.ends[u64(count)] = fill_end if blank else end
-        count += has_fill | (not blank)
-        blanks += blank
+        bounds[row], found.starts[u64(count)], found.ends[u64(count)] = count, start, end
+        count += has_fill | (start != end)
     bounds[len(firsts)] = count
+    blanks = len(firsts) - (count - first)
+    own_starts, own_ends = found.starts[first:count], found.ends[first:count]
+    for item in range(len(own_starts)):
+        start, end = own_starts[item], own_ends[item]
+        blank = u32(0 - (start == end))
+        own_starts[item], own_ends[item] = start ^ ((start ^ fill) & blank), end ^ ((end ^ fill_end) & blank)
+        blanks += start == end
     return blanks
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from feedmill.errors import DataError
 from feedmill.runtime.arrays import Array, offsets_of
-from feedmill.runtime.intrinsics import load_word, prefetch, store_word
+from feedmill.runtime.intrinsics import prefetch
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 from feedmill.slots.hashing import hashes_of
+from feedmill.slots.words import copy_short, is_same
 from feedmill.sources.blocks import PADDING
 from feedmill.sources.scanner import Cells
 
@@ -34,15 +35,9 @@ class _Arrays(NamedTuple):
 
 
 @inline
-def _is_same(table: _Arrays, number: int, text: Array, start: int, size: int) -> bool:
+def _holds(table: _Arrays, number: int, text: Array, start: int, size: int) -> bool:
     own = table.offsets[u64(number)]
-    if table.offsets[u64(number + 1)] - own != size:
-        return False
-    difference, whole = u64(0), size & ~7
-    for at in range(0, whole, 8):
-        difference |= load_word(table.text, own + at) ^ load_word(text, start + at)
-    rest = (u64(1) << u64(8 * (size & 7))) - u64(1)
-    return not (difference | (load_word(table.text, own + whole) ^ load_word(text, start + whole)) & rest)
+    return table.offsets[u64(number + 1)] - own == size and is_same(table.text, own, text, start, size)
 
 
 @inline
@@ -60,7 +55,7 @@ def _search(table: _Arrays, cells: Cells, hashes: Array, item: int) -> tuple[int
     while table.places[place]:
         number = i64(u32(table.places[place])) - 1
         alike = (table.places[place] ^ hashes[item]) >> u64(32) == 0
-        if alike and _is_same(table, number, cells.text, start, i64(cells.ends[item]) - start):
+        if alike and _holds(table, number, cells.text, start, i64(cells.ends[item]) - start):
             return number, place
         place = (place + u64(1)) & mask
     return -1, place
@@ -84,9 +79,7 @@ def _add(table: _Arrays, size: int, cells: Cells, hashes: Array, counts: Array) 
         if number < 0:
             number, size = size, size + 1
             start, length = i64(cells.starts[item]), i64(cells.ends[item]) - i64(cells.starts[item])
-            for at in range(0, length, 8):
-                store_word(table.text, table.offsets[number] + at, load_word(cells.text, start + at))
-            table.offsets[size] = table.offsets[number] + length
+            table.offsets[size] = copy_short(table.text, table.offsets[number], cells.text, start, length)
             table.places[place] = _entry(hashes[item], number)
             table.hashes[number], table.counts[number] = hashes[item], 0
         table.counts[u64(number)] += counts[item] if len(counts) else 1

@@ -6,12 +6,12 @@ import numpy as np
 
 from feedmill.errors import DataError
 from feedmill.runtime.arrays import Array, scratch
-from feedmill.runtime.intrinsics import bytes_between, trailing_zeros
 from feedmill.runtime.kernels import i64, kernel, u64
 from feedmill.runtime.rejects import quote
 from feedmill.slots.lexicon import Lexicon
 from feedmill.slots.spec import TextFormat
 from feedmill.slots.table import Table, TextLayout
+from feedmill.slots.words import find_either
 from feedmill.sources.rows import BLANKS, Dialect, Head, Rows
 from feedmill.sources.scanner import SPACE, TAB, Cells
 
@@ -32,11 +32,8 @@ def _split_words(words: Cells, firsts: Array, widths: Array, left: Cells, right:
         for place in range(widths[row]):
             word = u64(firsts[row] + place)
             start, end = i64(starts[word]), i64(ends[word])
-            colon, step = start, 64
-            while step == 64 and colon < end:
-                step = trailing_zeros(bytes_between(text, colon, _COLON, _COLON))
-                colon += step
-            left.starts[count], left.ends[count] = start, min(colon, end)
+            colon = find_either(text, start, end, _COLON, _COLON)
+            left.starts[count], left.ends[count] = start, colon
             right.starts[count], right.ends[count] = min(colon + 1, end), end
             before_tab = place == 0 and widths[row] > 1 and text[end] == TAB
             if before_tab and (colon >= end or text[ends[word + u64(1)]] == SPACE):

@@ -20,8 +20,8 @@ from feedmill.sources.tables import open_parquet
 
 Result = TypeVar("Result")
 
-_BATCH_VALUES = 1 << 18
-_BATCH_BYTES = 4 << 20
+_BATCH_VALUES = 1 << 17
+_BATCH_BYTES = 2 << 20
 
 
 def _batch_rows(group: pq.RowGroupMetaData, names: list[str]) -> int:

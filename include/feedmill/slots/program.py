@@ -26,8 +26,8 @@ _FEATURE = np.dtype(
 )
 _SLOT = np.dtype(
     [
-        *((name, np.int64) for name in ("first", "stop", "least_length", "count_size")),
-        *((name, np.uint64) for name in ("count_text", "pad")),
+        *((name, np.int64) for name in ("first", "stop", "least_length")),
+        ("pad", np.uint64),
         *((name, np.bool_) for name in ("has_pad", "is_float")),
     ],
     align=True,
@@ -36,7 +36,6 @@ _SLOT = np.dtype(
 
 class Program(NamedTuple):
     #: A slot has the features from ``first`` up to ``stop``, and is padded to ``least_length`` values.
-    #: ``count_text`` starts it on a line where each of those has one value.
     slots: Array
     #: The instance id, then those that read a column, then the crosses. A ``width`` of 0 means any.
     features: Array
@@ -101,13 +100,11 @@ def _records(descriptions: list[dict[str, Any]], kind: np.dtype[Any]) -> Array:
 
 
 def _describe_slot(slot: Slot, features: list[int]) -> dict[str, Any]:
-    count, pad = b"%d " % len(features), slot.pad or 0
+    pad = slot.pad or 0
     return {
         "first": features[0],
         "stop": features[-1] + 1,
         "least_length": slot.shape().dense_width or 1,
-        "count_size": len(count),
-        "count_text": int.from_bytes(count, "little"),
         "pad": np.float64(pad).view(np.uint64) if slot.type == "float" else pad,
         "has_pad": slot.pad is not None,
         "is_float": slot.type == "float",

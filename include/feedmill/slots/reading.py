@@ -16,14 +16,11 @@ from feedmill.slots.table import Reject, Table, TextLayout, Wanted
 from feedmill.sources.blocks import piece_of_each
 from feedmill.sources.files import InputFile
 from feedmill.sources.rows import BLANKS, Dialect, Head, Rows, read_rows
+from feedmill.sources.tables import is_parquet
 
 Result = TypeVar("Result")
 
 _OF_ANOTHER_SHARD = cast(TextLayout, None)
-
-
-def _is_parquet(file: InputFile) -> bool:
-    return file.suffix in (".parquet", ".pq")
 
 
 def _format_of(head: Head, spec: Spec, columns: list[str]) -> TextFormat:
@@ -70,12 +67,12 @@ def read_tables(
         return work(layout.table(rows), rows.reject)
 
     pieces = piece_of_each(files, run.share)
-    if len(set(map(_is_parquet, files))) > 1:
+    if len(set(map(is_parquet, files))) > 1:
         # The two kinds are read apart, so here a shard takes whole files.
         own = [piece.file for piece in pieces if piece and piece.start == 0]
-        for _, alike in groupby(own, _is_parquet):
+        for _, alike in groupby(own, is_parquet):
             yield from read_tables(replace(run, share=Share()), title, list(alike), spec, wanted, work)
-    elif all(map(_is_parquet, files)):
+    elif all(map(is_parquet, files)):
         from feedmill.slots.parquet import read_parquet
 
         yield from read_parquet(run, title, list(filter(None, pieces)), wanted, work)

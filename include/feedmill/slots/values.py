@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from feedmill.runtime.arrays import Array
-from feedmill.runtime.intrinsics import load_word
+from feedmill.runtime.intrinsics import load_word, prefetch
 from feedmill.runtime.kernels import f32, i64, inline, kernel, u64
-from feedmill.slots.items import Items
+from feedmill.slots.items import BYTES_AHEAD, TILE_ROWS, Items, tile_of
 from feedmill.slots.program import BUCKET, ID, INSTANCE, NUMBER, Program
 from feedmill.slots.proto import SMALLEST_KEPT
 from feedmill.sources.numbers import FLOAT32_MAX, POINT, ZERO, parse_float, parse_unsigned
@@ -30,6 +30,7 @@ def _read_ids(feature: Any, cells: Cells, binary_size: int, ids: Array, faults: 
     dense, allow_zero = feature.width > 0, feature.allow_zero
     for item in range(len(ids)):
         start, end = i64(starts[item]), i64(ends[item])
+        prefetch(text, start + BYTES_AHEAD)
         if start < binary_size:
             value, valid = load_word(text, start), True
         else:
@@ -45,11 +46,14 @@ def _read_numbers(feature: Any, cells: Cells, binary_size: int, numbers: Array, 
     """Each step has a loop of its own, as all but the parsing then use vector instructions."""
     text, starts, ends = cells
     for item in range(len(numbers)):
-        start = i64(starts[item])
+        start, end = i64(starts[item]), i64(ends[item])
+        prefetch(text, start + BYTES_AHEAD)
         if start < binary_size:
             numbers[item] = np.uint64(load_word(text, start)).view(np.float64)
-        else:
-            numbers[item] = parse_float(text, start, i64(ends[item]))
+            continue
+        # Most numbers in click logs are small counts, which take a third of the time so.
+        count, is_count = parse_unsigned(text, start, end) if end - start <= 8 else (u64(0), False)
+        numbers[item] = i64(count) if is_count else parse_float(text, start, end)
     low, high, subtract, divide_by = feature.low, feature.high, feature.subtract, feature.divide_by
     for item in range(len(numbers)):
         faults[item] = _NOT_NUMBER * math.isnan(numbers[item])
@@ -89,14 +93,15 @@ def _check_words(cells: Cells, faults: Array) -> None:
 def read_values(program: Program, items: Items, columns: int, binary_size: int, numbers: Array, faults: Array) -> None:
     """Give the items of the first features their values and any faults. ``numbers`` is the values, as float64."""
     text, starts, ends = items.cells
-    for number in range(columns):
-        feature, first, stop = program.features[number], items.bounds[number, 0], items.bounds[number, -1]
-        cells = Cells(text, starts[first:stop], ends[first:stop])
-        if feature.kind == ID:
-            _read_ids(feature, cells, binary_size, items.values[first:stop], faults[first:stop])
-        elif feature.kind == INSTANCE:
-            _check_words(cells, faults[first:stop])
-        elif (feature.kind == NUMBER) | (feature.kind == BUCKET):
-            _read_numbers(feature, cells, binary_size, numbers[first:stop], faults[first:stop])
-        if feature.kind == BUCKET:
-            _bucketise(program.edges[feature.edges : feature.edges_end], numbers[first:stop], items.values[first:stop])
+    for row in range(0, items.bounds.shape[1] - 1, TILE_ROWS):
+        for number in range(columns):
+            feature, (first, stop) = program.features[number], tile_of(items, number, row)
+            cells, ids = Cells(text, starts[first:stop], ends[first:stop]), items.values[first:stop]
+            if feature.kind == ID:
+                _read_ids(feature, cells, binary_size, ids, faults[first:stop])
+            elif feature.kind == INSTANCE:
+                _check_words(cells, faults[first:stop])
+            elif (feature.kind == NUMBER) | (feature.kind == BUCKET):
+                _read_numbers(feature, cells, binary_size, numbers[first:stop], faults[first:stop])
+            if feature.kind == BUCKET:
+                _bucketise(program.edges[feature.edges : feature.edges_end], numbers[first:stop], ids)

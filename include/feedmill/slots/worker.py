@@ -1,5 +1,6 @@
 """What a subprocess does with a user's generator. Light: it loads no numeric library."""
 
+import io
 from typing import Any
 
 from feedmill.slots.generators import MultiSlotDataGenerator
@@ -26,5 +27,4 @@ def run_lines(kind: Any, arguments: dict[str, Any], stage: int, text: bytes) -> 
         _instance.clear()
         _instance[stage] = _construct(kind, arguments)
     faults: Faults = {}
-    lines = [line + "\n" for line in text.decode().split("\n")[:-1]]
-    return collect(samples_of(_instance[stage], lines, faults), faults)
+    return collect(samples_of(_instance[stage], map(bytes.decode, io.BytesIO(text)), faults), faults)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from feedmill.runtime.arrays import Array
-from feedmill.runtime.intrinsics import bytes_between, trailing_zeros
+from feedmill.runtime.intrinsics import bytes_between, prefetch, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 
 NEWLINE, RETURN, TAB, SPACE, QUOTE, HASH, PERCENT = b'\n\r\t "#%'
@@ -111,6 +111,7 @@ def scan(cells: Cells, size: int, separator: int, quotes: bool, comments: bool, 
     row = line = cell = first = start = line_start = 0
     carried = False  # whether the line was irregular in an earlier 64 bytes
     for base in range(0, size, 64):
+        prefetch(text, base + 1024)
         inside = ~u64(0) >> u64(max(0, base + 64 - size))
         line_ends = (_equal(text, base, NEWLINE) | _equal(text, base, RETURN)) & inside
         stops = (_equal(text, base, separator) | _equal(text, base, TAB if loose else NEWLINE)) & inside
