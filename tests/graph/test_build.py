@@ -11,6 +11,8 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
+from feedmill.graph import csr
+from feedmill.graph.alias import alias_table
 from tests.support import contents, rejects_of
 
 
@@ -35,6 +37,7 @@ ID_KINDS = {
     "unsigned": lambda rng: 2**64 - 1 - rng.randrange(60) * 2**58,
     "signed": lambda rng: rng.randrange(-30, 30) * 2**57,
     "small and large": lambda rng: rng.choice([rng.randrange(20)] * 40 + [2**40 + rng.randrange(5)]),
+    "ten digits": lambda rng: rng.choice([10**8, 10**9, 2**32 - 3, 10**10 - 3]) + rng.randrange(-3, 6),
     "long": lambda rng: "https://example.org/" + "a" * rng.randrange(40) + rng.choice("bc"),
     "text": lambda rng: rng.choice(["", "0", "00", "节点"]) + str(rng.randrange(15)),
 }
@@ -57,7 +60,8 @@ def test_the_graph_is_networkxs(store, write, kind, directed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_lists_follow_the_rules_for_weights(store, write, seed):
+def test_random_lists_follow_the_rules_for_weights(store, write, monkeypatch, seed):
+    monkeypatch.setattr(csr, "_KEY_BITS", 64 if seed < 8 else 0)  # As if the graph were too large for the fast sort.
     rng = random.Random(seed)
     directed, counting, weighted = seed % 2 == 0, seed % 4 < 2, seed % 3 > 0
     nodes = rng.choice([3, 12, 90])
@@ -101,6 +105,15 @@ def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, capl
     for a, b, weight in edges:
         expected[(f"n{a}", f"n{b}") if prefix else (a, b)] += weight
     assert arcs_of(feedmill.build_graph(source, directed=True, store=store)) == expected
+
+
+def test_alias_tables_give_each_choice_its_share():
+    rng = np.random.default_rng(0)
+    groups = [rng.random(size) ** power + 1e-9 for size in (0, 1, 2, 3, 7, 500) for power in (0, 1, 9)]
+    weights, offsets = np.concatenate(groups).astype(np.float32), np.cumsum([0, *map(len, groups)])
+    thresholds, own, other = alias_table(offsets, np.arange(len(weights), dtype=np.int32), weights).T
+    shares = np.bincount(own, thresholds / 2**32) + np.bincount(other, 1 - thresholds / 2**32, len(weights))
+    assert np.allclose(shares, np.concatenate([it / it.mean() for it in groups if len(it)]), rtol=1e-6, atol=1e-7)
 
 
 def test_a_hub_that_cannot_be_sorted_in_memory_is_refused(store, write):

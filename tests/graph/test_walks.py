@@ -110,8 +110,8 @@ def test_arcs_past_two_to_the_31st_are_walked(tmp_path):
     written = np.memmap(tmp_path / "indices", np.int32, "w+", shape=far + 3)
     written[far:] = 3, 4, 2
     arrays = np.array([0, far // 2, far, far + 1, far + 2, far + 3]), np.asarray(written)
-    graph = Graph(*arrays, np.empty(0, np.float32), np.empty((0, 3), np.uint32))
-    for array in graph:
+    graph = Graph(*arrays, np.empty(0, np.float32), np.empty((0, 3), np.uint32), directed=True)
+    for array in graph[:4]:
         array.flags.writeable = False
     with Workers() as workers:
         walker = Walker(graph, WalkSettings("graph", walk_len=4), np.array([2]), workers)

@@ -9,41 +9,55 @@ from feedmill.runtime.arrays import Array
 from feedmill.runtime.draws import below
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 
-_ALWAYS = 0xFFFFFFFF
+# An entry's share of the draws if all weights were equal.
+_WHOLE = 1 << 32
+
+
+@inline
+def _fill_group(choices: Array, weights: Array, entries: Array, sums: Array, table: Array) -> None:
+    """Vose's method as one sweep: each heavy entry fills light ones up until it is light itself, and is filled too.
+
+    ``entries`` lists the light ones from its start, with in ``sums`` what those before them lack, and the heavy ones
+    from its end, with what they and those before them have to spare. So the sweep is a merge of two rising lists.
+    Its choices are arithmetic, as a branch would be guessed wrong half the time.
+    """
+    count, total = len(weights), 0.0
+    for weight in weights:
+        total += weight
+    light, heavy, lack, spare, scale = u64(0), u64(count), 0, 0, count / total * _WHOLE
+    for entry in range(count):
+        share, choice = i64(weights[entry] * scale + 0.5), choices[entry]
+        table[3 * entry], table[3 * entry + 1], table[3 * entry + 2] = min(share, _WHOLE - 1), choice, choice
+        entries[light], sums[light] = entry, lack
+        lack, spare = lack + max(_WHOLE - share, 0), spare + max(share - _WHOLE, 0)
+        entries[heavy], sums[heavy] = entry, spare
+        light, heavy = light + u64(share < _WHOLE), heavy - u64(share >= _WHOLE)
+    middle, light, heavy = light, u64(0), u64(count)
+    sums[middle] = lack
+    while True:
+        shortfall = sums[light] - sums[heavy]
+        next_light, next_heavy = light + u64(shortfall <= 0), heavy - u64(shortfall > 0)
+        if next_light > middle or next_heavy <= middle:
+            return
+        table[u64(3) * entries[heavy]] = _WHOLE - max(shortfall, 1)
+        taker = entries[heavy if shortfall > 0 else light]
+        table[u64(3) * taker + u64(2)] = choices[entries[next_heavy]]
+        light, heavy = next_light, next_heavy
 
 
 @kernel
-def _fill(offsets: Array, choices: Array, weights: Array, shares: Array, stacks: Array, table: Array) -> None:
-    """Vose's method. The stack of light entries grows up from 0, and that of heavy ones down from the end."""
+def _fill(offsets: Array, choices: Array, weights: Array, entries: Array, sums: Array, table: Array) -> None:
     for group in range(len(offsets) - 1):
-        first, count = offsets[group], offsets[group + 1] - offsets[group]
-        total = 0.0
-        for at in range(count):
-            total += weights[u64(first + at)]
-        light, heavy = 0, count
-        for at in range(count):
-            entry = u64(first + at)
-            shares[at] = weights[entry] * (count / total)
-            table[entry, 0], table[entry, 1], table[entry, 2] = _ALWAYS, choices[entry], choices[entry]
-            is_light = shares[at] < 1
-            stacks[u64(light if is_light else heavy - 1)] = at
-            light, heavy = light + is_light, heavy - (not is_light)
-        while light > 0 and heavy < count:
-            light -= 1
-            taker, giver = stacks[u64(light)], stacks[u64(heavy)]
-            table[u64(first + taker), 0] = u32(max(shares[taker], 0.0) * _ALWAYS)
-            table[u64(first + taker), 2] = choices[u64(first + giver)]
-            shares[giver] -= 1 - shares[taker]
-            stacks[u64(light)] = giver
-            now_light = shares[giver] < 1
-            light, heavy = light + now_light, heavy + now_light
+        first, stop = offsets[group], offsets[group + 1]
+        if first < stop:
+            _fill_group(choices[first:stop], weights[first:stop], entries, sums, table[3 * first : 3 * stop])
 
 
 def alias_table(offsets: Array, choices: Array, weights: Array) -> Array:
     """Return the entries for each group ``choices[offsets[g] : offsets[g + 1]]``, in the same places."""
-    largest = int(np.diff(offsets).max(initial=0))
+    room = int(np.diff(offsets).max(initial=0)) + 1
     table = np.empty((len(choices), 3), np.uint32)
-    _fill(offsets, choices, weights, np.empty(largest), np.empty(largest, np.uint32), table)
+    _fill(offsets, choices, weights, np.empty(room, np.uint32), np.empty(room, np.int64), table.reshape(-1))
     return table
 
 

@@ -11,11 +11,12 @@ from feedmill.errors import DataError
 from feedmill.graph.alias import alias_table
 from feedmill.graph.edges import Edges
 from feedmill.graph.settings import GraphSettings
-from feedmill.runtime.arrays import Array, offsets_of, scratch, stable_order
+from feedmill.runtime.arrays import Array, offsets_of, scratch
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 
 _SOURCE_BITS = 16
 _SOURCE_MASK = (1 << _SOURCE_BITS) - 1
+_KEY_BITS = 64
 _SIGN = 1 << 31
 _MOST_BUCKETS = 4096
 
@@ -107,21 +108,52 @@ def scatter_arcs(plan: Plan, edges: Edges) -> tuple[Array, Array]:
     return arcs.view(plan.arc_type), offsets
 
 
+@inline
+def _two_words(arcs: Array, at: int) -> int:
+    return u64(arcs[u64(at)]) | u64(arcs[u64(at + 1)]) << u64(16)
+
+
 @kernel
-def _unpack(plan: Plan, first_node: int, arcs: Array, keys: Array, weight_bits: Array) -> None:
-    """A key is the source, counted from the bucket's first, and below it the target."""
+def _make_keys(plan: Plan, first_node: int, arcs: Array, place_bits: int, keys: Array) -> None:
+    """A key is the source, counted from the bucket's first, then the target, then ``place_bits`` of the arc's place."""
     for arc in range(len(keys)):
-        at = u64(arc * plan.width)
-        source = u64((arcs[at] - first_node) & _SOURCE_MASK)
-        keys[arc] = source << u64(plan.node_bits) | u64(arcs[at + u64(1)]) | u64(arcs[at + u64(2)]) << u64(16)
-        if plan.width > 3:
-            weight_bits[arc] = u64(arcs[at + u64(3)]) | u64(arcs[at + u64(4)]) << u64(16)
+        source = u64((arcs[u64(arc * plan.width)] - first_node) & _SOURCE_MASK)
+        key = source << u64(plan.node_bits) | _two_words(arcs, arc * plan.width + 1)
+        keys[arc] = key << u64(place_bits) | u64(arc & ((1 << place_bits) - 1))
+
+
+@kernel
+def _fetch_weights(plan: Plan, arcs: Array, place_bits: int, keys: Array, weight_bits: Array) -> None:
+    """Trade each key's place for its weight. With no ``place_bits``, the arcs are in the keys' order."""
+    for arc in range(len(keys)):
+        place = i64(keys[arc]) & ((1 << place_bits) - 1) if place_bits else arc
+        weight_bits[arc] = _two_words(arcs, place * plan.width + 3)
+        keys[arc] >>= u64(place_bits)
+
+
+def _sort(plan: Plan, first_node: int, stop: int, arcs: Array) -> tuple[Array, Array]:
+    """Return the arcs' sorted keys and any weights, those of one key in the order of their rows."""
+    keys = scratch("arc keys", len(arcs), np.uint64)
+    weights = scratch("arc weights", len(arcs) if plan.width > 3 else 0, np.float32)
+    # numpy sorts values several times faster than it sorts places, so the places ride along where they fit.
+    place_bits = len(weights).bit_length()
+    if (stop - first_node).bit_length() + plan.node_bits + place_bits > _KEY_BITS:
+        place_bits = 0
+    _make_keys(plan, first_node, arcs.view(np.uint16), place_bits, keys)
+    if len(weights) and not place_bits:
+        arcs = arcs.take(np.argsort(keys, kind="stable"))
+    keys.sort()
+    if len(weights):
+        _fetch_weights(plan, arcs.view(np.uint16), place_bits, keys, weights.view(np.uint32))
+    return keys, weights
 
 
 @inline
 def _weight_of_run(plan: Plan, listed: Array, start: int, end: int) -> float:
     if not len(listed):
         return float(end - start)
+    if end - start == 1:
+        return abs(listed[u64(start)])
     once_each_way = end - start == 2 and listed[start] == -listed[start + 1] and not plan.counting
     total = 0.0
     for arc in range(start, start + 1 if once_each_way else end):
@@ -153,14 +185,7 @@ def _merge(
 
 def finish_bucket(plan: Plan, bucket: int, arcs: Array) -> Rows:
     first_node, stop = plan.firsts[bucket : bucket + 2].tolist()
-    keys = scratch("arc keys", len(arcs), np.uint64)
-    listed = scratch("arc weights", len(arcs) if plan.width > 3 else 0, np.float32)
-    _unpack(plan, first_node, arcs.view(np.uint16), keys, listed.view(np.uint32))
-    if len(listed):
-        order = stable_order(keys)
-        keys, listed = keys.take(order), listed.take(order)
-    else:
-        keys.sort()
+    keys, listed = _sort(plan, first_node, stop, arcs)
     offsets, indices = np.zeros(stop - first_node + 1, np.int64), np.empty(len(keys), np.int32)
     weights = np.empty(len(keys) if plan.counting else len(listed), np.float32)
     count, self_loops = _merge(plan, first_node, keys, listed, offsets, indices, weights)

@@ -27,6 +27,24 @@ class Graph(NamedTuple):
     #: These two are empty if the graph has no weights.
     weights: Array
     alias: Array
+    directed: bool
+
+    @property
+    def walked_bytes(self) -> int:
+        return self.indptr.nbytes + (self.alias.nbytes or self.indices.nbytes)
+
+    def copied(self) -> "Graph":
+        """Copy what a walk reads into memory, where huge pages and narrow offsets make it a third faster."""
+        indptr = _read_only(self.indptr.astype(np.uint32 if len(self.indices) < 2**32 else np.int64))
+        if len(self.alias):
+            return self._replace(indptr=indptr, alias=_read_only(self.alias.copy()))
+        return self._replace(indptr=indptr, indices=_read_only(self.indices.copy()))
+
+
+def _read_only(array: Array) -> Array:
+    """As if it were mapped, so that numba need not compile a kernel again for it."""
+    array.flags.writeable = False
+    return array
 
 
 def map_graph(artifact: Artifact) -> Graph:
@@ -35,12 +53,10 @@ def map_graph(artifact: Artifact) -> Graph:
     def mapped(name: str) -> Array:
         return np.asarray(np.load(artifact.file(name), mmap_mode="r"))
 
+    weights, alias = _read_only(np.empty(0, np.float32)), _read_only(np.empty((0, 3), np.uint32))
     if artifact.details["weighted"]:
-        alias = np.asarray(np.memmap(artifact.file(ALIAS), np.uint32, "r")).reshape(-1, 3)
-        return Graph(mapped(INDPTR), mapped(INDICES), mapped(WEIGHTS), alias)
-    weights, alias = np.empty(0, np.float32), np.empty((0, 3), np.uint32)
-    weights.flags.writeable = alias.flags.writeable = False  # As if mapped, so one kernel serves both.
-    return Graph(mapped(INDPTR), mapped(INDICES), weights, alias)
+        weights, alias = mapped(WEIGHTS), np.asarray(np.memmap(artifact.file(ALIAS), np.uint32, "r")).reshape(-1, 3)
+    return Graph(mapped(INDPTR), mapped(INDICES), weights, alias, artifact.details["directed"])
 
 
 def read_node_ids(path: Path | pa.BufferReader) -> pa.Array:

@@ -37,7 +37,7 @@ class _Queries(NamedTuple):
 
 
 @inline
-def _word(text: Array, start: int, length: int, at: int) -> int:
+def word_of(text: Array, start: int, length: int, at: int) -> int:
     """Return 8 bytes of a text, with zeros past its end."""
     return load_word(text, start + at) & (~u64(0) >> u64(8 * max(0, at + 8 - length)))
 
@@ -50,7 +50,7 @@ def _group(cells: Cells, picks: Array, seed: int, hashes: Array, bounds: Array, 
         start, length = i64(starts[picks[place]]), i64(ends[picks[place]]) - i64(starts[picks[place]])
         bits = mix(seed + length)
         for at in range(0, length, 8):
-            bits = mix(bits ^ _word(text, start, length, at))
+            bits = mix(bits ^ word_of(text, start, length, at))
         hashes[place] = bits
         bounds[bits % u64(_SHELVES)] += 1
         bounds[u64(_SHELVES) + bits % u64(_SHELVES)] += 1 + ((length + 7) >> 3)
@@ -72,12 +72,22 @@ def _home(slots: Array, tag: int) -> int:
 
 
 @inline
+def _fetch_entry(slots: Array, entries: Array, tag: int) -> None:
+    """Start loading the entry that a tag most likely leads to."""
+    home = _home(slots, tag)
+    first, second = slots[home], slots[(home + u64(1)) & u64(len(slots) - 1)]
+    entry = u32(first if first ^ tag <= u64(_LOW_HALF) else second)
+    prefetch(entries, entry)
+    prefetch(entries, entry + 3)
+
+
+@inline
 def _holds(entries: Array, entry: int, text: Array, start: int, length: int) -> bool:
     if u32(entries[u64(entry)]) != length:
         return False
     difference = u64(0)
     for at in range(0, length, 8):
-        difference |= entries[u64(entry + 1 + (at >> 3))] ^ _word(text, start, length, at)
+        difference |= entries[u64(entry + 1 + (at >> 3))] ^ word_of(text, start, length, at)
     return difference == 0
 
 
@@ -89,9 +99,7 @@ def _look_up(
     tags, last = queries.tags, len(queries.tags) - 1
     for query in range(len(tags)):
         prefetch(slots, _home(slots, tags[u64(min(query + _AHEAD, last))]))
-        soon = u32(slots[_home(slots, tags[u64(min(query + _AHEAD // 2, last))])])
-        prefetch(entries, soon)
-        prefetch(entries, soon + 3)
+        _fetch_entry(slots, entries, tags[u64(min(query + _AHEAD // 2, last))])
         tag, start, length = tags[query], i64(queries.starts[query]), i64(queries.lengths[query])
         slot = _home(slots, tag)
         while slots[slot]:
@@ -103,7 +111,7 @@ def _look_up(
             slots[slot] = tag >> u64(32) << u64(32) | u64(entry)
             entries[entry] = u64(count * _SHELVES + shelf) << u64(32) | u64(length)
             for at in range(0, length, 8):
-                entries[entry + 1 + (at >> 3)] = _word(text, start, length, at)
+                entries[entry + 1 + (at >> 3)] = word_of(text, start, length, at)
             used[0], used[1] = count + 1, entry + 1 + ((length + 7) >> 3)
         codes[u32(tag)] = entries[u32(slots[slot])] >> u64(32)
 

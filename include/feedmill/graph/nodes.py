@@ -1,6 +1,7 @@
 """From ids to node numbers. Ids are numbered in sorted order, so the order of the rows does not matter."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -8,29 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.errors import DataError
-from feedmill.graph.id_table import IdTable
+from feedmill.graph.id_table import IdTable, word_of
 from feedmill.graph.settings import MAX_NODES
 from feedmill.runtime.arrays import Array, spans
-from feedmill.runtime.kernels import kernel
+from feedmill.runtime.intrinsics import prefetch, swap_bytes
+from feedmill.runtime.kernels import i64, kernel, u64
 from feedmill.runtime.rejects import quote
-from feedmill.sources.ids import (
-    NOT_SMALL,
-    TEXT,
-    as_text,
-    binary_parts,
-    cells_of,
-    read_ids,
-    read_small_numbers,
-    read_text,
-    unify,
-)
-from feedmill.sources.numbers import read_integers
+from feedmill.sources.ids import TEXT, as_text, binary_parts, cells_of, read_ids, read_text, unify
+from feedmill.sources.numbers import NOT_SMALL, read_integers, read_small_numbers
 from feedmill.sources.scanner import Cells
 
 log = logging.getLogger(__name__)
 
 # Ids handled at once. Cells cannot hold more than 4 GB of text.
 _SLICE = 1 << 18
+# How many ids before its turn an id's place in a table is fetched.
+_AHEAD = 48
 
 #: Some ids as a file has them: uint32 if all are small numbers, and otherwise an Arrow array of text.
 Ids: TypeAlias = Array | pa.Array
@@ -47,14 +41,16 @@ class Numbered(NamedTuple):
 
 @kernel
 def _mark(ids: Array, seen: Array) -> None:
-    for id_ in ids:
-        if not seen[id_]:  # Threads share the table, and a read does not take its cache line from the others.
-            seen[id_] = True
+    for at in range(len(ids)):
+        prefetch(seen, ids[u64(min(at + _AHEAD, len(ids) - 1))])
+        if not seen[ids[at]]:  # Threads share the table, and a read does not take its cache line from the others.
+            seen[ids[at]] = True
 
 
 @kernel
 def renumber(codes: Array, numbers: Array) -> None:
     for at in range(len(codes)):
+        prefetch(numbers, codes[u64(min(at + _AHEAD, len(codes) - 1))])
         codes[at] = numbers[codes[at]]
 
 
@@ -83,8 +79,8 @@ class IdSpace:
         return 2 * self._table.nbytes
 
     def read(self, cells: Cells, picks: Array) -> Ids:
-        numbers, largest = read_small_numbers(cells, picks)
-        return numbers if self._num_nodes or largest < self._limit else read_text(cells, picks)
+        numbers = read_small_numbers(cells, picks)
+        return numbers if self._num_nodes or numbers.max(initial=0) < self._limit else read_text(cells, picks)
 
     def read_column(self, column: pa.Array) -> Ids:
         """Read a table's column of integers or text that has no nulls. Its text stays text, digits or not."""
@@ -179,10 +175,27 @@ def _as_integers(texts: pa.Array) -> pa.Array | None:
     return None if ids.type == TEXT else ids.cast(pa.int64()) if ids.type == pa.uint32() else ids
 
 
+@kernel
+def _leading_words(cells: Cells, skipped: int, words: Array) -> None:
+    for cell in range(len(words)):
+        start = i64(cells.starts[cell]) + skipped
+        words[cell] = swap_bytes(word_of(cells.text, start, i64(cells.ends[cell]) - start, 0))
+
+
 def _text_order(texts: pa.Array) -> Array:
+    """Sort by the 8 bytes after the common prefix, which is several times faster, and only the ties as text."""
     import pyarrow.compute as pc
 
-    return pc.sort_indices(texts).to_numpy()
+    prefix = os.path.commonprefix(list(pc.min_max(texts).as_py().values()))  # noqa: RUF071 (these are no paths)
+    words = np.empty(len(texts), np.uint64)
+    for span in spans(len(texts), _SLICE):
+        _leading_words(cells_of(texts[span.start : span.stop])[0], len(prefix), words[span.start : span.stop])
+    order = np.argsort(words)
+    as_next = np.diff(words.take(order)) == 0
+    is_tied = np.append(as_next, False) | np.append(False, as_next)
+    tied = order[is_tied]
+    order[is_tied] = tied[pc.sort_indices(texts.take(tied)).to_numpy()]
+    return order
 
 
 class NodeIndex:
@@ -199,7 +212,7 @@ class NodeIndex:
 
     def find(self, cells: Cells, picks: Array) -> Array:
         """Return each picked cell's node number, or -1."""
-        codes = read_small_numbers(cells, picks)[0] if self._table is None else self._table.find(cells, picks)
+        codes = read_small_numbers(cells, picks) if self._table is None else self._table.find(cells, picks)
         return self._numbers.take(codes, mode="clip")  # An unknown id lands on the last place, which no node has.
 
     def find_ids(self, ids: pa.Array) -> Array:

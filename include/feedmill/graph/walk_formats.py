@@ -19,6 +19,9 @@ from feedmill.sources.ids import as_text, binary_parts
 from feedmill.sources.scanner import NEWLINE, RETURN, TAB
 from feedmill.sources.tables import PLAIN_PARQUET
 
+# With pyarrow's default of 1024, writing a list column takes a fifth longer.
+_VALUES_AT_ONCE = 1 << 14
+
 
 class WalkFormat(ABC):
     suffix = ".parquet"
@@ -26,7 +29,7 @@ class WalkFormat(ABC):
 
     def open(self, file: BinaryIO) -> AbstractContextManager[Any]:
         """Return what takes encoded batches through its ``write``."""
-        return pq.ParquetWriter(file, self.schema, **PLAIN_PARQUET)
+        return pq.ParquetWriter(file, self.schema, write_batch_size=_VALUES_AT_ONCE, **PLAIN_PARQUET)
 
     @abstractmethod
     def encode(self, walks: pa.ListArray, key: int, first_walk: int) -> Any:

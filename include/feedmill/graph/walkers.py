@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedmill.graph.alias import choose
 from feedmill.graph.corpus import Visits, walk_array
 from feedmill.graph.files import Graph
-from feedmill.graph.node2vec import Bias, degree, judge, prepare_to_judge, weigh_all
+from feedmill.graph.node2vec import Bias, degree, first_arc, judge, prepare_to_judge, weigh_all
 from feedmill.graph.settings import WalkSettings
 from feedmill.runtime.arrays import Array, offsets_of, scratch, spans
 from feedmill.runtime.draws import below, draw, fraction, permuted, stream_key
@@ -35,10 +35,13 @@ class Walkers(NamedTuple):
     bits: Array
     nodes: Array
     arcs: Array
-    #: For node2vec: the node before, the one proposed, and how many have been refused.
+    #: For node2vec: the node before, the one proposed, how many have been refused, and what judges the proposal.
     previous: Array
     proposals: Array
     tries: Array
+    chances: Array
+    words: Array
+    marks: Array
 
 
 @kernel
@@ -50,11 +53,11 @@ def _shuffled_starts(key: int, first_walk: int, nodes: int, walks: Array) -> Non
 
 
 @inline
-def _propose(graph: Graph, node: int, bits: int) -> int:
+def _propose(graph: Graph, weighted: bool, node: int, bits: int) -> int:
     """Pick one of a node's arcs, or -1 at a dead end, and start loading it."""
     count = degree(graph, node)
-    arc = graph.indptr[u64(node)] + below(bits, count)
-    if len(graph.alias):
+    arc = first_arc(graph, node) + below(bits, count)
+    if weighted:
         prefetch(graph.alias, 3 * arc)
         prefetch(graph.alias, 3 * arc + 2)
     else:
@@ -63,32 +66,40 @@ def _propose(graph: Graph, node: int, bits: int) -> int:
 
 
 @inline
-def _follow(graph: Graph, arc: int, bits: int) -> int:
-    node = choose(graph.alias, arc, bits) if len(graph.alias) else i64(graph.indices[u64(arc)])
+def _follow(graph: Graph, weighted: bool, arc: int, bits: int) -> int:
+    node = choose(graph.alias, arc, bits) if weighted else i64(graph.indices[u64(arc)])
     prefetch(graph.indptr, node)
     return node
+
+
+@inline
+def _take_steps(graph: Graph, weighted: bool, walkers: Walkers, walks: Array, lengths: Array) -> None:
+    keys, bits, nodes, arcs = walkers.keys, walkers.bits, walkers.nodes, walkers.arcs
+    for step in range(1, walks.shape[1]):
+        for walker in range(len(walks)):
+            bits[walker] = draw(keys[walker], step)
+        for walker in range(len(walks)):
+            arcs[walker] = _propose(graph, weighted, nodes[walker], bits[walker])
+        for walker in range(len(walks)):
+            if arcs[walker] < 0:
+                lengths[walker] = min(lengths[walker], step)
+            else:
+                walks[walker, u64(step)] = nodes[walker] = _follow(graph, weighted, arcs[walker], bits[walker])
 
 
 @kernel
 def _walk(graph: Graph, key: int, first_walk: int, walkers: Walkers, walks: Array, lengths: Array) -> None:
     """Uniform or weighted walks, from the starts in the first column."""
     for first in range(0, len(walks), _IN_STEP):
-        count = min(_IN_STEP, len(walks) - first)
-        for walker in range(count):
-            walkers.keys[walker] = draw(key, first_walk + first + walker)
-            walkers.nodes[walker] = walks[first + walker, 0]
-            lengths[first + walker] = walks.shape[1]
-        for step in range(1, walks.shape[1]):
-            for walker in range(count):
-                walkers.bits[walker] = bits = draw(walkers.keys[walker], step)
-                walkers.arcs[walker] = _propose(graph, walkers.nodes[walker], bits)
-            for walker in range(count):
-                row = u64(first + walker)
-                if walkers.arcs[walker] < 0:
-                    lengths[row] = min(lengths[row], step)
-                else:
-                    node = _follow(graph, walkers.arcs[walker], walkers.bits[walker])
-                    walks[row, u64(step)] = walkers.nodes[walker] = node
+        own, own_lengths = walks[first : first + _IN_STEP], lengths[first : first + _IN_STEP]
+        for walker in range(len(own)):
+            walkers.keys[walker], walkers.nodes[walker] = draw(key, first_walk + first + walker), own[walker, 0]
+            own_lengths[walker] = walks.shape[1]
+        # With a constant, the compiler makes each kind of walk loops of its own.
+        if len(graph.alias):
+            _take_steps(graph, True, walkers, own, own_lengths)
+        else:
+            _take_steps(graph, False, walkers, own, own_lengths)
 
 
 @kernel
@@ -97,6 +108,7 @@ def _walk_node2vec(
 ) -> None:
     """Exact node2vec walks by rejection. A walker that finishes makes room for the next walk."""
     count = started = 0
+    weighted = len(graph.alias) > 0
     while count or started < len(walks):
         while count < _IN_STEP and started < len(walks):
             walkers.rows[count], walkers.tries[count] = started, 0
@@ -105,22 +117,29 @@ def _walk_node2vec(
             lengths[started] = 1
             count, started = count + 1, started + 1
         for walker in range(count):
-            walkers.keys[walker] = walkers.bits[walker] = bits = draw(walkers.keys[walker], 1)
-            walkers.arcs[walker] = _propose(graph, walkers.nodes[walker], bits)
+            walkers.keys[walker] = bits = draw(walkers.keys[walker], 1)
+            walkers.chances[walker] = draw(bits, 2)
+        for walker in range(count):
+            walkers.arcs[walker] = _propose(graph, weighted, walkers.nodes[walker], walkers.keys[walker])
         for walker in range(count):
             if walkers.arcs[walker] >= 0:
-                walkers.proposals[walker] = _follow(graph, walkers.arcs[walker], walkers.bits[walker])
-                prepare_to_judge(graph, bias, walkers.previous[walker], walkers.proposals[walker])
+                walkers.proposals[walker] = target = _follow(
+                    graph, weighted, walkers.arcs[walker], walkers.keys[walker]
+                )
+                walkers.words[walker], walkers.marks[walker] = prepare_to_judge(
+                    graph, bias, walkers.previous[walker], target, walkers.chances[walker]
+                )
         kept = 0
         for walker in range(count):
             if walkers.arcs[walker] < 0:
                 continue
             row, node, previous = u64(walkers.rows[walker]), walkers.nodes[walker], walkers.previous[walker]
             length, tries, target = lengths[row], walkers.tries[walker], walkers.proposals[walker]
-            if tries >= _FEWEST_TRIES and tries >= degree(graph, node):
-                target = weigh_all(graph, bias, previous, node, fraction(walkers.bits[walker]))
+            if tries >= max(_FEWEST_TRIES, degree(graph, node)):
+                target = weigh_all(graph, bias, previous, node, fraction(walkers.chances[walker]))
             elif length > 1:
-                target = judge(graph, bias, previous, node, target, draw(walkers.bits[walker], 2))
+                word, marks = walkers.words[walker], walkers.marks[walker]
+                target = judge(graph, bias, previous, node, target, walkers.chances[walker], word, marks)
             moves = target >= 0
             walks[row, u64(length)], lengths[row] = target, length + moves
             walkers.rows[kept], walkers.keys[kept] = row, walkers.keys[walker]
@@ -166,7 +185,10 @@ class Walker:
             walks[:, 0] = self._starts[np.arange(span.start, span.stop) % len(self._starts)]
         key = stream_key(seed, f"walks {epoch}")
         walkers = Walkers(
-            *(np.empty(_IN_STEP, np.uint64 if it in ("keys", "bits") else np.int64) for it in Walkers._fields)
+            *(
+                np.empty(_IN_STEP, np.uint64 if it in ("keys", "bits", "chances") else np.int64)
+                for it in Walkers._fields
+            )
         )
         if self._bias is None:
             _walk(graph, key, span.start, walkers, walks, lengths)

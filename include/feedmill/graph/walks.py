@@ -28,6 +28,8 @@ from feedmill.store.parts import Parts
 # Counted in node numbers written.
 _PART_VALUES = 1 << 23
 _BATCH_VALUES = 1 << 18
+# For each arc of the graph.
+_STEPS_WORTH_A_COPY = 2
 
 
 class Tally(msgspec.Struct):
@@ -80,7 +82,7 @@ class WalkJob(Job[WalkSettings]):
             self._nodes = self._graph.stats["nodes"]
         else:
             self._nodes, self._node_file = run.once("nodes", partial(self._number_nodes, run), tuple[int, bytes])
-        self._require_memory(run)
+        run.require_memory(self._needed_memory(run), "Sampling these walks")
         shards = run.across_shards("walks", self._write_read if self._walk_files else self._write_walked, Written)
         if self._graph:
             shutil.copyfile(self._graph.file(NODES), run.draft.path / WALK_NODES)
@@ -94,7 +96,7 @@ class WalkJob(Job[WalkSettings]):
         write_node_ids(file := io.BytesIO(), numbered.ids)
         return numbered.size, file.getvalue()
 
-    def _require_memory(self, run: Run) -> None:
+    def _needed_memory(self, run: Run) -> int:
         """The graph's own files are mapped, and the system takes back what it needs of them."""
         settings = self.settings
         size = run.workers.threads * 32 * settings.walk_len * self._step_values + 12 * self._nodes
@@ -102,7 +104,7 @@ class WalkJob(Job[WalkSettings]):
             size += 4 * self._graph.stats["edges"] + 16 * self._nodes * self._graph.details["weighted"]
         if self._start_files or self._walk_files or settings.format != "parquet":
             size += 64 * self._nodes
-        run.require_memory(size, "Sampling these walks")
+        return size
 
     def _ids(self) -> pa.Array:
         return read_node_ids(self._graph.file(NODES) if self._graph else pa.BufferReader(self._node_file))
@@ -131,10 +133,15 @@ class WalkJob(Job[WalkSettings]):
             run.rejects.add(self._nodes)
         if run.share.index:  # Every shard has all the starts, and the first one counts them.
             run.rejects.start_again()
-        walker = Walker(map_graph(self._graph), self.settings, starts, run.workers)
+        graph, settings = map_graph(self._graph), self.settings
+        steps = settings.walk_len * settings.walks_per_node * (self._nodes if starts is None else len(starts))
+        has_room = 2 * graph.walked_bytes < run.memory - self._needed_memory(run)
+        if has_room and steps > _STEPS_WORTH_A_COPY * len(graph.indices) * run.share.count:
+            graph = graph.copied()
+        walker = Walker(graph, settings, starts, run.workers)
         form = self._format(run, partial(walker.count_visits, run.workers))
         visits = None if starts is None else Visits(self._nodes)
-        walk_values = self.settings.walk_len * self._step_values
+        walk_values = settings.walk_len * self._step_values
 
         def write_batches(writer: Any, part: range) -> Iterator[Tally]:
             for batch in spans(len(part), max(1, _BATCH_VALUES // walk_values)):

@@ -5,14 +5,12 @@ import pyarrow as pa
 
 from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.intrinsics import copy_bytes
-from feedmill.runtime.kernels import i64, kernel, u64
+from feedmill.runtime.kernels import kernel
 from feedmill.sources.blocks import PADDING
-from feedmill.sources.numbers import ABOVE_INT64, NEGATIVE, NOT_INTEGER, ZERO, parse_unsigned, read_integers
+from feedmill.sources.numbers import ABOVE_INT64, NEGATIVE, NOT_INTEGER, read_integers
 from feedmill.sources.scanner import Cells
 
 TEXT = pa.large_binary()
-#: What ``read_small_numbers`` makes of any other id.
-NOT_SMALL = 2**32 - 1
 
 
 @kernel
@@ -57,25 +55,6 @@ def read_ids(cells: Cells, picks: Array) -> pa.Array:
     if values.max(initial=0) < 2**32:
         return pa.array(values.astype(np.uint32))
     return pa.array(values if seen == ABOVE_INT64 else values.view(np.int64))
-
-
-@kernel
-def _parse_small_numbers(cells: Cells, picks: Array, numbers: Array) -> int:
-    text, starts, ends = cells
-    largest = u64(0)
-    for place in range(len(picks)):
-        start, end = i64(starts[picks[place]]), i64(ends[picks[place]])
-        value, valid = parse_unsigned(text, start, end) if end - start <= 10 else (u64(0), False)
-        valid &= (text[u64(start)] != ZERO) | (end - start == 1)
-        numbers[place] = number = min(value, u64(NOT_SMALL)) if valid else u64(NOT_SMALL)
-        largest = max(largest, number)
-    return largest
-
-
-def read_small_numbers(cells: Cells, picks: Array) -> tuple[Array, int]:
-    """Return the picked cells as uint32 where they are such numbers, written the usual way, and the largest."""
-    numbers = np.empty(len(picks), np.uint32)
-    return numbers, _parse_small_numbers(cells, picks, numbers)
 
 
 def as_text(ids: pa.Array) -> pa.Array:

@@ -16,6 +16,8 @@ POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 
 #: What ``read_integers`` saw, as bits.
 NEGATIVE, ABOVE_INT64, NOT_INTEGER = 1, 2, 4
+#: What ``read_small_numbers`` makes of any other cell.
+NOT_SMALL = 2**32 - 1
 
 _WHOLE_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
 _ZEROS = 0x3030303030303030
@@ -131,6 +133,33 @@ def read_integers(cells: Cells, picks: Array) -> tuple[Array, Array, int]:
     return values, valid, _parse_integers(cells, picks, values, valid)
 
 
+@kernel
+def _parse_small_numbers(cells: Cells, picks: Array, words: Array, numbers: Array) -> None:
+    """The middle loop has no branch, so the compiler converts several cells with each instruction."""
+    text, starts, ends = cells
+    longest = 0
+    for place in range(len(picks)):
+        start, end = i64(starts[picks[place]]), i64(ends[picks[place]])
+        words[place], numbers[place], longest = load_word(text, start), end - start, max(longest, end - start)
+    for place in range(len(picks)):
+        word, size = words[place] ^ u64(_ZEROS), i64(numbers[place])
+        digits = word << u64((64 - 8 * size) & 63)
+        plain = (size > 0) & (size <= 8) & (_not_digits(digits) == 0) & ((word & u64(0xFF) != 0) | (size == 1))
+        numbers[place] = _eight_digits(digits) if plain else u64(NOT_SMALL)
+    for place in range(len(picks) if longest > 8 else 0):
+        start, end = i64(starts[picks[place]]), i64(ends[picks[place]])
+        if 8 < end - start <= 10 and text[u64(start)] != ZERO:
+            value, valid = parse_unsigned(text, start, end)
+            numbers[place] = min(value, u64(NOT_SMALL)) if valid else u64(NOT_SMALL)
+
+
+def read_small_numbers(cells: Cells, picks: Array) -> Array:
+    """Parse the picked cells as uint32s written the one usual way, several times faster than ``read_integers``."""
+    numbers = np.empty(len(picks), np.uint32)
+    _parse_small_numbers(cells, picks, scratch("words of numbers", len(picks), np.uint64), numbers)
+    return numbers
+
+
 @inline
 def _low_bytes(count: int) -> int:
     half = u64(4 * max(0, min(count, 8)))
@@ -166,6 +195,13 @@ def _from_midpoint(value: float) -> int:
 
 
 @inline
+def _gather(cells: Cells, cell: int, words: Array, place: int) -> None:
+    start = i64(cells.starts[cell])
+    words[0, place], words[1, place] = load_word(cells.text, start), load_word(cells.text, start + 8)
+    words[2, place], words[3, place] = i64(cells.ends[cell]) - start, cell
+
+
+@inline
 def _convert_short(words: Array, count: int, values: Array) -> None:
     heads, tails, sizes = words[0], words[1], words[2]
     for place in range(count):
@@ -175,18 +211,17 @@ def _convert_short(words: Array, count: int, values: Array) -> None:
 @kernel
 def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, values: Array, doubtful: Array) -> int:
     text, starts, ends = cells
-    heads, tails, sizes, picked = words[0], words[1], words[2], words[3]
+    picked = words[3]
     run = done = doubts = 0
     while done < len(values):
-        count = 0
-        while count < len(heads) and run < len(firsts):
+        count = 0 if len(offsets) else min(len(picked), len(values) - done)
+        for place in range(count):
+            _gather(cells, firsts[u64(done + place)], words, u64(place))
+        while count < len(picked) and run < len(offsets) - 1:
             first = i64(firsts[run]) + done + count - offsets[run]
-            more = min(offsets[run + 1] - done - count, len(heads) - count)
+            more = min(offsets[run + 1] - done - count, len(picked) - count)
             for step in range(more):
-                cell, place = u64(first + step), u64(count + step)
-                start = i64(starts[cell])
-                heads[place], tails[place] = load_word(text, start), load_word(text, start + 8)
-                sizes[place], picked[place] = i64(ends[cell]) - start, cell
+                _gather(cells, u64(first + step), words, u64(count + step))
             count += more
             run += offsets[run + 1] == done + count
         group = values[done : done + count]
@@ -209,9 +244,11 @@ def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, val
 def read_float_runs(cells: Cells, firsts: Array, offsets: Array) -> Array:
     """Parse runs of cells to correctly rounded float32s. What is no number is NaN.
 
-    Run r starts at the cell ``firsts[r]``, and becomes ``values[offsets[r] : offsets[r + 1]]``.
+    Run r starts at the cell ``firsts[r]``, and becomes ``values[offsets[r] : offsets[r + 1]]``. With no offsets,
+    each run is one cell.
     """
-    values, words = np.empty(offsets[-1], np.float32), np.empty((4, _FLOATS_AT_ONCE), np.uint64)
+    values = np.empty(offsets[-1] if len(offsets) else len(firsts), np.float32)
+    words = np.empty((4, _FLOATS_AT_ONCE), np.uint64)
     doubtful = scratch("doubtful floats", 2 * len(values), np.int64).reshape(-1, 2)
     for place, cell in doubtful[: _parse_floats(cells, firsts, offsets, words, values, doubtful)].tolist():
         written = cells.text[cells.starts[cell] : cells.ends[cell]].tobytes().decode()
@@ -221,7 +258,8 @@ def read_float_runs(cells: Cells, firsts: Array, offsets: Array) -> Array:
 
 def read_floats(cells: Cells, picks: Array, width: int) -> Array:
     """Parse ``width`` cells from each picked one on, as ``read_float_runs`` does, into a matrix."""
-    return read_float_runs(cells, picks, np.arange(len(picks) + 1) * width).reshape(len(picks), width)
+    offsets = np.arange(0 if width == 1 else len(picks) + 1) * width
+    return read_float_runs(cells, picks, offsets).reshape(len(picks), width)
 
 
 def _nearest_float32(written: str, near: np.float32) -> np.float32:
