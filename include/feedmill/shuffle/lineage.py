@@ -9,9 +9,7 @@ from feedmill.shuffle.file_lists import listed_files
 from feedmill.shuffle.holdout import HOLDOUT_FOLDER
 from feedmill.shuffle.settings import ShuffleSettings
 from feedmill.shuffle.text_rows import TextFile
-from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile
 from feedmill.sources.inputs import Inputs, Origin
-from feedmill.store.artifact import Artifact
 
 KIND = "ranks"
 CLASSES = "_classes.json"
@@ -64,12 +62,6 @@ def keeps_sides(origins: list[Origin], settings: ShuffleSettings) -> bool:
     return bool(from_albums)
 
 
-def _side_file(artifact: Artifact, name: str) -> InputFile:
-    if artifact.storage.is_local:
-        return InputFile.at(LOCAL, str(artifact.file(name)))
-    return RemoteArtifactFile.of(artifact, name, lambda: None)
-
-
 def text_files(origins: list[Origin], settings: ShuffleSettings, inputs: Inputs) -> list[TextFile]:
     """Return the files to read, without the padding of an earlier shuffle."""
     files: list[TextFile] = []
@@ -85,7 +77,7 @@ def text_files(origins: list[Origin], settings: ShuffleSettings, inputs: Inputs)
         unpadded = [replace(file, size=file.size - padding.get(file.name, 0)) for file in origin.files]
         files += [TextFile(file, layout) for file in unpadded if file.size]
         if details.get("holdout"):
-            held = [_side_file(origin.artifact, f"{HOLDOUT_FOLDER}/{file.name}") for file in origin.files]
+            held = [inputs.file_of(origin.artifact, f"{HOLDOUT_FOLDER}/{file.name}") for file in origin.files]
             files += [TextFile(file, layout, keep_sides) for file in held]
     if len({text.layout == "lines" for text in files}) > 1:
         raise SettingsError('Only some of the sources are whole lines. To take them all that way, set layout="lines".')

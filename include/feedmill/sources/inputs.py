@@ -102,6 +102,12 @@ class Inputs:
         self._remember(file)
         return file
 
+    def file_of(self, artifact: Artifact, name: str) -> InputFile:
+        """Return any file, a side file too, of an artifact that is an input."""
+        if artifact.storage.is_local:
+            return InputFile.at(LOCAL, str(artifact.file(name)))
+        return RemoteArtifactFile.of(artifact, name, self._workers.check)
+
     def note(self, value: Any) -> None:
         """Count a JSON value as an input, such as a spec that need not have come from a file."""
         self._trail.append(value)
@@ -190,6 +196,4 @@ class Inputs:
         self._artifacts.append(artifact if self._checked_before else artifact.verify(self._workers))
         self._trail.append(artifact.version)
         names = [file.path for file in artifact.manifest.files if file.role == "data"]
-        if artifact.storage.is_local:
-            return Origin([InputFile.at(LOCAL, str(artifact.file(name))) for name in names], artifact)
-        return Origin([RemoteArtifactFile.of(artifact, name, self._workers.check) for name in names], artifact)
+        return Origin([self.file_of(artifact, name) for name in names], artifact)
