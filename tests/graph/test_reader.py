@@ -85,6 +85,12 @@ def test_ranks_split_an_epoch_whatever_the_source_the_batches_and_the_threads(st
     assert np.array_equal(rows_of(batch for batches in ranks for batch in batches), whole)
 
 
+def test_what_a_trainer_keeps_of_a_batch_is_not_overwritten(communities):
+    kept = [(dst[3:, 1], dst[3:, 1].copy()) for _, dst in SkipGramReader(communities, batch_size=5)]
+    assert len(kept) == 60
+    assert all(np.array_equal(view, copy) for view, copy in kept)
+
+
 def test_each_epoch_is_new_and_can_be_had_again(communities):
     reader = SkipGramReader(communities, win_size=1, walk_len=3)
     first, second = pairs_of(reader), pairs_of(reader)

@@ -151,6 +151,10 @@ def test_pairs_are_the_readers_and_can_be_encoded_as_slots(store, communities):
         "negatives": dst[:, 1:, 0].tolist(),
     }
     assert pairs.stats["pairs"] == len(src)
+    spec = {"slots": [{"name": name, "allow_zero": True} for name in table.column_names]}
+    assert lines_of(feedmill.encode_slots(pairs, spec=spec, store=store)) == [
+        "1 {} 1 {} 2 {} {}".format(*row).encode() for row in np.c_[src[:, 0], dst[:, :, 0]]
+    ]
     with pytest.raises(DataError, match="holds pairs"):
         feedmill.train_embeddings(pairs, store=store)
 

@@ -1,5 +1,6 @@
 """Reading edge lists, from text and from Parquet."""
 
+import logging
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from feedmill.sources.numbers import read_floats
 from feedmill.sources.rows import Rows, read_rows
 from feedmill.sources.scanner import HASH, PERCENT
 from feedmill.sources.tables import is_parquet, read_batches
+
+log = logging.getLogger(__name__)
 
 _TABLE_ROWS = 1 << 16
 _BAD_WEIGHT = "expected a weight of 0 or more, such as 0.5"
@@ -59,6 +62,10 @@ class EdgeReader:
                 "Add them, or set columns to [0, 1] to leave them all out."
             )
         self.weighted = True in examples
+        for file, layout in self._layouts[:1]:
+            log.info(
+                "Reading the columns %s of %s.", layout.columns if isinstance(layout, EdgeLayout) else layout, file.url
+            )
         self.header_is_guessed = any(isinstance(it, EdgeLayout) and it.header_is_guessed for _, it in self._layouts)
         count, size = len(set(settings.node_types or [""])), sum(file.size for file in files)
         #: One, or one for the sources and one for the targets.

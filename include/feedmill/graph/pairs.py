@@ -1,5 +1,7 @@
 """Skip-gram pairs with negatives. Those of a walk depend only on a key and the walk's number."""
 
+import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -15,6 +17,8 @@ from feedmill.runtime.kernels import i64, inline, kernel, u64
 
 #: word2vec draws negatives by their counts to this power.
 UNIGRAM_POWER = 0.75
+
+_MOST_FREE = 16
 
 
 class Pairing(NamedTuple):
@@ -73,13 +77,38 @@ def _spread(pairing: Pairing, key: int, first_walk: int, pairs: Array, offsets: 
             src[u64(pair)], dst[u64(pair * width)] = pairs[u64(pair)] & 0xFFFFFFFF, pairs[u64(pair)] >> 32
 
 
-def make_pairs(pairing: Pairing, batch: pa.ListArray, key: int, first_walk: int) -> tuple[Array, Array]:
+class Recycler:
+    """Gives int64 arrays whose memory is used again once no view of them is left.
+
+    Fresh memory for each batch costs more in page faults than making its pairs does.
+    """
+
+    def __init__(self) -> None:
+        self._free: deque[Array] = deque(maxlen=_MOST_FREE)
+
+    def empty(self, count: int) -> Array:
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = None
+        if memory is None or len(memory) < count:
+            memory = np.empty(count + count // 16, np.int64)
+        # Made from a buffer, the array is the base of its own views, and so lives for as long as any of them.
+        array = np.frombuffer(memory.data, np.int64, count)
+        weakref.finalize(array, self._free.append, memory)
+        return array
+
+
+def make_pairs(
+    pairing: Pairing, batch: pa.ListArray, key: int, first_walk: int, memory: Recycler
+) -> tuple[Array, Array]:
     """Return each pair's centre, and a row of its partner and its negatives, as int64."""
     walks = Walks.of(batch)
     lengths = np.diff(walks.offsets).astype(np.int64)
     most = int(lengths @ np.minimum(lengths - 1, 2 * pairing.window))
     pairs, offsets = scratch("pairs", most + 1, np.int64), np.zeros(len(walks.offsets), np.int64)
     _list_pairs(walks, pairing.window, key, first_walk, pairs, offsets)
-    src, dst = np.empty(offsets[-1], np.int64), np.empty((offsets[-1], 1 + pairing.negatives), np.int64)
-    _spread(pairing, key, first_walk, pairs, offsets, src, dst.reshape(-1))
-    return src, dst
+    both = memory.empty(offsets[-1] * (2 + pairing.negatives))
+    src, dst = both[: offsets[-1]], both[offsets[-1] :]
+    _spread(pairing, key, first_walk, pairs, offsets, src, dst)
+    return src, dst.reshape(-1, 1 + pairing.negatives)

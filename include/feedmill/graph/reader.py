@@ -13,7 +13,7 @@ import pyarrow as pa
 from feedmill.errors import SettingsError
 from feedmill.graph.corpus import DEGREES, Corpus, Walks
 from feedmill.graph.files import NODES, map_graph, read_node_ids
-from feedmill.graph.pairs import Pairing, make_pairs
+from feedmill.graph.pairs import Pairing, Recycler, make_pairs
 from feedmill.graph.settings import WalkSettings, sample_walks
 from feedmill.graph.walkers import Walker
 from feedmill.runtime.arrays import Array
@@ -110,10 +110,10 @@ class SkipGramReader:
         return self._batches(self.epoch - 1)
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
-        walks, key = self._walks, stream_key(self._settings.seed, f"pairs {epoch}")
+        walks, key, memory = self._walks, stream_key(self._settings.seed, f"pairs {epoch}"), Recycler()
 
         def pairs(span: range, batch: pa.ListArray) -> Batch:
-            src, dst = make_pairs(self._pairing, batch, key, span.start)
+            src, dst = make_pairs(self._pairing, batch, key, span.start, memory)
             return src[:, None, None], dst[:, :, None]
 
         with Workers(self._settings.threads) as workers:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from feedmill.errors import SettingsError
 from feedmill.graph.corpus import WALK_TYPE, Walks, walk_array
-from feedmill.graph.pairs import Pairing, make_pairs
+from feedmill.graph.pairs import Pairing, Recycler, make_pairs
 from feedmill.runtime.arrays import Array
 from feedmill.runtime.intrinsics import copy_bytes
 from feedmill.runtime.kernels import kernel, u64
@@ -50,10 +50,10 @@ class AsPairs(WalkFormat):
     )
 
     def __init__(self, pairing: Pairing) -> None:
-        self._pairing = pairing
+        self._pairing, self._memory = pairing, Recycler()
 
     def encode(self, walks: pa.ListArray, key: int, first_walk: int) -> pa.RecordBatch:
-        src, dst = make_pairs(self._pairing, walks, key, first_walk)
+        src, dst = make_pairs(self._pairing, walks, key, first_walk, self._memory)
         negatives = walk_array(dst[:, 1:].astype(np.int32).ravel(), np.arange(len(src) + 1) * self._pairing.negatives)
         return pa.record_batch([src.astype(np.int32), dst[:, 0].astype(np.int32), negatives], schema=self.schema)
 

@@ -92,6 +92,7 @@ class WalkJob(Job[WalkSettings]):
         return self._summary(shards)
 
     def _number_nodes(self, run: Run) -> tuple[int, bytes]:
+        run.require_memory(24 * (self.settings.num_nodes or 0), "Listing that many nodes")
         numbered = number_nodes(run, self._walk_files, self.settings.num_nodes)
         write_node_ids(file := io.BytesIO(), numbered.ids)
         return numbered.size, file.getvalue()

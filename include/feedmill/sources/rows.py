@@ -127,9 +127,15 @@ class Head:
         self.file = file
         self._block: Block | None = None
         self._block_bytes = _HEAD_BYTES
+        self._known: dict[Dialect, list[tuple[int, list[bytes]]]] = {}
 
     def rows(self, dialect: Dialect) -> list[tuple[int, list[bytes]]]:
         """Return the line number and the cells of each."""
+        if dialect not in self._known:
+            self._known[dialect] = self._split(dialect)
+        return self._known[dialect]
+
+    def _split(self, dialect: Dialect) -> list[tuple[int, list[bytes]]]:
         while True:
             if self._block is None:
                 load = next(blocks_of(self.file.for_a_glance(), self._block_bytes), None)
@@ -140,9 +146,12 @@ class Head:
             if len(rows) > 1 or self._block.size < self._block_bytes - 3 or self._block_bytes >= BLOCK_BYTES:
                 break
             self._block, self._block_bytes = None, BLOCK_BYTES  # The first rows or comments are long.
+        text, starts, ends = (array.data for array in rows.cells)  # Far faster than numpy for one item at a time.
         return [
-            (int(rows.lines[row]) + 1, [rows.cell(row, position) for position in range(rows.widths[row])])
-            for row in range(min(len(rows), _HEAD_ROWS))
+            (line + 1, [text[starts[cell] : ends[cell]].tobytes() for cell in range(first, first + width)])
+            for line, first, width in zip(
+                *(column[:_HEAD_ROWS].tolist() for column in (rows.lines, rows.firsts, rows.widths)), strict=True
+            )
         ]
 
     def dialect(self, like: Dialect, separators: Iterable[str] = SEPARATORS) -> Dialect:
