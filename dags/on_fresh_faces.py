@@ -26,12 +26,16 @@ with DAG(
 
     @task
     def count_classes(triggering_asset_events: Any = None) -> list[dict[str, Any]]:
-        # Each event carries a reference. Several may have come since the last run, and the newest of a name counts.
+        # Several events may have come since the last run, and the newest of an asset counts.
         events = [event for events in triggering_asset_events.values() for event in events]
-        newest = {event.extra["name"]: event.extra for event in sorted(events, key=lambda event: event.timestamp)}
+        newest = {event.asset.name: event.extra for event in sorted(events, key=lambda event: event.timestamp)}
         hook, results = ArtifactStoreHook(), []
-        for name, reference in newest.items():
-            with hook.open(reference) as ranks, hook.publish(f"{name}.counts", parents=[ranks]) as counts:
+        for address, reference in newest.items():
+            # An event that a person made in the UI has no reference. The asset's name is then the current version.
+            with (
+                hook.open(reference or address) as ranks,
+                hook.publish(f"{ranks.name}.counts", parents=[ranks]) as counts,
+            ):
                 classes: Counter[str] = Counter()
                 for file in ranks.data_files:
                     with file.open() as rows:

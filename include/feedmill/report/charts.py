@@ -98,10 +98,11 @@ def ring(part: float, whole: float) -> Markup:
 def _name_places(axes: Axes, labels: Sequence[str]) -> None:
     """Label as many bars as there is room for, and keep a few bars from growing wide."""
     labels = [label if len(label) <= 14 else f"{label[:13]}…" for label in labels]
-    spare = max(0, 6 - len(labels)) / 2
+    places = max(6, len(labels))
+    spare = (places - len(labels)) / 2
     width = max(map(len, labels)) + 1
-    slanted = width > 4 and len(labels) * width > _LABELS_ACROSS
-    step = math.ceil(len(labels) * (2 if slanted else width) / _LABELS_ACROSS)
+    slanted = width > 4 and places * width > _LABELS_ACROSS
+    step = math.ceil(places * (2 if slanted else width) / _LABELS_ACROSS)
     axes.set_xticks(range(0, len(labels), step), labels[::step], **_SLANT if slanted else {})
     axes.set_xlim(-0.6 - spare, len(labels) - 0.4 + spare)
 

@@ -72,5 +72,6 @@ def _page_of(returned: Returned, dag_id: str, run_id: str, task_id: str) -> byte
     maker = artifact.manifest.producer
     if maker and (maker.dag_id, maker.run_id, maker.task_id) == (dag_id, run_id, task_id):
         return artifact_page(store, artifact)
-    note = "This task made this version current." if returned.moved else "This task had nothing to change."
-    return artifact_page(store, artifact, note)
+    if returned.moved:
+        return artifact_page(store, artifact, "This task made this version current.")
+    return artifact_page(store, artifact, "This task made no new version. It kept this one, which was already current.")
