@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
 import feedmill
@@ -222,3 +223,35 @@ def test_a_wrong_key_is_an_error_and_not_an_empty_store(s3, s3_store):
 
 def test_the_servers_health_check_needs_no_key(s3):
     assert httpx.get(f"{s3.endpoint}/healthz", trust_env=False).is_success
+
+
+def uploaded(proxy):
+    sent = sum(size for _, _, size, _ in proxy.requests)
+    proxy.requests.clear()
+    return sent
+
+
+def test_a_delta_uploads_only_what_is_new(proxy, proxied_store):
+    keys, vectors = np.arange(100_000), np.ones((100_000, 16))
+    feedmill.swap_params((keys, vectors), store=proxied_store, name="table")
+    base_bytes = uploaded(proxy)
+    feedmill.swap_params((keys[:100], 2 * vectors[:100]), mode="delta", store=proxied_store, name="table")
+    assert uploaded(proxy) < base_bytes / 20
+    proxied_store.prune(keep=1, days=0)
+    assert feedmill.ParamDict(proxied_store, "table").get([0, 99_999])[0][:, 0].tolist() == [2, 1]
+
+
+def test_an_albums_rerun_uploads_only_what_is_new(proxy, proxied_store, write):
+    picture = next(SAMPLES.glob("album/**/*.jpg"))
+    records = [write(f"album/{id}.json", json.dumps({"image": str(picture)})) for id in range(400)]
+
+    def run():
+        return feedmill.augment_album(records[0].parent, resize="400x400", store=proxied_store)
+
+    first = run()
+    first_bytes = uploaded(proxy)
+    write("album/400.json", records[0].read_text())
+    second = run()
+    new = [file for file in second.manifest.files if not file.at_origin]
+    assert uploaded(proxy) < sum(file.size for file in new) + 100_000 < first_bytes
+    assert second.stats["rows_out"] == first.stats["rows_out"] + 1
