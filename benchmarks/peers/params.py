@@ -1,6 +1,7 @@
 """``feasign slot v...`` text into a key-value store, and lookups from there into a matrix."""
 
 import time
+from operator import itemgetter
 
 import numpy as np
 
@@ -77,17 +78,14 @@ def key_bytes(feasigns, slots):
 
 
 def lmdb_getmulti(store, out, queries, batch):
-    """It is told that every key is there and every value has one size, so it fills one buffer itself."""
     import lmdb
 
     with lmdb.open(str(store), readonly=True, lock=False) as db, db.begin() as transaction:
         cursor = transaction.cursor()
-        cursor.first()
-        size = len(cursor.value())
 
         def get(feasigns, slots):
-            rows = cursor.getmulti(key_bytes(feasigns, slots), dupfixed_bytes=size, keyfixed=True)
-            return np.frombuffer(rows, np.float32).reshape(len(feasigns), -1)[:, KEY.itemsize // 4 :]
+            values = map(itemgetter(1), cursor.getmulti(key_bytes(feasigns, slots)))
+            return np.frombuffer(b"".join(values), np.float32).reshape(len(feasigns), -1)
 
         time_lookups(get, queries, int(batch))
 

@@ -9,7 +9,7 @@ import numpy as np
 from feedmill.params.records import Records, feasign_records, text_records
 from feedmill.params.settings import MAX_KEY_BYTES, KeyKind
 from feedmill.runtime.arrays import Array, distinct
-from feedmill.runtime.rejects import BadRow, Rejects
+from feedmill.runtime.rejects import BadRow, Rejects, quote
 from feedmill.sources.numbers import read_integers
 from feedmill.sources.scanner import Cells
 
@@ -39,6 +39,8 @@ class Vectors:
     faults: list[Fault] = field(default_factory=list)
     #: The width that a row stands for, if it is stored without the zeros at its end.
     full_width: int | None = None
+    #: Gives the text of some of the values, if they were text.
+    written: Callable[[Array], Cells] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,24 @@ class Batch:
     faults: list[Fault]
     #: Each row's slot and width as one number, and the distinct ones.
     shapes: Array
-    distinct_shapes: set[int]
+    distinct_shapes: Array
     #: The rows whose key is no feasign, if they were taken for that.
     text_keys: Array
 
 
-def _not_finite(vectors: Vectors) -> Fault:
-    bad, finite = np.zeros(len(vectors.slots), np.bool_), np.isfinite(vectors.values)
-    if not finite.all():
-        bad[np.searchsorted(vectors.offsets, np.flatnonzero(~finite), "right") - 1] = True
-    return bad, lambda row: "expected finite float32 values"
+def _not_finite(vectors: Vectors) -> list[Fault]:
+    if (finite := np.isfinite(vectors.values)).all():
+        return []
+    places = np.flatnonzero(~finite)
+    rows, firsts = np.unique(np.searchsorted(vectors.offsets, places, "right") - 1, return_index=True)
+    cells, values = vectors.written(places[firsts]) if vectors.written else None, vectors.values[places[firsts]]
+
+    def cause(row: int) -> str:
+        at = np.searchsorted(rows, row)
+        found = quote(cells.text[cells.starts[at] : cells.ends[at]].tobytes()) if cells else values[at]
+        return f"expected a finite float32, such as 0.5, but found {found}"
+
+    return [(np.isin(np.arange(len(vectors.slots)), rows), cause)]
 
 
 def pack(vectors: Vectors, kind: KeyKind | None) -> Batch:
@@ -76,10 +86,10 @@ def pack(vectors: Vectors, kind: KeyKind | None) -> Batch:
     else:
         faults.append((~valid if kind else ~valid & (slots > 0), lambda row: "expected a 64-bit integer as the key"))
         records = feasign_records(keys, slots, vectors.values, vectors.offsets)
-    faults.append(_not_finite(vectors))
+    faults += _not_finite(vectors)
     widths = np.uint64(vectors.full_width) if vectors.full_width else np.diff(vectors.offsets).view(np.uint64)
     shapes = (slots << np.uint64(32)) | widths
-    return Batch(records, [it for it in faults if it[0].any()], shapes, set(distinct(shapes).tolist()), ~valid)
+    return Batch(records, [it for it in faults if it[0].any()], shapes, distinct(shapes), ~valid)
 
 
 class SlotWidths:
@@ -94,7 +104,7 @@ class SlotWidths:
 
     def check(self, batch: Batch, bad: Array) -> list[Fault]:
         """Learn from the rows that are not bad. Call it in input order."""
-        if batch.distinct_shapes <= self._shapes:
+        if self._shapes.issuperset(batch.distinct_shapes.tolist()):
             return []
         shapes, firsts, counts = np.unique(batch.shapes[~bad], return_index=True, return_counts=True)
         for shape in shapes[np.lexsort((firsts, -counts))].tolist():
@@ -109,7 +119,8 @@ class SlotWidths:
             others = f"slot {slot} has" if len(self.widths) > 1 or slot else "the other rows have"
             return f"expected {self.widths[slot]} values, as {others}, but found {width}"
 
-        return [(np.isin(batch.shapes, np.array(list(batch.distinct_shapes - self._shapes), np.uint64)), cause)]
+        wrong = np.array([shape for shape in shapes.tolist() if shape not in self._shapes], np.uint64)
+        return [(np.isin(batch.shapes, wrong), cause)]
 
 
 def good_records(batch: Batch, blame: Blame, widths: SlotWidths | None, rejects: Rejects) -> Records:

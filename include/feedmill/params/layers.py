@@ -51,27 +51,32 @@ class _NewFile:
     probe: tuple[bytes, bytes]
 
 
-def _effective(records: Records, below: Table | None, lowest: bool) -> tuple[Records, dict[str, int]]:
+def _effective(records: Records, below: Table | None, without_deletes: bool) -> tuple[Records, dict[str, int]]:
     """Return the records that change something, and what they change."""
-    before = np.zeros(records.rows, np.int64)
-    if below:
-        changed, before = below.compare(records)
-        records, before = records.select(changed), before[changed]
+    if below is None:
+        records = records.select(records.value_sizes() > 0) if without_deletes else records
+        return records, {"added": records.rows, "bytes": int(records.sizes.sum()) - HEADER_BYTES * records.rows}
+    changed, before = below.compare(records)
+    records, before = records.select(changed), before[changed]
     after = records.value_sizes()
-    if lowest and not after.all():
-        records, before, after = records.select(after > 0), before[after > 0], after[after > 0]
-    growth = (after > 0).view(np.int8) - (before > 0).view(np.int8)
-    added, removed = int(np.count_nonzero(growth > 0)), int(np.count_nonzero(growth < 0))
-    live_bytes = int((growth * (records.sizes - HEADER_BYTES - after) + after - before).sum())
-    return records, {"added": added, "changed": records.rows - added - removed, "removed": removed, "bytes": live_bytes}
+    added, removed, key_sizes = before == 0, after == 0, records.sizes - HEADER_BYTES - after
+    changes = {
+        "added": added.sum(),
+        "changed": np.count_nonzero(~(added | removed)),
+        "removed": removed.sum(),
+        "bytes": key_sizes[added].sum() - key_sizes[removed].sum() + (after - before).sum(),
+    }
+    return records, {what: int(count) for what, count in changes.items()}
 
 
-def write_layer(run: Run, sorter: Sorter, level: int, below: Table | None, sample_limit: int) -> NewLayer:
+def write_layer(
+    run: Run, sorter: Sorter, level: int, below: Table | None, sample_limit: int, without_deletes: bool = False
+) -> NewLayer:
     """Write the sorter's records, read them back and index them. Those that ``below`` has already are left out."""
 
     def write(chunk: tuple[int, KeyRange]) -> _NewFile | None:
         run.workers.check()
-        records, changes = _effective(sorter.take(chunk[1]), below, lowest=level == 0)
+        records, changes = _effective(sorter.take(chunk[1]), below, without_deletes)
         if not records.rows:
             return None
         path = run.draft.path / f"new-{level}-{chunk[0]}.sst"
@@ -136,4 +141,4 @@ def merge_layers(run: Run, files: list[tuple[Path, int]], level: int) -> NewLaye
 
     with Sorter(run) as sorter:
         sorter.add(batches())
-        return write_layer(run, sorter, level, None, sample_limit=0)
+        return write_layer(run, sorter, level, None, sample_limit=0, without_deletes=level == 0)

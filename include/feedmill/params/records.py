@@ -36,8 +36,9 @@ class Records(NamedTuple):
         return Records(self.data, self.starts[rows], self.sizes[rows])
 
     def value_sizes(self) -> Array:
-        # Records lie at any byte, so the numbers of this view overlap.
-        return np.ndarray(len(self.data) - 3, "<u4", self.data, strides=(1,))[self.starts + 4].astype(np.int64)
+        sizes = np.empty(self.rows, np.int64)
+        _value_sizes(self, sizes)
+        return sizes
 
     def item(self, row: int) -> tuple[bytes, bytes]:
         """Return a row's key and value."""
@@ -58,6 +59,12 @@ def parts(data: Array, start: int) -> tuple[int, int, int, int]:
     header = load_word(data, start)
     key_size = i64(header & u64(0xFFFFFFFF))
     return start + HEADER_BYTES, key_size, start + HEADER_BYTES + key_size, i64(header >> u64(32))
+
+
+@kernel
+def _value_sizes(records: Records, sizes: Array) -> None:
+    for row in range(len(sizes)):
+        sizes[row] = parts(records.data, records.starts[row])[3]
 
 
 @inline

@@ -58,8 +58,10 @@ class Sorter:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        #: How many threads memory allows to take ranges at once.
-        self.threads = min(run.workers.threads, max(2, run.memory // _LEAST_MEMORY_FOR_A_THREAD))
+        #: How many threads should take ranges at once. One of several is usually waiting for the disk.
+        self.threads = min(
+            run.workers.threads + (run.workers.threads > 1), max(2, run.memory // _LEAST_MEMORY_FOR_A_THREAD)
+        )
         self._range_limit = max(_SMALLEST_RANGE_BYTES, run.memory // (12 * self.threads))
         self._run_limit = run.memory // (3 * _UNSORTED_RUNS)
         self._unsorted = threading.Semaphore(_UNSORTED_RUNS - 1)

@@ -1,6 +1,7 @@
 """The rows of a block of text as vectors, for each format."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from feedmill.params.keys import NO_VALUES
 from feedmill.params.settings import ParamSettings
 from feedmill.params.text_layout import TextLayout, is_value
 from feedmill.runtime.arrays import Array, offsets_of
-from feedmill.runtime.rejects import quote
 from feedmill.sources.numbers import read_float_runs, read_integers
 from feedmill.sources.rows import BLANKS, Rows
 from feedmill.sources.scanner import Cells
@@ -48,25 +48,17 @@ def _wrong_width(wrong: Array, widths: Array, expected: str) -> Fault:
     return wrong, lambda row: f"expected {expected}, but found {widths[row]} field{'s' * int(widths[row] != 1)}"
 
 
-def _values(rows: Rows, firsts: Array, counts: Array) -> tuple[Array, Array, list[Fault]]:
-    """Parse some runs of cells for each row. Returns the values, each row's offset in them, and their fault."""
-    runs, bounds = counts.shape[1], offsets_of(counts.ravel())
-    firsts = firsts.ravel().astype(np.uint32, copy=False)
-    values, offsets = read_float_runs(rows.cells, firsts, bounds), np.ascontiguousarray(bounds[::runs])
-    if np.isfinite(values).all():
-        return values, offsets, []
-    places = np.flatnonzero(~np.isfinite(values))
-    bad_rows, first_places = np.unique(np.searchsorted(offsets, places, "right") - 1, return_index=True)
-    places = places[first_places]
-    run = np.searchsorted(bounds, places, "right") - 1
-    cells = firsts[run] + places - bounds[run]
-    text, starts, ends = _cells(rows, cells, cells)
+def _vectors(rows: Rows, keys: Cells, slots: Array, firsts: Array, counts: Array, fault: Fault) -> Vectors:
+    """Parse each row's values, which are the runs of cells in its row of ``firsts`` and ``counts``."""
+    firsts, bounds = firsts.ravel().astype(np.uint32, copy=False), offsets_of(counts.ravel())
 
-    def cause(row: int) -> str:
-        found = np.searchsorted(bad_rows, row)
-        return f"expected a finite float32, such as 0.5, but found {quote(text[starts[found] : ends[found]].tobytes())}"
+    def written(places: Array) -> Cells:
+        run = np.searchsorted(bounds, places, "right") - 1
+        cells = firsts[run] + places - bounds[run]
+        return _cells(rows, cells, cells)
 
-    return values, offsets, [(np.isin(np.arange(len(rows)), bad_rows), cause)]
+    values, offsets = read_float_runs(rows.cells, firsts, bounds), np.ascontiguousarray(bounds[:: counts.shape[1]])
+    return Vectors(keys, slots, values, offsets, [fault], written=written)
 
 
 def plain(rows: Rows, layout: TextLayout, words: bool) -> Vectors:
@@ -78,16 +70,16 @@ def plain(rows: Rows, layout: TextLayout, words: bool) -> Vectors:
         last = int(widths[row]) - dim - 1
         if not is_value(rows.cell(row, last)) and (words or not is_value(rows.cell(row, 0))):
             wrong[row], lasts[row] = False, lasts[row] + last
-    values, offsets, faults = _values(rows, lasts + 1, np.where(wrong, 0, dim)[:, None])
-    faults.insert(0, _wrong_width(wrong, widths, f"a key and {dim} values"))
-    return Vectors(_cells(rows, rows.firsts, lasts), _no_slots(rows), values, offsets, faults)
+    keys, counts = _cells(rows, rows.firsts, lasts), np.where(wrong, 0, dim)[:, None]
+    return _vectors(
+        rows, keys, _no_slots(rows), lasts + 1, counts, _wrong_width(wrong, widths, f"a key and {dim} values")
+    )
 
 
 def slotted(rows: Rows, layout: TextLayout) -> Vectors:
-    widths = _widths(rows, layout)
-    values, offsets, faults = _values(rows, rows.firsts + 2, np.maximum(widths - 2, 0)[:, None])
-    faults.insert(0, _wrong_width(widths < 3, widths, "a feasign, a slot and values"))
-    return Vectors(_cells(rows, rows.firsts, rows.firsts), _slots(rows, widths), values, offsets, faults)
+    widths, keys = _widths(rows, layout), _cells(rows, rows.firsts, rows.firsts)
+    fault = _wrong_width(widths < 3, widths, "a feasign, a slot and values")
+    return _vectors(rows, keys, _slots(rows, widths), rows.firsts + 2, np.maximum(widths - 2, 0)[:, None], fault)
 
 
 def paddle(rows: Rows, layout: TextLayout, settings: ParamSettings) -> Vectors:
@@ -98,11 +90,10 @@ def paddle(rows: Rows, layout: TextLayout, settings: ParamSettings) -> Vectors:
     wrong = (widths != short) & (widths != long)
     firsts = np.column_stack([rows.firsts + _PADDLE_SKIPPED, rows.firsts + short])
     counts = np.column_stack([~wrong * _PADDLE_SERVED, (widths == long) * dim])
-    values, offsets, faults = _values(rows, firsts, counts)
     given = f"embedx_dim={dim}, embed_state={settings.embed_state} and embedx_state={settings.embedx_state}"
-    faults.insert(0, _wrong_width(wrong, widths, f"{short} or {long} fields, for {given}"))
+    fault = _wrong_width(wrong, widths, f"{short} or {long} fields, for {given}")
     keys = _cells(rows, rows.firsts, rows.firsts)
-    return Vectors(keys, _no_slots(rows), values, offsets, faults, full_width=_PADDLE_SERVED + dim)
+    return replace(_vectors(rows, keys, _no_slots(rows), firsts, counts, fault), full_width=_PADDLE_SERVED + dim)
 
 
 def keys_alone(rows: Rows, layout: TextLayout, with_slots: bool) -> Vectors:

@@ -20,6 +20,7 @@ NEGATIVE, ABOVE_INT64, NOT_INTEGER = 1, 2, 4
 NOT_SMALL = 2**32 - 1
 
 _WHOLE_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
+_MOST_BEFORE_DIGITS = np.uint64(2**64 - 1) // _WHOLE_POWERS_OF_TEN
 _ZEROS = 0x3030303030303030
 _FLOATS_AT_ONCE = 480
 
@@ -53,9 +54,9 @@ def parse_unsigned(text: Array, at: int, end: int) -> tuple[int, bool]:
     at += count
     while at < end and valid:
         more, count = _digits(text, at, end)
-        scale = _WHOLE_POWERS_OF_TEN[u64(count)]
-        valid = count > 0 and (value < u64(10**11) or value <= (~u64(0) - more) // scale)
-        value = value * scale + more
+        valid = (count > 0) & (value <= _MOST_BEFORE_DIGITS[u64(count)])
+        value = value * _WHOLE_POWERS_OF_TEN[u64(count)] + more
+        valid &= value >= more
         at += count
     return value, valid
 
@@ -180,7 +181,8 @@ def _short_float(head: int, tail: int, size: int) -> float:
     point = others if others else _low_bytes(size) + u64(1)
     before, at_point = point - u64(1), (point << u64(8)) - point
     plain = (head & at_point == others * u64(POINT ^ ZERO)) & (others & before == 0) & (_not_digits(tail) == 0)
-    plain &= (point != 0) & (size <= 16) & (size > i64(negative) + i64(others != 0))
+    # Asking whether point is 0 would compile to an overflow check, which has no vector form.
+    plain &= (size <= (16 if others else 7)) & (size > i64(negative) + i64(others != 0))
     digits = _eight_digits(((head & before) << u64(8)) | (head & ~(before | at_point)))
     # Both sides are exact, so the quotient is the nearest float64.
     value = (np.int32(digits) * 1e8 + np.int32(_eight_digits(tail))) / (np.int32(_eight_digits(point)) * 1e8)
