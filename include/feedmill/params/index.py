@@ -69,15 +69,17 @@ def add_to_filter(words: Array, hashes: Array) -> None:
 
 
 @inline
-def _mark_layers(layers: Array, hashes: Array, count: int, marks: Array) -> None:
+def _mark_layers(layers: Array, hashes: Array, count: int, wanted: Array, marks: Array) -> None:
     """Give each key a bit for each layer that may hold it."""
     for key in range(count):
-        marks[key] = u64(1) << u64(len(layers) - 1)
+        wanted[key], marks[key] = _filter_bits(hashes[key]), u64(1) << u64(len(layers) - 1)
     for number in range(len(layers) - 1):
         length = layers[number]["filter_words"]
         words = bytes_at(layers[number]["filter"], 8 * length)
         for key in range(count):
-            missing = _filter_bits(hashes[key]) & ~load_word(words, 8 * below(hashes[key], length))
+            prefetch(words, 8 * below(hashes[key], length))
+        for key in range(count):
+            missing = wanted[key] & ~load_word(words, 8 * below(hashes[key], length))
             marks[key] |= u64(missing == 0) << u64(number)
 
 
@@ -135,7 +137,7 @@ def _locate(layers: Array, files: Array, keys: Records, words: Array, numbers: A
         for row in range(left):
             key, size, _, _ = parts(data, starts[row])
             hashes[row], pending[row] = hash_bytes(data, key, size), row
-        _mark_layers(layers, hashes, left, marks)
+        _mark_layers(layers, hashes, left, words[2], marks)
         while left:
             for row in pending[:left]:
                 key, size, _, _ = parts(data, starts[row])
@@ -162,7 +164,7 @@ def locate(layers: Array, files: Array, keys: Records) -> tuple[Array, Array]:
     """Return the address and the size of each key's value in the first layer that has it. A miss has size 0."""
     found = np.zeros((2, keys.rows), np.int64)
     if len(layers):
-        _locate(layers, files, keys, np.empty((2, _AT_ONCE), np.uint64), np.empty((4, _AT_ONCE), np.int64), found)
+        _locate(layers, files, keys, np.empty((3, _AT_ONCE), np.uint64), np.empty((4, _AT_ONCE), np.int64), found)
     return found[0], found[1]
 
 

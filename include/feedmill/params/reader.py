@@ -152,7 +152,10 @@ def _open(artifact: Artifact, old: Table | None) -> Table:
     """Verify and map only the files that are new, so that moving to a delta costs as little as the delta."""
     mapped = old.mappings if old else {}
     verify_files(artifact, {name for name, origin in origins_of(artifact).items() if origin not in mapped})
-    return Table(artifact, mapped, populate=True)
+    table = Table(artifact, mapped)
+    for origin in table.mappings.keys() - mapped.keys():
+        table.mappings[origin].load()
+    return table
 
 
 def _keep_fresh(reader: weakref.ref[ParamDict], closed: threading.Event, seconds: float) -> None:

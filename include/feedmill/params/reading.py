@@ -21,7 +21,7 @@ from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.job import Run
 from feedmill.runtime.processes import Processes
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.blocks import Block
+from feedmill.sources.blocks import BLOCK_BYTES, Block
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs, Origin, Source
 from feedmill.sources.rows import Rows, read_rows, whole_lines
@@ -29,6 +29,8 @@ from feedmill.store.artifact import Artifact
 
 if TYPE_CHECKING:
     from feedmill.params.tables import Columns, InMemory
+
+_LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 #: Gives a block's vectors, and the line in the block of each.
 _Parse = Callable[[Rows, TextLayout], tuple[Vectors, Array]]
@@ -129,6 +131,13 @@ class Reader:
                     yield from read_text(list(files))
 
     @property
+    def _block_bytes(self) -> int:
+        """Large blocks are faster. But which rows are set aside can depend on them, and must not on memory."""
+        roomy = self._run.memory > 32 * _LARGE_BLOCK_BYTES * self._run.workers.threads
+        plain = self._settings.max_bad_rows == 0 and self._settings.parser is None
+        return _LARGE_BLOCK_BYTES if roomy and plain else BLOCK_BYTES
+
+    @property
     def _has_slots(self) -> bool:
         return self._settings.format == "slotted" or any(self._widths.widths)
 
@@ -176,7 +185,7 @@ class Reader:
             vectors, lines = parse(rows, layout)
             return _ParsedBlock(rows.block, layout, pack(vectors, self._kind), lines, rows.line_count)
 
-        blocks = read_rows(self._run, title, [(layout.file, layout) for layout in layouts], work)
+        blocks = read_rows(self._run, title, [(layout.file, layout) for layout in layouts], work, self._block_bytes)
         for _, blocks_of_file in groupby(blocks, lambda parsed: id(parsed.layout)):
             lines = rows = 0
             for parsed in blocks_of_file:

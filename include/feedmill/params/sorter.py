@@ -124,7 +124,7 @@ class Sorter:
             if filled + size + _BYTES_TO_SORT * (rows + batch.rows) > len(data):
                 if rows:
                     yield self._claim_room(joined(data, pieces), filled)
-                room = min(max(_FIRST_RUN_BYTES, self.size // 5), self._run_limit)
+                room = min(max(_FIRST_RUN_BYTES, self.size // 10), self._run_limit)
                 data = np.empty(max(room, size + _BYTES_TO_SORT * batch.rows), np.uint8)
                 filled, rows, pieces = 0, 0, []
             pieces.append(gather(batch, data, filled))

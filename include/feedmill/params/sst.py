@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from feedmill.errors import DamagedError
+from feedmill.params.mapping import Mapping
 from feedmill.params.records import HEADER_BYTES, PADDING, Records, compare, hash_bytes, parts, put_header
-from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.intrinsics import copy_bytes
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 
@@ -66,16 +67,11 @@ def _holds(sst: Array, records: Records, hashes: Array, offsets: Array) -> bool:
     return True
 
 
-def _content(path: Path) -> Array:
-    with path.open("rb") as file:
-        content = scratch("SST file", path.stat().st_size, np.uint8)
-        return content[: file.readinto(content.data)]
-
-
 def read_back(path: Path, records: Records) -> tuple[Array, Array]:
     """Check that a file holds these records. Returns each key's hash, and each row's offset."""
     hashes, offsets = np.empty(records.rows, np.uint64), np.empty(records.rows, np.int64)
-    if not _holds(_content(path), records, hashes, offsets):
+    mapping = Mapping(path, path.stat().st_size).load()
+    if not _holds(mapping.content(), records, hashes, offsets):
         raise DamagedError(f"{path} does not hold the rows that were written to it.")
     return hashes, offsets
 
@@ -97,7 +93,7 @@ def _copy_rows(sst: Array, records: Records) -> bool:
 
 
 def read_records(path: Path, rows: int) -> Records:
-    sst = _content(path)
+    sst = np.fromfile(path, np.uint8)
     # A record is smaller than its row in the file.
     records = Records(np.empty(len(sst), np.uint8), np.empty(rows, np.int64), np.empty(rows, np.int64))
     if not _copy_rows(sst, records):

@@ -10,6 +10,7 @@ from feedmill.params.layout import Layer, layout_of
 from feedmill.params.mapping import Mapping
 from feedmill.params.records import Records
 from feedmill.runtime.arrays import Array
+from feedmill.runtime.machine import default_memory
 from feedmill.runtime.workers import Workers
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import Origin
@@ -29,15 +30,15 @@ class Table:
     """Its files stay readable for as long as it lives, even if they are deleted. It does not verify them.
 
     :param mapped: Another version's ``mappings``, of which it shares those that it needs.
-    :param populate: Whether most of it is going to be read.
     """
 
-    def __init__(self, artifact: Artifact, mapped: dict[Origin, Mapping], populate: bool) -> None:
+    def __init__(self, artifact: Artifact, mapped: dict[Origin, Mapping]) -> None:
         self.artifact = artifact
         self.layout = layout_of(artifact)
         origins, sizes = origins_of(artifact), {file.path: file.size for file in artifact.manifest.files}
+        cached = sum(sizes.values()) < default_memory()
         by_name = {
-            name: mapped.get(origins[name]) or Mapping(artifact.path / name, sizes[name], populate)
+            name: mapped.get(origins[name]) or Mapping(artifact.path / name, sizes[name], cached)
             for layer in self.layout.layers
             for name in layer.names
         }

@@ -28,7 +28,7 @@ def open_below(artifact: Artifact, workers: Workers) -> Table:
         paths = {file.path: Path(artifact.uri, file.path) for file in artifact.manifest.files}
         touched = {name for name, path in paths.items() if not path.exists() or path.stat().st_mtime_ns >= sealed}
         verify_files(artifact, touched, workers)
-    return Table(artifact, {}, populate=False)
+    return Table(artifact, {})
 
 
 def merged(run: Run, artifact: Artifact, layers: list[Layer], new: NewLayer, level: int) -> NewLayer:

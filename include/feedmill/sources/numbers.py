@@ -19,8 +19,7 @@ NEGATIVE, ABOVE_INT64, NOT_INTEGER = 1, 2, 4
 #: What ``read_small_numbers`` makes of any other cell.
 NOT_SMALL = 2**32 - 1
 
-_WHOLE_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
-_MOST_BEFORE_DIGITS = np.uint64(2**64 - 1) // _WHOLE_POWERS_OF_TEN
+_MOST_BEFORE_A_WORD = (2**64 - 1) // 10**8
 _ZEROS = 0x3030303030303030
 _FLOATS_AT_ONCE = 480
 
@@ -49,15 +48,17 @@ def _digits(text: Array, at: int, end: int) -> tuple[int, int]:
 @inline
 def parse_unsigned(text: Array, at: int, end: int) -> tuple[int, bool]:
     """Return the value of decimal digits, and whether they are that and fit a uint64."""
-    value, count = _digits(text, at, end)
-    valid = count > 0
-    at += count
-    while at < end and valid:
-        more, count = _digits(text, at, end)
-        valid = (count > 0) & (value <= _MOST_BEFORE_DIGITS[u64(count)])
-        value = value * _WHOLE_POWERS_OF_TEN[u64(count)] + more
+    first = ((end - at - 1) & 7) + 1  # Whole words follow.
+    word = (load_word(text, at) ^ u64(_ZEROS)) << u64(64 - 8 * first)
+    value, valid = _eight_digits(word), (at < end) & (_not_digits(word) == 0)
+    at += first
+    while at < end:
+        word = load_word(text, at) ^ u64(_ZEROS)
+        more = _eight_digits(word)
+        valid &= (_not_digits(word) == 0) & (value <= u64(_MOST_BEFORE_A_WORD))
+        value = value * u64(10**8) + more
         valid &= value >= more
-        at += count
+        at += 8
     return value, valid
 
 
