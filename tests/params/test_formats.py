@@ -151,7 +151,7 @@ def test_arrays_in_memory(store, served):
     assert served([5, 5, -1], [1, 2, 0]) == [[7, 0], [8, 9], [9, 2]]
     swap(["a", b"\xff"], vectors, key_kind="text")
     assert served([b"\xff"]) == [[1, 3]]
-    with pytest.raises(DataError, match="the arrays line 2: expected finite"):
+    with pytest.raises(DataError, match=r'the arrays line 2: expected a finite .* found inf: "b"'):
         swap(["a", "b"], [[1, 1], [1, np.inf]])
     for wrong in [([1, 2], [[1.0]]), ([1.5], [[1.0]]), ([1], [1.0]), ([1], [1], [1], [[1.0]]), (vectors,)]:
         with pytest.raises((SettingsError, DataError)):

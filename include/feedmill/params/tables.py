@@ -35,7 +35,9 @@ class Columns:
     @property
     def blame(self) -> Blame:
         def blame(row: int, cause: str) -> BadRow:
-            return BadRow(self.place, int(self.numbers[row]), str(self.batch["key"][row].as_py() or ""), cause)
+            key = self.batch["key"][row].as_py()
+            text = key.decode(errors="backslashreplace") if isinstance(key, bytes) else "" if key is None else str(key)
+            return BadRow(self.place, int(self.numbers[row]), text, cause)
 
         return blame
 
