@@ -153,7 +153,7 @@ def generator(bench):
     def script(module):
         return bench.input(f"criteo_on_{module}.py", lambda path: path.write_text(GENERATOR.format(module=module)))
 
-    rows, clicks = criteo_input(bench, 1_000_000)
+    rows, clicks = criteo_input(bench, 400_000)
     ours = feedmill("encode-slots", clicks, "--generator", f"{script('feedmill')}:Criteo")
     paddle = peer("slots.with_paddle", clicks, script("paddle.distributed.fleet"))
     return Comparison(f"{rows:,} Criteo rows through a user's generator", [clicks], ours, [paddle], target=4)

@@ -8,7 +8,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, MissingError, SettingsError
-from tests.support import task_of
+from tests.support import run_sharded, task_of
 
 WORD = {"name": "word", "vocabulary": {}}
 X = {"name": "x", "type": "float", "standardise": True}
@@ -43,6 +43,16 @@ def test_a_vocabulary_only_grows_and_its_days_can_be_mixed(day, store):
     assert second.details["slot_statistics"][0]["unknown_rate"] == 0.25
     ranks = feedmill.shuffle_base64([first, second], nranks=2, store=store)
     assert sorted(values_of(ranks)) == sorted(values_of(first) + values_of(second))
+
+
+def test_shards_restart_a_vocabulary_once_and_grow_it(any_store, write):
+    def day(text, **settings):
+        source = [write(f"rows-{at}", f"word\n{word}\n") for at, word in enumerate(text)]
+        return run_sharded(feedmill.encode_slots, 2, source=source, spec={"slots": [WORD]}, store=any_store, **settings)
+
+    first, second = day("abb", restart_vocabularies=True), day("ca")
+    assert (values_of(first), values_of(second), can_mix(first, second)) == ([4, 3, 3], [5, 4], True)
+    assert len(any_store.ls("encode_slots.vocabulary.word")) == 2
 
 
 def test_a_vocabulary_counts_as_an_input(day, job, store, tmp_path):

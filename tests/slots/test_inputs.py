@@ -84,7 +84,7 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_same_rows_give_the_same_lines(job, write, name):
-    rows = make_rows(600, "x" * 4000)  # Arrow reads the blocks of JSON after the first.
+    rows = make_rows(600, "x" * 4000)
     assert lines_of(job(write(name, FILES[name](rows)), *SLOTS)) == lines_of(job(as_tsv(rows), *SPLIT_SLOTS))
 
 
@@ -173,6 +173,11 @@ def test_the_pairs_of_walks_are_encoded(job, store):
 def test_a_struct_in_parquet_gives_dotted_columns(encode, write):
     source = write("rows.parquet", as_parquet([{"user": {"id": 4, "age": 30}}, {"user": None}]))
     assert encode(source, {"name": "user.id", "pad": 1}) == [[["4"]], [["1"]]]
+
+
+def test_a_json_array_is_named(job):
+    with pytest.raises(DataError, match="is one JSON array"):
+        job(json.dumps([{"x": 1}], indent=1), {"name": "x"})
 
 
 def test_text_in_another_encoding_is_not_hashed(job):

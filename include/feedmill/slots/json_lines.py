@@ -1,7 +1,8 @@
 """JSON Lines as tables.
 
 Arrow reads a block quickly, but only if each key keeps one type and no line is bad. Python reads any other block
-line by line, keeping every number as it is written, and so also learns which types to tell Arrow.
+line by line, keeping every number as it is written, and learns from it, as from a file's first rows, which
+types to tell Arrow.
 """
 
 import json
@@ -69,7 +70,8 @@ def _arrow_type(values: list[Any], only_numbers: bool) -> pa.DataType | None:
     """Return the type as which Arrow reads these values to the same effect, if there is one."""
     values = [value for value in values if value is not None]
     if values and all(isinstance(value, list) for value in values):
-        item_type = _arrow_type([item for value in values for item in value], only_numbers)
+        items = [item for value in values for item in value]
+        item_type = None if any(isinstance(item, list) for item in items) else _arrow_type(items, only_numbers)
         return None if item_type is None else pa.list_(item_type)
     kinds = set(map(type, values))
     if kinds <= {str} or kinds == {bool}:
@@ -93,11 +95,17 @@ def _fields(types: dict[Path, pa.DataType]) -> list[pa.Field]:
 class JsonLines(TextLayout):
     wanted: list[Wanted]
     paths: dict[str, Path]
-    #: The types that suited the last block that Python read, if any did.
+    #: The types that suited the last rows that Python read, if any did.
     schemas: list[pa.Schema] = field(default_factory=list)
 
     def table(self, rows: Rows) -> Table:
         return table_of(self._read_block(rows) or self._read_lines(rows), self.wanted, rows.block.file.url)
+
+    def learn_types(self, rows: list[dict[str, Any]]) -> None:
+        """Given some rows' values by column, choose what to tell Arrow of the next block."""
+        exact = {want.column for want in self.wanted if want.form != "number"}
+        types = {path: _arrow_type([row[name] for row in rows], name not in exact) for name, path in self.paths.items()}
+        self.schemas[:] = [] if any(kind is None for kind in types.values()) else [pa.schema(_fields(types))]
 
     def _read_block(self, rows: Rows) -> dict[str, pa.Array] | None:
         text, size = rows.cells.text, rows.block.size
@@ -126,17 +134,19 @@ class JsonLines(TextLayout):
             except ValueError as error:
                 faults[row] = str(error)
         rows.reject(np.isin(np.arange(len(rows)), list(faults)), faults.__getitem__)
-        exact = {want.column for want in self.wanted if want.form != "number"}
-        types = {path: _arrow_type([it[name] for it in values], name not in exact) for name, path in self.paths.items()}
-        self.schemas[:] = [] if any(kind is None for kind in types.values()) else [pa.schema(_fields(types))]
+        self.learn_types(values)
         return {column: pa.array([row[column] for row in cells], pa.list_(pa.binary())) for column in self.paths}
 
 
 def json_layout(head: Head, wanted: list[Wanted]) -> JsonLines:
     """A column is a key, or keys joined by dots. The first rows say in which letter case."""
-    seen: dict[str, Path] = {}
+    records, seen = [], dict[str, Path]()
     for _, (line,) in head.rows(whole_lines(head.file)):
         with suppress(ValueError, RecursionError):
-            seen |= {".".join(path): path for path in _paths_in(_record(line))}
+            records.append(_record(line))
+            seen |= {".".join(path): path for path in _paths_in(records[-1])}
     paths = {column: seen.get(find_name(seen, column) or "", tuple(column.split("."))) for column, _ in wanted}
-    return JsonLines(separator=WHOLE_LINES, wanted=wanted, paths=paths)
+    layout = JsonLines(separator=WHOLE_LINES, wanted=wanted, paths=paths)
+    with suppress(ValueError):
+        layout.learn_types([{column: _value_at(it, path) for column, path in paths.items()} for it in records])
+    return layout

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from feedmill.errors import DataError
 from feedmill.runtime.job import Run
 from feedmill.runtime.shards import Share
 from feedmill.slots.delimited import delimited_layout
@@ -25,6 +26,8 @@ _OF_ANOTHER_SHARD = cast(TextLayout, None)
 
 def _format_of(head: Head, spec: Spec, columns: list[str]) -> TextFormat:
     rows = head.rows(Dialect(separator=BLANKS))
+    if rows and (rows[0][1] == [b"["] or rows[0][1][0].startswith(b"[{")):
+        raise DataError(f"{head.file.url} is one JSON array. Save it as JSON Lines, with an object on each line.")
     if 2 * sum(words[0].startswith(b"{") and words[-1].endswith(b"}") for _, words in rows) >= max(len(rows), 1):
         return "jsonl"
     return (rows and not (spec.columns or spec.separator) and named_form(head, columns)) or "delimited"
