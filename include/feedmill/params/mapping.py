@@ -10,12 +10,8 @@ import os
 import sys
 import weakref
 from pathlib import Path
-from typing import Self
-
-import numpy as np
 
 from feedmill.errors import DamagedError
-from feedmill.runtime.arrays import Array
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -46,15 +42,10 @@ class Mapping:
             self.address, size, getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL) if cached else mmap.MADV_RANDOM
         )
 
-    def load(self) -> Self:
+    def load(self) -> None:
         """Take the page faults now, so that no lookup waits for one."""
         failed = (
             self._cached and sys.platform == "linux" and _libc.madvise(self.address, self.size, _MADV_POPULATE_READ)
         )
         if failed and ctypes.get_errno() == errno.EFAULT:  # A kernel before 5.14 says EINVAL.
             raise DamagedError(f"{self._path} cannot be read.")
-        return self
-
-    def content(self) -> Array:
-        """It must not be written to, nor outlast the mapping."""
-        return np.frombuffer((ctypes.c_uint8 * self.size).from_address(self.address), np.uint8)

@@ -28,6 +28,7 @@ _RANGE_BYTES, _LARGEST_RANGE_BYTES, _USUAL_RANGES = 16 << 20, 128 << 20, 512
 _SMALLEST_RANGE_BYTES = 128 << 10
 _FENCES_IN_A_RANGE, _LEAST_BETWEEN_FENCES, _BYTES_PER_FENCE = 256, 16 << 10, 160
 _UNSORTED_RUNS = 3
+_READING_BYTES_PER_THREAD = 16 << 20
 _LEAST_MEMORY_FOR_A_THREAD = 100 << 20
 # What sorting takes for each row, beside the row.
 _BYTES_TO_SORT = 64
@@ -52,7 +53,7 @@ class _SortedRun:
 class Sorter:
     """Takes records in any order and gives them back by ranges of keys. Of a repeated key the last record wins.
 
-    A third of the run's memory keeps sorted runs, and later ones go to a file that has no name. Use it in a
+    Up to a third of the run's memory keeps sorted runs, and later ones go to a file that has no name. Use it in a
     ``with`` block.
     """
 
@@ -65,7 +66,7 @@ class Sorter:
         self._range_limit = max(_SMALLEST_RANGE_BYTES, run.memory // (12 * self.threads))
         self._run_limit = run.memory // (3 * _UNSORTED_RUNS)
         self._unsorted = threading.Semaphore(_UNSORTED_RUNS - 1)
-        self._room = run.memory // 3
+        self._room = max(run.memory // 16, run.memory // 3 - _READING_BYTES_PER_THREAD * run.workers.threads)
         self._runs: list[_SortedRun] = []
         self._lock = threading.Lock()
         self._spilled = self._fences = 0

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from feedmill.errors import DamagedError
-from feedmill.params.mapping import Mapping
 from feedmill.params.records import HEADER_BYTES, PADDING, Records, compare, hash_bytes, parts, put_header
-from feedmill.runtime.arrays import Array
+from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.intrinsics import copy_bytes
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 
@@ -70,8 +69,10 @@ def _holds(sst: Array, records: Records, hashes: Array, offsets: Array) -> bool:
 def read_back(path: Path, records: Records) -> tuple[Array, Array]:
     """Check that a file holds these records. Returns each key's hash, and each row's offset."""
     hashes, offsets = np.empty(records.rows, np.uint64), np.empty(records.rows, np.int64)
-    mapping = Mapping(path, path.stat().st_size).load()
-    if not _holds(mapping.content(), records, hashes, offsets):
+    with path.open("rb") as file:
+        sst = scratch("SST file", path.stat().st_size, np.uint8)
+        sst = sst[: file.readinto(sst.data)]
+    if not _holds(sst, records, hashes, offsets):
         raise DamagedError(f"{path} does not hold the rows that were written to it.")
     return hashes, offsets
 
