@@ -65,7 +65,12 @@ class Ui:
         return client
 
     def api(self, path, method="GET", **body):
-        response = self.http.request(method, f"/api/v2/{path}", json=body or None)
+        def answer():
+            response = self.http.request(method, f"/api/v2/{path}", json=body or None)
+            # While the scheduler holds SQLite's lock, Airflow asks for some requests to be sent again.
+            return response.status_code != 503 and response
+
+        response = wait_for(answer, path)
         assert response.is_success, response.text
         return response.json()
 
@@ -132,6 +137,7 @@ def ui(tmp_path_factory):
             yield ui
         finally:
             make.terminate()
+            make.communicate()
 
 
 @pytest.fixture(scope="module")
@@ -202,9 +208,9 @@ def test_an_unpaused_dag_runs_on_its_schedule_and_wakes_the_dag_that_waits_for_i
 
 
 def test_neither_a_rerun_nor_a_backfill_nor_a_test_wakes_it(ui):
-    rerun, day = ui.trigger("face_training_set"), "2025-02-01T00:00:00Z"
+    day = "2025-02-01T00:00:00Z"
     ui.api("backfills", "POST", dag_id="face_training_set", from_date=day, to_date=day, dag_run_conf={"nranks": 2})
-    ui.finished("face_training_set", dag_run_id=rerun)
+    ui.finished("face_training_set", dag_run_id=ui.trigger("face_training_set"))
     ui.finished("face_training_set", run_type="backfill")
     test = ["tasks", "test", "face_training_set", "shuffle_base64", "--task-params", '{"nranks": 3}']
     environment = apart_from_users_airflow(airflow_settings(ui.home))

@@ -107,7 +107,7 @@ def files(subject: Subject) -> Figure:
         [it.path, f"{it.role}, inherited" if it.origin else it.role, Numeral(size(it.size))]
         for it in records[:_SHOWN_ROWS]
     ]
-    return Figure("Files", f"{_listed(records)} In {subject.artifact.uri}", table=Table([], rows))
+    return Figure("Files", f"{_listed(records)} In {subject.artifact.uri}".lstrip(), table=Table([], rows))
 
 
 def versions(subject: Subject) -> Figure | None:
