@@ -30,7 +30,7 @@ test-install: $(READY)  ## Install the package from a wheel and from git, with a
 	$(BIN)/pytest -m install
 
 test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
-	$(BIN)/pytest -m services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services
 
 bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -180,6 +180,10 @@ def test_sharded_dags_give_the_same_rows(cluster, single_tasks_results):
     assert {(task.try_number, task.map_index) for task in tasks_of(cluster, dag_ids)} == {(1, -1), (1, 0), (1, 1)}
     assert results_in(store_of(cluster, "sharded")) == single_tasks_results
     assert store_of(cluster, "sharded").prune(days=0)["removed"] == []
+    ranks = store_of(cluster, "sharded").show("face_ranks")
+    task = {"run_id": ranks.manifest.producer.run_id, "task_id": "shuffle_base64.finish"}
+    report = cluster.api.get("/feedmill/dags/face_training_set_sharded/report", params=task).raise_for_status().text
+    assert (ranks.version in report, "could not be drawn" in report) == (True, False)
 
 
 def test_a_shard_that_is_lost_with_its_worker_is_redone_alone(cluster, single_tasks_results):
