@@ -11,7 +11,7 @@ from feedmill.errors import DataError
 from feedmill.graph.alias import alias_table
 from feedmill.graph.edges import Edges
 from feedmill.graph.settings import GraphSettings
-from feedmill.runtime.arrays import Array, offsets_of, scratch
+from feedmill.runtime.arrays import Array, offsets_of, on_huge_pages, scratch
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 
 _SOURCE_BITS = 16
@@ -103,7 +103,7 @@ def scatter_arcs(plan: Plan, edges: Edges) -> tuple[Array, Array]:
     sizes = np.zeros(len(plan.firsts) - 1, np.int64)
     _count(plan, edges.sources, edges.targets, sizes)
     offsets = offsets_of(sizes)
-    arcs = np.empty(offsets[-1] * plan.width, np.uint16)
+    arcs = on_huge_pages((int(offsets[-1]) * plan.width,), np.uint16)
     _scatter(plan, edges.sources, edges.targets, edges.weights.view(np.uint32), offsets * plan.width, arcs)
     return arcs.view(plan.arc_type), offsets
 

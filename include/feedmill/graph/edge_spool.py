@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from feedmill.graph.edges import Edges
-from feedmill.runtime.arrays import Array
+from feedmill.runtime.arrays import Array, on_huge_pages
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class EdgeSpool:
         self._shape, self._room, self._folder = (2 + weighted, group_edges), memory, folder
         self._kept: deque[Array] = deque()
         self._spilled = 0
-        self._group, self._filled = np.empty(self._shape, np.uint32), 0
+        self._group, self._filled = on_huge_pages(self._shape, np.uint32), 0
         self._samples: list[Array] = []
         self._stride = _FIRST_SAMPLE_STRIDE
         self.count = 0
@@ -61,7 +61,7 @@ class EdgeSpool:
             yield _as_edges(self._kept.popleft())
         self._file.seek(0)
         for _ in range(self._spilled):
-            group = np.empty(self._shape, np.uint32)
+            group = on_huge_pages(self._shape, np.uint32)
             if self._file.readinto(group.data) < group.nbytes:
                 raise OSError("Spilled edges could not be read back whole.")
             yield _as_edges(group)
@@ -76,7 +76,7 @@ class EdgeSpool:
         if self._group.nbytes <= self._room:
             self._room -= self._group.nbytes
             self._kept.append(self._group)
-            self._group = np.empty(self._shape, np.uint32)
+            self._group = on_huge_pages(self._shape, np.uint32)
             return
         if not self._spilled:
             log.info("The edges are larger than memory allows: spilling to disk.")

@@ -20,6 +20,7 @@ from feedmill.runtime.workers import Progress
 from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
+from feedmill.store.direct import PAGE, page_aligned
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +30,12 @@ _PART_VALUES = 1 << 24
 _BATCH_VALUES = 1 << 20
 _LOSS_POINTS = 20
 _MEASURED_CENTRES = 100_000
-_CACHE_LINE = 64
 
 
 def _aligned_zeros(rows: int, width: int) -> Array:
     """Rows that start on a cache line load faster, and two threads do not fight over one line."""
-    memory = np.zeros(4 * rows * width + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + 4 * rows * width].view(np.float32).reshape(rows, width)
+    memory = page_aligned(np.zeros(4 * rows * width + PAGE, np.uint8))
+    return memory[: 4 * rows * width].view(np.float32).reshape(rows, width)
 
 
 def _round_up(count: int, unit: int) -> int:

@@ -1,5 +1,6 @@
 """Small tools for numpy arrays."""
 
+import math
 import threading
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+
+_HUGE_PAGE = 2 << 20
 
 _buffers = threading.local()
 
@@ -21,6 +24,15 @@ def scratch(purpose: str, count: int, dtype: DTypeLike) -> Array:
     if kept is None or len(kept) < size:
         kept = vars(_buffers)[purpose] = np.empty(size + size // 4, np.uint8)
     return kept[:size].view(dtype)
+
+
+def on_huge_pages(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return an unfilled array that, if it is large, starts on a huge page. Ragged ends cost a fault for every 4 kB."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2 * _HUGE_PAGE:
+        return np.empty(shape, dtype)
+    room = np.empty(size + _HUGE_PAGE, np.uint8)
+    return room[-room.ctypes.data % _HUGE_PAGE :][:size].view(dtype).reshape(shape)
 
 
 def offsets_of(sizes: Array) -> Array:
