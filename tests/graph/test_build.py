@@ -212,6 +212,7 @@ def test_bad_rows_in_parquet(from_table):
         "1\t2\n" * 30 + "2 3\n",
         '"Source";"Target"\n"1";"2"\n"2";"3"\n',
         "1\t2\t\n2\t3\t\n",
+        "Who follows whom,\n\nfrom,to\n1,2\n2,3\n",
         "left, right\n1, 2\n2, 3\n",
         "id,target,source,year\n0,2,1,1999\n1,3,2,2001\n",
         ",a,b\n0,1,2\n1,2,3\n",
@@ -244,6 +245,8 @@ def test_what_could_be_misread_among_text_ids_is_asked_about(store, write, caplo
     assert [feedmill.build_graph(tags, comments=it, store=store).stats["edges"] for it in (False, True)] == [2, 1]
     with pytest.raises(DataError, match="line 3: the header stands here again"):
         feedmill.build_graph(write("joined", "src,dst\n1,2\nsrc,dst\n2,3\n"), store=store)
+    with pytest.raises(DataError, match="line 2: this looks like a header"):
+        feedmill.build_graph(write("titled", "My graph\nfrom to\nann bob\n"), store=store)
     feedmill.build_graph(write("floats", "1,2\n2,3.0\n"), store=store)
     assert '"3.0" is not' in caplog.text
 

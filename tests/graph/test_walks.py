@@ -120,7 +120,12 @@ def test_arcs_past_two_to_the_31st_are_walked(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    ["a\tb\tc\nc\n007\t7\n", "\ufeffa b  c \r\n\r\nc\r\n007 7", 'a,"b",c\nc,,\n007,7,\n', "a\tb\tc\t\nc\n007\t7\n"],
+    [
+        "a\tb\tc\nc\n007\t7\n",
+        "\ufeffa b  c \r\n\r\nc\r\n007 7",
+        'a,"b",c\nc,,\n007,7,\n',
+        "# made by hand\na\tb\tc\t\nc\n007\t7\n",
+    ],
 )
 def test_ready_made_walks_replace_walking(store, write, text):
     graph = feedmill.build_graph(write("edges", "a b\nc d\n007 7\n"), store=store)

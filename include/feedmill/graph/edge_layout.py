@@ -9,7 +9,7 @@ from feedmill.errors import DataError, SettingsError
 from feedmill.graph.settings import GraphSettings
 from feedmill.runtime.rejects import quote
 from feedmill.sources.files import InputFile
-from feedmill.sources.rows import BLANKS, Dialect, Head, is_number, usual_width
+from feedmill.sources.rows import BLANKS, Dialect, Head, filled_width, is_number, usual_width
 from feedmill.sources.tables import open_parquet
 
 _SOURCE_NAME = re.compile(
@@ -20,6 +20,7 @@ _TARGET_NAME = re.compile(
 )
 # Seconds from 1989 on, and any finer unit.
 _EARLIEST_UNIX_TIME = 6e8
+_MOST_TITLE_ROWS = 4
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
@@ -44,8 +45,10 @@ def edge_layout(file: InputFile, settings: GraphSettings, integer_ids: bool) -> 
     rows = head.rows(dialect)
     if not rows:
         return None
+    if settings.header is None:
+        rows = rows[_title_rows(file, rows) :]
     (first_line, first), rest = rows[0], [cells for _, cells in rows[1:]]
-    names = [cell.decode(errors="replace").casefold() for cell in first]
+    names = _names(first)
     by_name = any(isinstance(column, str) and not column.isdecimal() for column in settings.columns or ())
     has_header = bool(by_name or _named_ends(names)) if settings.header is None else settings.header
     guessed = integer_ids and settings.header is None and not has_header and _words_above_numbers(first, rest)
@@ -106,6 +109,23 @@ def _dialect(head: Head, comments: bool) -> Dialect:
         if all(len(row) == width for row in words) and all(is_number(word) for word in words[-1]):
             return replace(dialect, separator=BLANKS)
     return dialect
+
+
+def _title_rows(file: InputFile, rows: list[tuple[int, list[bytes]]]) -> int:
+    """Return how many rows stand above a header with the usual names. They must be too short to be edges."""
+    for place, (line, cells) in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
+        if _named_ends(_names(cells)):
+            if any(sum(map(bool, above)) >= filled_width(cells) for _, above in rows[:place]):
+                raise DataError(
+                    f"{file.url} line {line}: this looks like a header, but rows that could be edges stand above it. "
+                    "Remove those, or set header to false if this is an edge too."
+                )
+            return place
+    return 0
+
+
+def _names(cells: list[bytes]) -> list[str]:
+    return [cell.decode(errors="replace").casefold() for cell in cells]
 
 
 def _named_ends(names: list[str]) -> list[int]:

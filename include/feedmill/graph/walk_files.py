@@ -1,7 +1,8 @@
 """Users' files of ids: starts, and ready-made walks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,9 @@ def _layouts(files: list[InputFile]) -> Iterator[tuple[InputFile, _Layout]]:
         # Most walks on a directed graph may be of one node, so a single TAB settles it.
         head = Head(file)
         dialect = _TABS if any(len(cells) > 1 for _, cells in head.rows(_TABS)) else head.dialect(_TABS)
+        # An id may start with a comment's mark, so only a mark and a space at the top of a file make a comment.
+        remarks = takewhile(lambda row: row[1][0].startswith((b"# ", b"% ")), head.rows(_TABS))
+        dialect = replace(dialect, skip_lines=max((line for line, _ in remarks), default=0))
         yield file, _Layout(**vars(dialect), place=place)
 
 
