@@ -150,7 +150,7 @@ def task(function, values, *step):
                 held = [member.memory_info() for member in (top, *top.children(recursive=True))]
                 peak = max(peak, sum(memory.rss - memory.shared for memory in held))
     if process.returncode:
-        sys.exit(f"{function} failed.")
+        raise subprocess.CalledProcessError(process.returncode, function)
     return json.loads(printed), peak / 1e6
 
 
@@ -203,7 +203,10 @@ def main():
     print("| Job | Large input | Budget + start-up | Peak | Usual input | Large input | One worker, two |")
     print("|---" * 7 + "|")
     for name in options.jobs or JOBS:
-        measure(name, options.scale)
+        try:
+            measure(name, options.scale)
+        except subprocess.CalledProcessError as failure:
+            print(f"| `{failure.cmd}` | failed or refused: see above |", flush=True)
 
 
 if __name__ == "__main__":

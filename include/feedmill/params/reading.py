@@ -25,6 +25,7 @@ from feedmill.sources.blocks import BLOCK_BYTES, Block
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs, Origin, Source
 from feedmill.sources.rows import Rows, read_rows, whole_lines
+from feedmill.sources.tables import is_parquet
 from feedmill.store.artifact import Artifact
 
 if TYPE_CHECKING:
@@ -57,11 +58,6 @@ def _names_files(given: Any) -> bool:
 
 def _album(origin: Origin) -> Artifact | None:
     return origin.artifact if origin.artifact and origin.artifact.kind == "album" else None
-
-
-def _is_parquet(file: InputFile) -> bool:
-    """Text is read without the modules that import pyarrow, which takes long."""
-    return file.suffix in (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
@@ -120,8 +116,8 @@ class Reader:
             yield from self._read_columns(source.columns(), widths)
             return
         for album, origins in groupby(source.origins, _album):
-            for is_parquet, files in groupby((file for it in origins for file in it.files), _is_parquet):
-                if album or is_parquet:
+            for are_parquet, files in groupby((file for it in origins for file in it.files), is_parquet):
+                if album or are_parquet:
                     from feedmill.params import tables
 
                     read = partial(tables.album_columns, album) if album else tables.parquet_columns

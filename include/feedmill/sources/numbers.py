@@ -194,7 +194,7 @@ def _short_float(head: int, tail: int, size: int) -> float:
 @inline
 def _from_midpoint(value: float) -> int:
     """Rounding a second time can go the wrong way only next to the midpoint of two float32s."""
-    return (np.float64(value).view(np.int64) & 0x1FFFFFFF) - 0x10000000
+    return (i64(np.float64(value).view(np.int64)) & 0x1FFFFFFF) - 0x10000000
 
 
 @inline
