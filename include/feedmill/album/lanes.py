@@ -5,9 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
-from feedmill.runtime.intrinsics import pointer_to
+from feedmill.runtime.intrinsics import Lanes, in_each_lane, pointer_to
 
 #: A pixel has a fourth lane that nobody reads, and a run is a stretch of a row.
 PIXEL_LANES, RUN_LANES = 4, 32
@@ -15,33 +15,18 @@ PIXEL_LANES, RUN_LANES = 4, 32
 _FLOAT, _BYTE, _I32, _I64 = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
-class _Lanes(types.Type):
-    def __init__(self, count: int) -> None:
-        super().__init__(f"Lanes({count})")
-        self.count = count
-
-
-@register_model(_Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(_FLOAT, kind.count))
-
-
-def _spread(builder: Any, value: Any, count: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(_FLOAT, count)(None), value, _I32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(None))
-
-
 @intrinsic
 def pixel_of(typing: Any, value: Any) -> Any:
     """Return a pixel with that value in each lane."""
-    return _Lanes(PIXEL_LANES)(types.float32), lambda context, builder, _, args: _spread(builder, args[0], PIXEL_LANES)
+    return Lanes(PIXEL_LANES)(types.float32), lambda context, builder, _, args: in_each_lane(
+        builder, args[0], PIXEL_LANES
+    )
 
 
 @intrinsic
 def run_of(typing: Any, value: Any) -> Any:
     """Return a run with that value in each lane."""
-    return _Lanes(RUN_LANES)(types.float32), lambda context, builder, _, args: _spread(builder, args[0], RUN_LANES)
+    return Lanes(RUN_LANES)(types.float32), lambda context, builder, _, args: in_each_lane(builder, args[0], RUN_LANES)
 
 
 @intrinsic
@@ -61,7 +46,7 @@ def add_weighted(typing: Any, total: Any, array: Any, at: Any, weight: Any) -> A
         shape = ir.FunctionType(floats, [floats] * 3)
         multiply_add = cgutils.get_or_insert_function(builder.module, shape, f"llvm.fmuladd.v{total.count}f32")
         items = items if stored is floats else builder.uitofp(items, floats)
-        return builder.call(multiply_add, [items, _spread(builder, args[3], total.count), args[0]])
+        return builder.call(multiply_add, [items, in_each_lane(builder, args[3], total.count), args[0]])
 
     return total(total, array, types.int64, types.float32), build
 

@@ -10,23 +10,15 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, type_callable
 
-from feedmill.runtime.intrinsics import pointer_to
+from feedmill.runtime.intrinsics import Lanes, in_each_lane, pointer_to
 
 LANES = 16
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("lanes")
-
-
-_LANES = _Lanes()
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_I64 = ir.IntType(64)
+_LANES = Lanes(LANES)
 
 
 def _vector_at(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -55,12 +47,7 @@ def store(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
 @intrinsic
 def spread(typing: Any, value: Any) -> Any:
     """Put one value in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[0], _I32(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_I32, LANES)(None))
-
-    return _LANES(types.float32), build
+    return _LANES(types.float32), lambda context, builder, _, args: in_each_lane(builder, args[0], LANES)
 
 
 @intrinsic
@@ -85,7 +72,7 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     def typing(context: Any) -> Any:
         return lambda left, right: _LANES if left == right == _LANES else None
 
-    @lower_builtin(operation, _Lanes, _Lanes)
+    @lower_builtin(operation, _LANES, _LANES)
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return getattr(builder, instruction)(*args, flags=("contract",))
 

@@ -8,10 +8,29 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BYTE_VECTOR = ir.VectorType(_I8, 64)
+
+
+class Lanes(types.Type):
+    """That many float32s as one value in a kernel."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(f"Lanes({count})")
+        self.count = count
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.count))
+
+
+def in_each_lane(builder: Any, value: Any, count: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(ir.FloatType(), count)(None), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(None))
 
 
 def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any = None) -> Any:
