@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Kernels run with bounds checks in this process. The commands that tests start run them as users do.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -11,6 +12,9 @@ import pytest
 import feedmill
 from tests.services.servers import PROGRAMS, S3
 from tests.support import CHECKOUT
+
+# Started in the background by a shell, this process ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

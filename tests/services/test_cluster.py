@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
@@ -122,6 +123,19 @@ def writing(cluster, dag_ids):
             yield from ((worker, t) for t in tasks_of(cluster, dag_ids) if t.state == "running" and t.pid in pids)
 
 
+def frozen_in_mid_shard(cluster, dag_ids):
+    """Suspend a shard that is writing its output, so that it cannot finish before its worker is killed."""
+    for worker, task in writing(cluster, dag_ids):
+        if task.task_id.endswith((".encode", ".walks", ".pictures", ".scatter", ".write")):
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(task.pid)
+                process.suspend()
+                if any(worker.cache.glob("drafts/*")) and not has_ended(task.pid):
+                    return worker, task
+                process.resume()
+    return None
+
+
 def has_ended(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -190,11 +204,7 @@ def test_a_shard_that_is_lost_with_its_worker_is_redone_alone(cluster, single_ta
     dag_ids = [f"{dag_id}_killed" for dag_id in SOURCES]
     unpause(cluster, dag_ids)
 
-    worker, lost = wait_for(
-        lambda: next(((worker, task) for worker, task in writing(cluster, dag_ids) if task.map_index >= 0), None),
-        "a shard at work",
-        pause=0.02,
-    )
+    worker, lost = wait_for(lambda: frozen_in_mid_shard(cluster, dag_ids), "a shard at work", pause=0.02)
     cluster.kill(worker)
     cluster.workers.remove(worker)
     cluster.add_worker()
