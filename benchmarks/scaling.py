@@ -5,13 +5,12 @@ Large inputs are removed after their run. It needs 50 GB of free disk.
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -170,41 +169,52 @@ def timed(function, values, run=lambda function, values: task(function, values, 
         return time.perf_counter() - started, megabytes
 
 
-def measure(name, scale):
+@contextmanager
+def large_input(name, scale):
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        yield JOBS[name](Bench(scale))[3](Path(folder))
+
+
+def growth(name, scale):
     function, values, tiny, _ = JOBS[name](Bench(WARMING_SCALE))
     timed(function, values | {"source": tiny})
     _, start_up = timed(function, values | {"source": tiny})
-    _, _, usual, make_large = JOBS[name](Bench(scale))
+    usual = JOBS[name](Bench(scale))[2]
     read_into_cache([usual])
     usual_seconds, _ = timed(function, values | {"source": usual})
-    workers = "| |"
-    if name in SHARDABLE:
-        single = values | {"source": usual, "threads": 1}
-        (one, _), (two, _) = timed(function, single), timed(function, single, on_two_workers)
-        workers = f"| {one:.1f} s, {two:.1f} s ({one / two:.2f}x) |"
-    folder = Path(tempfile.mkdtemp(dir=FOLDER))
-    try:
-        large, size = make_large(folder)
+    with large_input(name, scale) as (large, size):
         seconds, peak = timed(function, values | {"source": large, "memory": size // TIMES})
-    finally:
-        shutil.rmtree(folder)
-    print(
-        f"| `{function}` | {size / 1e9:.2f} GB | {size / TIMES / 1e6:,.0f} + {start_up:.0f} MB | {peak:,.0f} MB",
-        f"| {usual_seconds:.1f} s | {seconds:.1f} s ({seconds / usual_seconds:.1f}x) {workers}",
-        flush=True,
-    )
+    memory = f"{size / TIMES / 1e6:,.0f} + {start_up:.0f} MB | {peak:,.0f} MB"
+    times = f"{usual_seconds:.1f} s | {seconds:.1f} s ({seconds / usual_seconds:.1f}x)"
+    return f"`{function}` | {size / 1e9:.2f} GB | {memory} | {times}"
+
+
+def workers(name, scale):
+    function, values, tiny, _ = JOBS[name](Bench(WARMING_SCALE))
+    timed(function, values | {"source": tiny}, on_two_workers)
+    with large_input(name, scale) as (large, size):
+        single = values | {"source": large, "threads": 1}
+        (one, _), (two, _) = timed(function, single), timed(function, single, on_two_workers)
+    return f"`{function}` | {size / 1e9:.2f} GB | {one:.1f} s | {two:.1f} s | {one / two:.2f}x"
+
+
+TABLES = {
+    "growth": (growth, list(JOBS), "Job | Large input | Budget + start-up | Peak | Usual input | Large input"),
+    "workers": (workers, SHARDABLE, "Job | Input | One worker | Two workers | Gain"),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"default: {' '.join(JOBS)}")
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("jobs", nargs="*", help=f"of {' '.join(JOBS)} (default: all)")
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the usual size of the inputs")
     options = parser.parse_args()
-    print("| Job | Large input | Budget + start-up | Peak | Usual input | Large input | One worker, two |")
-    print("|---" * 7 + "|")
-    for name in options.jobs or JOBS:
+    measure, jobs, header = TABLES[options.table]
+    print(f"| {header} |\n{'|---' * (header.count('|') + 1)}|")
+    for name in options.jobs or jobs:
         try:
-            measure(name, options.scale)
+            print(f"| {measure(name, options.scale)} |", flush=True)
         except subprocess.CalledProcessError as failure:
             print(f"| `{failure.cmd}` | failed or refused: see above |", flush=True)
 

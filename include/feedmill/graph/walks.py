@@ -100,7 +100,7 @@ class WalkJob(Job[WalkSettings]):
     def _needed_memory(self, run: Run) -> int:
         """The graph's own files are mapped, and the system takes back what it needs of them."""
         settings = self.settings
-        size = run.workers.threads * 32 * settings.walk_len * self._step_values + 12 * self._nodes
+        size = run.workers.threads * 32 * settings.walk_len * self._step_values + 4 * self._nodes
         if self._graph and (settings.p, settings.q) != (1, 1):
             size += 4 * self._graph.stats["edges"] + 16 * self._nodes * self._graph.details["weighted"]
         if self._start_files or self._walk_files or settings.format != "parquet":
