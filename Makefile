@@ -9,7 +9,7 @@ export AWS_EC2_METADATA_DISABLED := true
 
 .PHONY: demo ui up down test test-install test-services bench lint format paddle services requirements
 
-demo: $(READY)  ## Run the three DAGs on their samples, and look a vector up
+demo: $(READY)  ## Run three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
 
 ui: $(READY)  ## Start Airflow's scheduler and UI for the checkout, on loopback. Choose a port with: make ui PORT=8081

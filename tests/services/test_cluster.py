@@ -143,10 +143,11 @@ def has_ended(pid):
         return True
 
 
-def expect_success(cluster, dag_ids, runs=None):
+def expect_success(cluster, dag_ids, runs_of_each=1):
     def ended():
-        states = [run.state for run in cluster.query("select state from dag_run where dag_id = any(%s)", dag_ids)]
-        return "failed" in states or states.count("success") >= (runs or len(dag_ids))
+        runs = cluster.query("select dag_id, state from dag_run where dag_id = any(%s)", dag_ids)
+        passed = [run.dag_id for run in runs if run.state == "success"]
+        return any(run.state == "failed" for run in runs) or min(map(passed.count, dag_ids)) >= runs_of_each
 
     wait_for(ended, f"the runs of {dag_ids}", 600, pause=1)
     for task in tasks_of(cluster, dag_ids):
@@ -219,7 +220,7 @@ def test_a_week_is_backfilled_in_parallel(cluster):
     week = {"from_date": f"{TODAY - timedelta(7)}T00:00Z", "to_date": f"{TODAY - timedelta(1)}T00:00Z"}
     unpause(cluster, [dag_id])
     cluster.call("POST", "/backfills", dag_id=dag_id, max_active_runs=7, **week)
-    expect_success(cluster, [dag_id], runs=8)
+    expect_success(cluster, [dag_id], runs_of_each=8)
     store = store_of(cluster, "backfilled")
     days = list(map(date.fromisoformat, store.partitions("ctr_slots")))
     assert days[:8] == [TODAY - timedelta(back) for back in range(8, 0, -1)]

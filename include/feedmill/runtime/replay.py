@@ -129,7 +129,11 @@ class Replay(Shards):
         self.outputs += outputs
         if self._own is None:
             for output in outputs:
-                run.rejects.add(output.stats["rows_in"], _bad_rows(output.verify(run.workers)))
+                # On S3 a copy gets a new ETag, so the old one is compared now. On a disk a link keeps its checksum
+                # for whoever reads it, and reading everything here would undo what the shards gained.
+                if not output.storage.is_local:
+                    output.verify(run.workers)
+                run.rejects.add(output.stats["rows_in"], _bad_rows(output))
         else:
             for output in outputs:
                 run.rejects.add_counts(output.stats["rows_in"], output.stats["bad_rows"], next(_bad_rows(output), None))
