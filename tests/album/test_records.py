@@ -48,7 +48,7 @@ def test_each_kind_of_bad_record_is_named(store, album, write):
         ({"image": "cut.jpg"}, "truncated"),
         ({"image": "text.jpg"}, "none of JPEG"),
         ({"image": None}, "picture's path"),
-        ({"more": json.loads("[" * 20 + "]" * 20)}, "nested more than 16 deep"),
+        ({"more": json.loads("[" * 33 + "]" * 33)}, "nested more than 32 deep"),
         ({"_embedding": "text.jpg"}, "no whole count of float32"),
         ({"_noOfFaces": "two"}, "expected int32 in _noOfFaces"),
         ({"_boundingBoxes": [1, 2, 3]}, "4 finite numbers"),

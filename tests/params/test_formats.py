@@ -45,7 +45,7 @@ def test_integers_are_feasigns_only_if_all_keys_are(swap, served, write):
     for wrong in (["-1"], [1.0], [2**64], 5, [[1]]):
         with pytest.raises(TypeError):
             served(wrong)
-    swap(b'5 2\n7 1 1 \n007 2 2 \n"\xff 3 3 \n. .  . 4 4\n, 5 5\n', key_kind="text")
+    swap(b'5 2\n7 1 1 \n007 2 2 \n"\xff 3 3 \n. .  . 4 4\n, 5 5\n', key_kind="text", encoding="bytes")
     assert served(["7", "007", b'"\xff', ". .  .", ",", ""]) == [[1, 1], [2, 2], [3, 3], [4, 4], [5, 5], None]
     with pytest.raises(TypeError):
         served([7])

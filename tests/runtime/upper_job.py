@@ -8,7 +8,8 @@ import numpy as np
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.settings import JobSettings
-from feedmill.sources.rows import read_rows, whole_lines
+from feedmill.sources.head import Head
+from feedmill.sources.reading import read_rows
 from feedmill.store.parts import Parts
 
 
@@ -36,7 +37,7 @@ class UpperJob(Job):
             rows.reject(np.array([rows.line(row) == b"bad" for row in range(len(rows))], bool), lambda _: "bad")
             return [rows.line(row) for row in range(len(rows))]
 
-        blocks = list(read_rows(run, "Reading", [(file, whole_lines(file)) for file in self.source.files], parse))
+        blocks = list(read_rows(run, "Reading", self.source.files, Head.whole_lines, parse))
         with run.exchange.create(f"lines-{run.share.index}") as file:
             file.write(b"".join(line + b"\n" for block in blocks for line in block))
         return np.array([len(block) for block in blocks], int)

@@ -183,7 +183,7 @@ def test_a_file_list_chooses_the_files(store, write):
     with pytest.raises(MissingError, match=r"no missing\.txt"):
         shuffle(listing.parent, store, file_list="missing.txt")
     listing.write_text("a\n./a\n")
-    with pytest.raises(DataError, match=r"line 2 names '\./a' again"):
+    with pytest.raises(DataError, match=r'line 2 names "\./a" again'):
         shuffle(listing.parent, store)
     listing.write_text("a\ngone\n")
     with pytest.raises(MissingError, match="line 2 names 'gone'"):

@@ -74,7 +74,7 @@ def test_blocks_hold_every_line_once(write, block_bytes):
 
 
 def floats(texts):
-    return read_floats(*cells_of(pa.array(texts)), 1).ravel()
+    return read_floats(*cells_of(pa.array(texts)))
 
 
 def test_floats_are_read_as_python_reads_them():

@@ -197,7 +197,7 @@ def write_back(artifact: Artifact, records: Iterable[Record], settings: AlbumSet
         values = _of_faces(rows, columns, record.boxes) if settings.faces else _of_photo(rows[0], columns, settings)
         vectors = {column: values.pop(column) for column in embeddings if column in values}
         inline = {column: _shortest(value) for column, value in values.items()}
-        update_record(int(record.id), record.file.path, inline, vectors, settings.storage)
+        update_record(int(record.id), record.file.path, inline, vectors, settings)
 
     for _ in workers.stage("Writing back", write, pairs(), "records"):
         pass

@@ -61,7 +61,7 @@ class _Schema(msgspec.Struct):
 def read_schema(file: InputFile) -> dict[str, pa.DataType]:
     try:
         columns = msgspec.convert(json.loads(file.read()), _Schema, strict=False).columns
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise SettingsError(f"{file.url} is not an album's schema: {error}") from None
     named = columns if isinstance(columns, dict) else {column.name: column for column in columns}
     types = {name: pa.type_for_alias(column.type) for name, column in named.items()}

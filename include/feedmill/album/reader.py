@@ -95,7 +95,7 @@ class Album:
         for column, value in (values | {column: [0.5] for column in embeddings}).items():
             if (kind := USUAL_TYPES.get(column)) and as_array([tidy(value, kind)], kind) is None:
                 raise DataError(f"Expected {kind} for {column} of record {id}.")
-        update_record(id, path, values, embeddings, self._settings.storage)
+        update_record(id, path, values, embeddings, self._settings)
 
     def _parse(self, settings: dict[str, Any]) -> AlbumSettings:
         given = self._given | settings

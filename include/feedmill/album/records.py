@@ -29,12 +29,11 @@ from feedmill.album.columns import (
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import InputChangedError, MissingError, SettingsError
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.files import InputFile
+from feedmill.sources.files import MAX_DEPTH, MAX_WHOLE_BYTES, InputFile
+from feedmill.sources.notation import Notation
 from feedmill.store.remote import FileSystems
 
-_MAX_RECORD_BYTES = 64 << 20
 _MAX_PICTURE_BYTES = 4 << 30
-_MAX_DEPTH = 16
 
 
 class BadRecord(Exception):
@@ -82,13 +81,17 @@ def embedding_file_name(id: int | str, column: str) -> str:
     return f"{id}{column}.bin"
 
 
-def parse_record(data: bytes) -> dict[str, Any]:
+def parse_record(data: bytes, notation: Notation) -> dict[str, Any]:
     try:
-        fields = json.loads(data)
+        fields = json.loads(data.decode(notation.encoding) if notation.is_transcoded else data)
     except json.JSONDecodeError as error:
         raise BadRecord(f"expected JSON: {error.msg}", error.doc.split("\n")[error.lineno - 1], error.lineno) from None
-    except (ValueError, RecursionError) as error:
-        raise BadRecord(f"expected JSON in UTF-8: {error}") from None
+    except UnicodeError:
+        raise BadRecord(f"expected JSON in {notation.encoding.upper()} (for another, set encoding)") from None
+    except RecursionError:
+        raise BadRecord(f"a value is nested more than {MAX_DEPTH} deep") from None
+    except ValueError as error:
+        raise BadRecord(f"expected JSON: {error}") from None
     if not isinstance(fields, dict):
         raise BadRecord("expected a JSON object", data[:200].decode(errors="replace"))
     return fields
@@ -115,7 +118,7 @@ class RecordFiles:
         settings: AlbumSettings,
         locate: FileSystems,
     ) -> None:
-        self._fs, self.schema, self._settings = fs, schema, settings
+        self._fs, self.schema, self._settings, self._notation = fs, schema, settings, settings.notation()
         self.is_local = isinstance(fs, LocalFileSystem)
         self._types = USUAL_TYPES if schema is None else schema
         self._roots = []
@@ -134,8 +137,8 @@ class RecordFiles:
         """Return a record, which says if it is bad, or None if ``where`` leaves it out."""
         record, data = Record(id, self._link(path)), b""
         try:
-            data = self._read(record.file, _MAX_RECORD_BYTES)
-            fields = parse_record(data)
+            data = self._read(record.file, MAX_WHOLE_BYTES)
+            fields = parse_record(data, self._notation)
             if not self._is_chosen(id, fields):
                 return None
             self._fill(record, fields)
@@ -157,7 +160,7 @@ class RecordFiles:
     def values_of(self, record: Record) -> dict[str, Any]:
         values = dict(record.values)
         for column, (link, kind) in record.linked.items():
-            data = self._read(link, _MAX_RECORD_BYTES)
+            data = self._read(link, MAX_WHOLE_BYTES)
             if len(data) % np.dtype(kind).itemsize:
                 raise BadRecord(f"{column} has {len(data)} bytes, which is no whole count of {kind}", self.url(link))
             values[column] = np.frombuffer(data, kind)
@@ -254,8 +257,8 @@ class RecordFiles:
                     if value:
                         record.linked[column] = self._find(record, column, value), numbers
                     continue
-            elif _is_deeper(value, _MAX_DEPTH):
-                raise BadRecord(f"a value is nested more than {_MAX_DEPTH} deep", column)
+            elif _is_deeper(value, MAX_DEPTH):
+                raise BadRecord(f"a value is nested more than {MAX_DEPTH} deep", column)
             if not column.isprintable():
                 raise BadRecord("expected a printable key", ascii(column))
             record.values[column] = tidy(value, kind)

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import CODE, INPUT, JobSettings, Seed
+from feedmill.sources.notation import UTF8, Encoding
 
 BoxFormat = Literal["xyxy", "xywh", "xyxy_fraction", "xywh_fraction"]
 
@@ -48,6 +49,7 @@ class AlbumSettings(JobSettings, kw_only=True):
         dict[str, Any] | None, Meta(description='Take only records with these values, such as {"_isForTrain": 1}.')
     ] = None
     data_root: Annotated[Any, INPUT, Meta(description="The first folder to look in for a record's files.")] = None
+    encoding: Encoding = UTF8
 
     fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
     background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"

@@ -15,6 +15,7 @@ import numpy as np
 
 from feedmill.album.columns import FROM_FILES
 from feedmill.album.records import BadRecord, embedding_file_name, parse_record
+from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError, SettingsError
 from feedmill.store.disk import flush, make_folder
 
@@ -54,7 +55,7 @@ def _replace(path: Path, data: bytes, mode: int) -> None:
 
 
 def update_record(
-    id: int, path: str, values: Mapping[str, Any], embeddings: Mapping[str, Any], storage: str | None
+    id: int, path: str, values: Mapping[str, Any], embeddings: Mapping[str, Any], settings: AlbumSettings
 ) -> None:
     """Set keys of a record. An embedding goes to a file of float32, and the record gets that file's path."""
     for column in (*values, *embeddings):
@@ -64,10 +65,11 @@ def update_record(
         vectors = {column: np.asarray(vector, "<f4").tobytes() for column, vector in embeddings.items()}
     except (ValueError, TypeError, AttributeError) as error:
         raise DataError(f"Record {id} cannot take these values: {error}") from None
+    storage, notation = settings.storage, settings.notation()
     folder, record = Path(storage or Path(path).parent).absolute(), Path(path).resolve()
     with _locked(record) as file:
         try:
-            fields = parse_record(file.read())
+            fields = parse_record(file.read(), notation)
         except BadRecord as problem:
             raise DataError(f"{path} was left as it is: {problem}.") from None
         mode = stat.S_IMODE(record.stat().st_mode)
@@ -80,5 +82,6 @@ def update_record(
             changes[column] = str(target) if storage else target.name
         # A file that is left alone gives the next run nothing to redo.
         if any(column not in fields or fields[column] != value for column, value in changes.items()):
-            text = json.dumps(fields | changes, ensure_ascii=False) + "\n"
-            _replace(record, text.encode(errors="backslashreplace"), mode)
+            text = json.dumps(fields | changes, ensure_ascii=notation.is_transcoded) + "\n"
+            encoding = notation.encoding if notation.is_transcoded else "utf-8"
+            _replace(record, text.encode(encoding, "backslashreplace"), mode)

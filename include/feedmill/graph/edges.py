@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,11 @@ from feedmill.runtime.arrays import Array
 from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import BadRow, quote
 from feedmill.sources.files import InputFile
+from feedmill.sources.head import Head
 from feedmill.sources.ids import TEXT, cells_of
-from feedmill.sources.numbers import read_floats
-from feedmill.sources.rows import Rows, read_rows
+from feedmill.sources.numbers import quote_number, read_floats
+from feedmill.sources.reading import read_rows
+from feedmill.sources.rows import Rows
 from feedmill.sources.scanner import HASH, PERCENT
 from feedmill.sources.tables import is_parquet, read_batches
 
@@ -46,39 +48,45 @@ class EdgeReader:
     """
 
     def __init__(self, run: Run, files: list[InputFile], settings: GraphSettings, integer_ids: bool) -> None:
-        self._run, self._settings = run, settings
-        layouts = (
-            (file, parquet_columns(file, settings) if is_parquet(file) else edge_layout(file, settings, integer_ids))
-            for file in files
-        )
-        self._layouts = [(file, layout) for file, layout in layouts if layout]
-        examples = {
-            len(layout.columns if isinstance(layout, EdgeLayout) else layout) == 3: file
-            for file, layout in reversed(self._layouts)
-        }
-        if len(examples) == 2:
-            raise DataError(
-                f"{examples[True].url} has weights, but {examples[False].url} has none. "
-                "Add them, or set columns to [0, 1] to leave them all out."
-            )
-        self.weighted = True in examples
-        for file, layout in self._layouts[:1]:
-            log.info(
-                "Reading the columns %s of %s.", layout.columns if isinstance(layout, EdgeLayout) else layout, file.url
-            )
-        self.header_is_guessed = any(isinstance(it, EdgeLayout) and it.header_is_guessed for _, it in self._layouts)
+        self._run, self._files, self._settings, self._integer_ids = run, files, settings, integer_ids
+        self.weighted = self.header_is_guessed = False
+        #: The first file that has rows. The others must agree with it on having weights.
+        self._first: InputFile | None = None
+        for file in files:
+            if self._columns_of(file) if is_parquet(file) else self._layout_of(Head(file)):
+                break
         count, size = len(set(settings.node_types or [""])), sum(file.size for file in files)
         #: One, or one for the sources and one for the targets.
         self.spaces = [IdSpace(settings.num_nodes, size, run.memory // count) for _ in range(count)]
         self._of_ends = self.spaces[0], self.spaces[-1]
 
     def __iter__(self) -> Iterator[Edges]:
-        for are_tables, group in groupby(self._layouts, lambda pair: is_parquet(pair[0])):
-            layouts: list[tuple[InputFile, Any]] = list(group)
+        for are_tables, files in groupby(self._files, is_parquet):
             if are_tables:
-                yield from self._read_tables(layouts)
+                yield from self._read_tables([(file, self._columns_of(file)) for file in files])
             else:
-                yield from read_rows(self._run, "Reading edges", layouts, self._parse_text)
+                yield from read_rows(self._run, "Reading edges", list(files), self._layout_of, self._parse_text)
+
+    def _layout_of(self, head: Head) -> EdgeLayout | None:
+        if layout := edge_layout(head, self._settings, self._integer_ids):
+            self._note_columns(head.file, layout.columns)
+            self.header_is_guessed |= layout.header_is_guessed
+        return layout
+
+    def _columns_of(self, file: InputFile) -> list[str]:
+        self._note_columns(file, columns := parquet_columns(file, self._settings))
+        return columns
+
+    def _note_columns(self, file: InputFile, columns: list[int] | list[str]) -> None:
+        if self._first is None:
+            log.info("Reading the columns %s of %s.", columns, file.url)
+            self._first, self.weighted = file, len(columns) == 3
+        elif self.weighted != (len(columns) == 3):
+            having, lacking = (self._first, file) if self.weighted else (file, self._first)
+            raise DataError(
+                f"{having.url} has weights, but {lacking.url} has none. "
+                "Add them, or set columns to [0, 1] to leave them all out."
+            )
 
     def _parse_text(self, rows: Rows, layout: EdgeLayout) -> Edges:
         expected = "a source, a target and a weight" if self.weighted else "a source and a target"
@@ -87,14 +95,16 @@ class EdgeReader:
         ends = [
             space.read(rows.cells, rows.column(at)) for space, at in zip(self._of_ends, layout.columns, strict=False)
         ]
-        weights = read_floats(rows.cells, rows.column(layout.columns[2]), 1).ravel() if self.weighted else _NO_WEIGHTS
+        weights = (
+            read_floats(rows.cells, rows.column(layout.columns[2]), rows.decimal) if self.weighted else _NO_WEIGHTS
+        )
         faults = self._faults(ends, weights)
         if isinstance(ends[1], pa.Array) and self._settings.comments is None:
             _refuse_comment_marks(rows, layout)
         if layout.end_names and all(isinstance(ids, pa.Array) for ids in ends):
             faults.append(("the header stands here again", _are_named(ends, layout.end_names)))
-        good = rows.reject(*_verdict(faults, len(rows), lambda row: rows.cell(row, layout.columns[2])))
-        return self._encode(ends, weights, good)
+        verdict = _verdict(faults, len(rows), lambda row: quote_number(rows.cell(row, layout.columns[2]), rows.decimal))
+        return self._encode(ends, weights, rows.reject(*verdict))
 
     def _read_tables(self, layouts: list[tuple[InputFile, list[str]]]) -> Iterator[Edges]:
         batches = (
@@ -113,7 +123,9 @@ class EdgeReader:
         faults = [("an id is null", ids.is_null().to_numpy(False)) for ids in columns[:2] if ids.null_count]
         ends = [space.read_column(_without_nulls(ids)) for space, ids in zip(self._of_ends, columns, strict=False)]
         weights = _table_weights(columns[2]) if self.weighted else _NO_WEIGHTS
-        bad, cause = _verdict(faults + self._faults(ends, weights), len(batch), lambda row: _shown(columns[2], row))
+        bad, cause = _verdict(
+            faults + self._faults(ends, weights), len(batch), lambda row: quote(_shown(columns[2], row))
+        )
         bad_rows = [
             BadRow(file.url, first_row + row, ", ".join(_shown(column, row) for column in columns), cause(row))
             for row in np.flatnonzero(bad)[: self._run.rejects.worth_naming].tolist()
@@ -129,12 +141,12 @@ class EdgeReader:
         return Edges(sources, targets, weights[good] if self.weighted else weights)
 
 
-def _verdict(faults: Faults, rows: int, weight_of: Callable[[int], bytes | str]) -> tuple[Array, Callable[[int], str]]:
+def _verdict(faults: Faults, rows: int, weight_of: Callable[[int], str]) -> tuple[Array, Callable[[int], str]]:
     """Return which rows are bad, and what tells why one is."""
 
     def cause(row: int) -> str:
         first = next(text for text, has_it in faults if has_it[row])
-        return f"{first}, but found {quote(weight_of(row))}" if first == _BAD_WEIGHT else first
+        return f"{first}, but found {weight_of(row)}" if first == _BAD_WEIGHT else first
 
     bad = np.zeros(rows, np.bool_)
     for _, has_it in faults:
@@ -149,8 +161,10 @@ def _refuse_comment_marks(rows: Rows, layout: EdgeLayout) -> None:
     first_bytes = rows.cells.text.take(starts)
     marked = ((first_bytes == HASH) | (first_bytes == PERCENT)) & (starts < rows.block.size)  # Quoted ones are safe.
     if source == 0 and marked.any():
+        row = int(marked.argmax())
+        file = rows.block.member_at(int(rows.line_starts[row])).file
         raise SettingsError(
-            f"{rows.block.file.url}: the id {quote(rows.cell(int(marked.argmax()), target))} starts as a "
+            f"{file.url}: the id {quote(rows.cell(row, target))} starts as a "
             "comment does. Set comments to false if lines that start so are edges, or to true if they are not."
         )
 
@@ -174,7 +188,7 @@ def _without_nulls(column: pa.Array) -> pa.Array:
 def _table_weights(column: pa.Array) -> Array:
     """A null becomes NaN, and a weight that no float32 holds becomes infinite."""
     if column.type == TEXT:
-        return read_floats(*cells_of(_without_nulls(column)), 1).ravel()
+        return read_floats(*cells_of(_without_nulls(column)))
     with np.errstate(over="ignore"):
         return column.to_numpy(False).astype(np.float32)
 

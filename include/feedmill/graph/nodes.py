@@ -9,15 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.errors import DataError
-from feedmill.graph.id_table import IdTable, word_of
+from feedmill.graph.id_table import IdTable
 from feedmill.graph.settings import MAX_NODES
 from feedmill.runtime.arrays import Array, spans
-from feedmill.runtime.intrinsics import prefetch, swap_bytes
+from feedmill.runtime.intrinsics import prefetch
 from feedmill.runtime.kernels import i64, kernel, u64
 from feedmill.runtime.rejects import quote
 from feedmill.sources.ids import TEXT, as_text, binary_parts, cells_of, read_ids, read_text, unify
 from feedmill.sources.numbers import NOT_SMALL, read_integers, read_small_numbers
+from feedmill.sources.rows import is_utf8
 from feedmill.sources.scanner import Cells
+from feedmill.sources.words import sorting_word
 
 log = logging.getLogger(__name__)
 
@@ -100,15 +102,14 @@ class IdSpace:
         faults = {"an id is empty": np.diff(binary_parts(ids)[0]) == 0}
         try:
             ids.view(pa.large_string()).validate(full=True)
-        except pa.ArrowInvalid:
-            mangled = [id_.decode(errors="ignore").encode() != id_ for id_ in ids.to_pylist()]
-            faults["an id is not in UTF-8. Save the file as UTF-8"] = np.array(mangled)
+        except pa.ArrowInvalid:  # As in Parquet's binary columns, which no reader of text has checked.
+            faults["an id is not in UTF-8"] = np.array([not is_utf8(id_) for id_ in ids.to_pylist()])
         return faults
 
     def add(self, ids: Ids) -> Array:
         """Return the codes of ids that have no faults."""
         if isinstance(ids, pa.Array):
-            return self._table.add(*cells_of(ids)) + np.uint32(self._limit)
+            return self._table.add(cells_of(ids)[0]) + np.uint32(self._limit)
         if not self._num_nodes:
             _mark(ids, self._seen)
         return ids
@@ -179,7 +180,7 @@ def _as_integers(texts: pa.Array) -> pa.Array | None:
 def _leading_words(cells: Cells, skipped: int, words: Array) -> None:
     for cell in range(len(words)):
         start = i64(cells.starts[cell]) + skipped
-        words[cell] = swap_bytes(word_of(cells.text, start, i64(cells.ends[cell]) - start, 0))
+        words[cell] = sorting_word(cells.text, start, i64(cells.ends[cell]) - start)
 
 
 def _text_order(texts: pa.Array) -> Array:
@@ -206,13 +207,13 @@ class NodeIndex:
         codes = ids.to_numpy() if pa.types.is_integer(ids.type) else None
         if codes is None or codes.min() < 0 or codes.max() >= min(4 * len(ids), MAX_NODES):
             self._table = IdTable()
-            codes = np.concatenate([self._table.add(*cells_of(as_text(part))) for part in _slices(ids)])
+            codes = np.concatenate([self._table.add(cells_of(as_text(part))[0]) for part in _slices(ids)])
         self._numbers = np.full(int(codes.max()) + 2, -1, np.int32)
         self._numbers[codes] = np.arange(len(codes), dtype=np.int32)
 
     def find(self, cells: Cells, picks: Array) -> Array:
         """Return each picked cell's node number, or -1."""
-        codes = read_small_numbers(cells, picks) if self._table is None else self._table.find(cells, picks)
+        codes = read_small_numbers(cells, picks) if self._table is None else self._table.find(cells.take(picks))
         return self._numbers.take(codes, mode="clip")  # An unknown id lands on the last place, which no node has.
 
     def find_ids(self, ids: pa.Array) -> Array:

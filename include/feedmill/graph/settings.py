@@ -4,6 +4,7 @@ from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import INPUT, JobSettings, Seed
+from feedmill.sources.notation import UTF8, DecimalMark, Encoding, Separator
 
 MAX_NODES = 2**31 - 1
 
@@ -41,6 +42,9 @@ class GraphSettings(JobSettings, kw_only=True):
     comments: Annotated[
         bool | None, Meta(description="Whether lines that start with # or % are comments. Needed only if ids do too.")
     ] = None
+    encoding: Encoding = UTF8
+    separator: Separator = None
+    decimal: DecimalMark = "."
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,6 +88,8 @@ class WalkSettings(_OptionalGraph, kw_only=True):
         Literal["average", "outdegree", "unigram"],
         Meta(description="Draw negatives evenly, by degree, or by visits to the power 0.75."),
     ] = "average"
+    encoding: Encoding = UTF8
+    separator: Separator = None
     seed: Seed = 0
 
     def __post_init__(self) -> None:

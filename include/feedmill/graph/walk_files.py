@@ -1,60 +1,66 @@
 """Users' files of ids: starts, and ready-made walks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 
+from feedmill.errors import DataError
 from feedmill.graph.corpus import walk_array
 from feedmill.graph.nodes import IdSpace, NodeIndex, Numbered, check_node_count, only
 from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import quote
 from feedmill.sources.files import InputFile
-from feedmill.sources.rows import Dialect, Head, Parsed, Rows, read_rows
+from feedmill.sources.head import MOST_TITLE_ROWS, Head
+from feedmill.sources.reading import Parsed, read_rows
+from feedmill.sources.rows import Dialect, Rows
 
 _TABS = Dialect(separator="\t", quotes=True)
+_START_HEADERS = {b"id", b"ids", b"node", b"nodes", b"node_id", b"node id", b"nodeid", b"start", b"source", b"seed"}
 
 
 def read_starts(run: Run, files: list[InputFile], index: NodeIndex) -> Array:
+    def dialect_of(head: Head) -> Dialect:
+        return head.list_dialect(_START_HEADERS, lambda id_: index.find_ids(pa.array([id_]))[0] >= 0)
+
     def parse(rows: Rows, _: Dialect) -> Array:
         rows.require_width(1, "the id of one node")
         nodes = index.find(rows.cells, rows.firsts)
         return nodes[rows.reject(nodes < 0, lambda row: "the graph has no such node")]
 
-    starts = list(read_rows(run, "Reading starts", [(file, _TABS) for file in files], parse))
+    starts = list(read_rows(run, "Reading starts", files, dialect_of, parse))
     run.rejects.check()
     return np.concatenate(starts)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Layout(Dialect):
-    #: The file's place among the files.
-    place: int
+def _walk_dialect(head: Head) -> Dialect:
+    # Most walks on a directed graph may be of one node, so a single TAB settles it.
+    has_tabs = not head.file.notation.separator and any(len(cells) > 1 for _, cells in head.rows(_TABS))
+    dialect = _TABS if has_tabs else head.dialect(_TABS)
+    # An id may start with a comment's mark, so only a mark and a space at the top of a file make a comment.
+    remarks = takewhile(lambda row: row[1][0].startswith((b"# ", b"% ")), head.rows(_TABS))
+    return replace(dialect, skip_lines=max((line for line, _ in remarks), default=0))
 
 
-def _layouts(files: list[InputFile]) -> Iterator[tuple[InputFile, _Layout]]:
-    for place, file in enumerate(files):
-        # Most walks on a directed graph may be of one node, so a single TAB settles it.
-        head = Head(file)
-        dialect = _TABS if any(len(cells) > 1 for _, cells in head.rows(_TABS)) else head.dialect(_TABS)
-        # An id may start with a comment's mark, so only a mark and a space at the top of a file make a comment.
-        remarks = takewhile(lambda row: row[1][0].startswith((b"# ", b"% ")), head.rows(_TABS))
-        dialect = replace(dialect, skip_lines=max((line for line, _ in remarks), default=0))
-        yield file, _Layout(**vars(dialect), place=place)
+def _untitled_walk_dialect(head: Head) -> Dialect:
+    """With no graph to say what the nodes are, the words of a title would become some."""
+    rows = head.rows(dialect := _walk_dialect(head))
+    top = list(takewhile(lambda row: not row[1][0].isdigit(), rows))
+    below = [cell for _, cells in rows[len(top) :] for cell in cells if cell]
+    if 0 < len(top) <= min(MOST_TITLE_ROWS, len(rows) // 2) and all(map(bytes.isdigit, below)):
+        raise DataError(
+            f"{head.file.url} line {top[0][0]}: words above walks of numbers look like a title or a header. "
+            'Start such lines with "# ", or give the graph as the source.'
+        )
+    return dialect
 
 
 def _cells_of_walks(rows: Rows) -> tuple[Array, Array]:
     """Return the cells of all rows, less the empty ones at a row's end, and where each row's begin."""
-    widths = rows.widths.astype(np.int64)
-    unsure = np.arange(len(rows))
-    while len(unsure):
-        last = rows.firsts[unsure] + widths[unsure] - 1
-        unsure = unsure[rows.cells.starts[last] == rows.cells.ends[last]]
-        widths[unsure] -= 1
-    offsets = offsets_of(widths)
+    offsets = offsets_of(widths := rows.filled_widths())
     return (np.repeat(rows.firsts - offsets[:-1], widths) + np.arange(offsets[-1])).astype(np.uint32), offsets
 
 
@@ -86,7 +92,7 @@ def number_nodes(run: Run, files: list[InputFile], num_nodes: int | None) -> Num
         space.add(ids)
 
     if num_nodes is None:
-        for _ in read_rows(run, "Finding the walks' ids", _layouts(files), parse):
+        for _ in read_rows(run, "Finding the walks' ids", files, _untitled_walk_dialect, parse):
             run.require_memory(2 * space.nbytes, "Holding the ids read so far")
         run.rejects.check()
         run.rejects.start_again()
@@ -99,13 +105,14 @@ def read_walks(
     run: Run, files: list[InputFile], index: NodeIndex, use: Callable[[pa.ListArray, str], Parsed], block_bytes: int
 ) -> Iterator[Parsed]:
     """Yield what ``use`` makes of each block's walks, and of a name for the block that is the same on any shard."""
+    places = {file: place for place, file in enumerate(files)}
 
-    def parse(rows: Rows, layout: _Layout) -> Parsed:
+    def parse(rows: Rows, _: Dialect) -> Parsed:
         picks, offsets = _cells_of_walks(rows)
         nodes = index.find(rows.cells, picks)
         good = _reject_walks(rows, offsets, nodes < 0, lambda _, id_: f"there is no node {quote(id_)}")
         if not isinstance(good, slice):
             nodes, offsets = nodes[good], offsets_of(np.diff(offsets)[good[offsets[:-1]]])
-        return use(walk_array(nodes, offsets), f"{layout.place} {rows.block.offset}")
+        return use(walk_array(nodes, offsets), f"{places[rows.block.file]} {rows.block.offset}")
 
-    return read_rows(run, "Reading walks", _layouts(files), parse, block_bytes)
+    return read_rows(run, "Reading walks", files, _walk_dialect, parse, block_bytes)

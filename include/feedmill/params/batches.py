@@ -9,7 +9,7 @@ import numpy as np
 from feedmill.params.records import Records, feasign_records, text_records
 from feedmill.params.settings import MAX_KEY_BYTES, KeyKind
 from feedmill.runtime.arrays import Array, distinct
-from feedmill.runtime.rejects import BadRow, Rejects, quote
+from feedmill.runtime.rejects import BadRow, Rejects
 from feedmill.sources.numbers import read_integers
 from feedmill.sources.scanner import Cells
 
@@ -39,8 +39,8 @@ class Vectors:
     faults: list[Fault] = field(default_factory=list)
     #: The width that a row stands for, if it is stored without the zeros at its end.
     full_width: int | None = None
-    #: Gives the text of some of the values, if they were text.
-    written: Callable[[Array], Cells] | None = None
+    #: If the values were text: given the places of some, it returns what shows each of those as it was written.
+    written: Callable[[Array], Callable[[int], str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,10 @@ def _not_finite(vectors: Vectors) -> list[Fault]:
         return []
     places = np.flatnonzero(~finite)
     rows, firsts = np.unique(np.searchsorted(vectors.offsets, places, "right") - 1, return_index=True)
-    cells, values = vectors.written(places[firsts]) if vectors.written else None, vectors.values[places[firsts]]
+    shown = vectors.written(places[firsts]) if vectors.written else vectors.values[places[firsts]].__getitem__
 
     def cause(row: int) -> str:
-        at = np.searchsorted(rows, row)
-        found = quote(cells.text[cells.starts[at] : cells.ends[at]].tobytes()) if cells else values[at]
-        return f"expected a finite float32, such as 0.5, but found {found}"
+        return f"expected a finite float32, such as 0.5, but found {shown(int(np.searchsorted(rows, row)))}"
 
     return [(np.isin(np.arange(len(vectors.slots)), rows), cause)]
 

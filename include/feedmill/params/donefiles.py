@@ -1,6 +1,6 @@
 """A Paddle trainer's donefiles, which list the dumps that it has finished."""
 
-import codecs
+import json
 import logging
 import os
 import posixpath
@@ -11,6 +11,7 @@ import msgspec
 from feedmill.errors import DataError, MissingError, SettingsError
 from feedmill.params.layout import Followed
 from feedmill.runtime.rejects import BadRow, quote
+from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs
 from feedmill.store.remote import without_credentials
 
@@ -79,19 +80,19 @@ class Donefiles:
 
     def _dumps(self, file: str) -> list[Dump]:
         try:
-            lines = self._fs.cat_file(f"{self._root}/{file}").removeprefix(codecs.BOM_UTF8).rstrip().splitlines()
+            data = InputFile.at(self._fs, f"{self._root}/{file}").read()
         except FileNotFoundError:
             return []
+        # Like any JSON, it says by its first bytes which of Unicode's encodings it has.
+        lines = data.decode(json.detect_encoding(data), "replace").encode().rstrip().splitlines()
         dumps = []
         for number, line in enumerate(lines, 1):
             try:
                 dumps += [msgspec.json.decode(line, type=Dump, strict=False)] if line.strip() else []
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                if number < len(lines) or isinstance(error, msgspec.ValidationError):
+            except (msgspec.DecodeError, RecursionError) as error:
+                if number < len(lines) or line.endswith(b"}"):
                     cause = f"expected JSON with an id, a key and an input ({error})"
-                    raise DataError(
-                        str(BadRow(self._name(file), number, line.decode(errors="replace"), cause))
-                    ) from None
+                    raise DataError(str(BadRow(self._name(file), number, line.decode(), cause))) from None
                 log.info("%s line %d is half written, and is left for the next run.", self._name(file), number)
         return dumps
 

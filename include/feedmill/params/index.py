@@ -7,12 +7,13 @@ A delta's layer also has a Bloom filter, in which a key's bits share one word, s
 
 import numpy as np
 
-from feedmill.params.records import Records, compare, hash_bytes, parts, sorting_word
+from feedmill.params.records import Records, parts
 from feedmill.params.sst import row_at
 from feedmill.runtime.arrays import Array
 from feedmill.runtime.draws import below
 from feedmill.runtime.intrinsics import bytes_at, copy_bytes, load_word, prefetch, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.sources.words import compare, hash_bytes, sorting_word
 
 #: A mapped SST file and its index. ``prefix`` is the first 8 bytes of its first key.
 FILE = np.dtype(
@@ -136,7 +137,7 @@ def _locate(layers: Array, files: Array, keys: Records, words: Array, numbers: A
         left = len(starts)
         for row in range(left):
             key, size, _, _ = parts(data, starts[row])
-            hashes[row], pending[row] = hash_bytes(data, key, size), row
+            hashes[row], pending[row] = hash_bytes(data, key, size, 0), row
         _mark_layers(layers, hashes, left, words[2], marks)
         while left:
             for row in pending[:left]:

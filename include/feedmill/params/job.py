@@ -21,7 +21,9 @@ from feedmill.params.sorter import Sorter
 from feedmill.params.versions import make_database, merged, open_below
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.sources.files import InputFile
+from feedmill.sources.head import Head
 from feedmill.sources.inputs import Source
+from feedmill.sources.rows import BLANKS, Dialect
 from feedmill.store.artifact import Artifact
 
 log = logging.getLogger(__name__)
@@ -173,8 +175,7 @@ class ParamJob(Job[ParamSettings]):
 
 
 def _has_rows(file: InputFile) -> bool:
-    with file.open() as content:
-        return any(line.strip() for line in content)
+    return bool(Head(file).rows(Dialect(separator=BLANKS)))
 
 
 def _current(context: Context) -> Served | None:

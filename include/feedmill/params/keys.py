@@ -10,18 +10,11 @@ import numpy as np
 
 from feedmill.params.records import Records, feasign_records, text_records
 from feedmill.params.settings import KeyKind
-from feedmill.runtime.arrays import Array, offsets_of
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.rejects import quote
-from feedmill.sources.scanner import Cells
+from feedmill.sources.scanner import as_cells
 
 NO_VALUES = np.empty(0, np.float32)
-
-_PADDING = bytes(128)
-
-
-def as_cells(texts: list[bytes]) -> Cells:
-    bounds = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))).astype(np.uint32)
-    return Cells(np.frombuffer(bytearray().join([*texts, _PADDING]), np.uint8), bounds[:-1], bounds[1:])
 
 
 def as_bytes(keys: Any) -> list[bytes]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from feedmill.errors import DataError
 from feedmill.params import text_formats
 from feedmill.params.batches import Batch, SlotWidths, Vectors, good_records, pack
-from feedmill.params.keys import as_cells
 from feedmill.params.parser import Parsed, parse_lines
 from feedmill.params.records import Records
 from feedmill.params.settings import KeyKind, ParamSettings
@@ -21,10 +20,13 @@ from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.job import Run
 from feedmill.runtime.processes import Processes
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.blocks import BLOCK_BYTES, Block
+from feedmill.sources.blocks import BLOCK_BYTES
 from feedmill.sources.files import InputFile
+from feedmill.sources.head import Head
 from feedmill.sources.inputs import Inputs, Origin, Source
-from feedmill.sources.rows import Rows, read_rows, whole_lines
+from feedmill.sources.reading import read_rows
+from feedmill.sources.rows import Rows
+from feedmill.sources.scanner import as_cells
 from feedmill.sources.tables import is_parquet
 from feedmill.store.artifact import Artifact
 
@@ -33,8 +35,8 @@ if TYPE_CHECKING:
 
 _LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
 
-#: Gives a block's vectors, and the line in the block of each.
-_Parse = Callable[[Rows, TextLayout], tuple[Vectors, Array]]
+#: Gives a block's vectors, and which of its rows they are.
+_Parse = Callable[[Rows, TextLayout], tuple[Vectors, slice | list[int]]]
 
 
 def find(given: Any, inputs: Inputs, keys_alone: bool = False) -> "Source | InMemory":
@@ -62,36 +64,29 @@ def _album(origin: Origin) -> Artifact | None:
 
 @dataclass(frozen=True)
 class _ParsedBlock:
-    block: Block
+    rows: Rows
     layout: TextLayout
     batch: Batch
-    #: Each row's line in the block, and the block's count of lines.
+    #: For each of the batch's rows, its line in the block and where that starts.
     lines: Array
-    line_count: int
+    line_starts: Array
 
-    def blame(self, lines_before: int) -> Callable[[int, str], BadRow]:
-        rescan = cache(partial(Rows, self.block, self.layout))
-
-        def blame(row: int, cause: str) -> BadRow:
-            text = rescan().line(int(np.searchsorted(rescan().lines, self.lines[row])))
-            line = lines_before + int(self.lines[row]) + 1
-            return BadRow(self.block.file.url, line, text.decode(errors="backslashreplace"), cause)
-
-        return blame
+    def blame(self, row: int, cause: str) -> BadRow:
+        return self.rows.bad_row(int(self.lines[row]), int(self.line_starts[row]), cause)
 
 
 def _by_format(convert: text_formats.TextFormat) -> _Parse:
-    return lambda rows, layout: (convert(rows, layout), rows.lines.copy())
+    return lambda rows, layout: (convert(rows, layout), slice(None))
 
 
-def _by_parser(processes: Processes, rows: Rows, layout: TextLayout) -> tuple[Vectors, Array]:
+def _by_parser(processes: Processes, rows: Rows, layout: TextLayout) -> tuple[Vectors, list[int]]:
     text = rows.cells.text[: rows.block.size].tobytes()
     bounds = zip(rows.cells.starts[rows.firsts].tolist(), rows.cells.ends[rows.firsts].tolist(), strict=True)
     parsed: Parsed = processes.call([text[start:end] for start, end in bounds])
     fault = np.isin(np.arange(len(parsed.keys)), list(parsed.faults)), parsed.faults.__getitem__
     values, offsets = np.frombuffer(parsed.values, np.float32), offsets_of(np.array(parsed.widths, np.int64))
     vectors = Vectors(as_cells(parsed.keys), np.array(parsed.slots, np.uint64), values, offsets, [fault])
-    return vectors, rows.lines[parsed.lines]
+    return vectors, parsed.lines
 
 
 class Reader:
@@ -150,45 +145,54 @@ class Reader:
             yield good_records(batch, part.blame, widths, self._run.rejects)
 
     def _vector_text(self, files: list[InputFile]) -> Iterator[Records]:
-        settings = self._settings
+        settings, dim = self._settings, self._widths.widths.get(0, self._settings.dim)
+
+        def lines_of(head: Head) -> TextLayout:
+            return TextLayout(separator=head.whole_lines().separator, skip_lines=int(bool(settings.header)))
+
+        def layout_of(head: Head) -> TextLayout | None:
+            nonlocal dim
+            layout = vector_layout(head, settings, dim)
+            dim = (layout and layout.dim) or dim
+            return layout
+
         if settings.parser is not None:
-            skip = int(bool(settings.header))
-            layouts = [TextLayout(separator=whole_lines(file).separator, skip_lines=skip, file=file) for file in files]
             with Processes(self._run.workers, parse_lines, settings.parser) as processes:
-                yield from self._read_text("Parsing", layouts, partial(_by_parser, processes), self._widths)
+                yield from self._read_text("Parsing", files, lines_of, partial(_by_parser, processes), self._widths)
             return
-        layouts, dim = [], self._widths.widths.get(0, settings.dim)
-        for file in files:
-            if layout := vector_layout(file, settings, dim):
-                layouts.append(layout)
-                dim = layout.dim if settings.format == "plain" else dim
         formats: dict[str, text_formats.TextFormat] = {
             "plain": partial(text_formats.plain, words=self._kind == "text"),
             "slotted": text_formats.slotted,
             "paddle": partial(text_formats.paddle, settings=settings),
         }
-        yield from self._read_text("Reading vectors", layouts, _by_format(formats[settings.format]), self._widths)
+        parse = _by_format(formats[settings.format])
+        yield from self._read_text("Reading vectors", files, layout_of, parse, self._widths)
 
     def _key_text(self, files: list[InputFile]) -> Iterator[Records]:
-        layouts = [layout for file in files if (layout := key_layout(file, self._has_slots))]
+        layout_of = partial(key_layout, are_text=self._kind == "text", slotted=self._has_slots)
         parse = _by_format(partial(text_formats.keys_alone, with_slots=self._has_slots))
-        return self._read_text("Reading deletes", layouts, parse, None)
+        return self._read_text("Reading deletes", files, layout_of, parse, None)
 
     def _read_text(
-        self, title: str, layouts: list[TextLayout], parse: _Parse, widths: SlotWidths | None
+        self,
+        title: str,
+        files: list[InputFile],
+        layout_of: Callable[[Head], TextLayout | None],
+        parse: _Parse,
+        widths: SlotWidths | None,
     ) -> Iterator[Records]:
         def work(rows: Rows, layout: TextLayout) -> _ParsedBlock:
-            vectors, lines = parse(rows, layout)
-            return _ParsedBlock(rows.block, layout, pack(vectors, self._kind), lines, rows.line_count)
+            vectors, kept = parse(rows, layout)
+            batch = pack(vectors, self._kind)
+            return _ParsedBlock(rows, layout, batch, rows.lines[kept].copy(), rows.line_starts[kept].copy())
 
-        blocks = read_rows(self._run, title, [(layout.file, layout) for layout in layouts], work, self._block_bytes)
+        blocks = read_rows(self._run, title, files, layout_of, work, self._block_bytes)
         for _, blocks_of_file in groupby(blocks, lambda parsed: id(parsed.layout)):
-            lines = rows = 0
+            rows = 0
             for parsed in blocks_of_file:
-                yield good_records(parsed.batch, parsed.blame(lines), widths, self._run.rejects)
-                lines, rows, layout = lines + parsed.line_count, rows + len(parsed.lines), parsed.layout
-            if layout.announced not in (None, rows):
+                yield good_records(parsed.batch, parsed.blame, widths, self._run.rejects)
+                rows, announced = rows + parsed.rows.total, parsed.layout.announced
+            if announced and announced[1] * max(1, len(parsed.rows.block.members)) != rows:
                 raise DataError(
-                    f"{layout.file.url} line {layout.skip_lines} announces {layout.announced:,} rows, "
-                    f"but the file has {rows:,}. Was it cut short?"
+                    f"{announced[0]} announces {announced[1]:,} rows, but the file has {rows:,}. Was it cut short?"
                 )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill.runtime.arrays import Array, offsets_of
-from feedmill.runtime.draws import mix
 from feedmill.runtime.intrinsics import copy_bytes, load_word, prefetch, store_word, swap_bytes
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 from feedmill.sources.scanner import Cells
@@ -70,40 +69,6 @@ def _value_sizes(records: Records, sizes: Array) -> None:
 @inline
 def put_header(data: Array, start: int, key_size: int, value_size: int) -> None:
     store_word(data, start, u64(key_size) | (u64(value_size) << u64(32)))
-
-
-@inline
-def _word(data: Array, at: int, left: int) -> int:
-    """Load up to 8 bytes, of which ``left`` (1 or more) belong to the caller."""
-    return load_word(data, at) & (~u64(0) >> u64(8 * max(0, 8 - left)))
-
-
-@inline
-def sorting_word(data: Array, at: int, left: int) -> int:
-    """Return up to 8 bytes as a number that sorts as they do."""
-    return swap_bytes(_word(data, at, left)) if left > 0 else u64(0)
-
-
-@inline
-def hash_bytes(data: Array, start: int, size: int) -> int:
-    bits = u64(size) * u64(0x9E3779B97F4A7C15)
-    done = 0
-    while done < size:
-        bits = mix(bits ^ _word(data, start + done, size - done))
-        done += 8
-    return bits
-
-
-@inline
-def compare(data: Array, start: int, size: int, other: Array, other_start: int, other_size: int) -> int:
-    """Return a number that is below, at or above zero as some bytes sort before, with or after the others."""
-    left = min(size, other_size)
-    while left > 0:
-        word, other_word = _word(data, start, left), _word(other, other_start, left)
-        if word != other_word:
-            return -1 if swap_bytes(word) < swap_bytes(other_word) else 1
-        start, other_start, left = start + 8, other_start + 8, left - 8
-    return size - other_size
 
 
 @kernel

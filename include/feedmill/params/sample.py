@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.params.records import Records, hash_bytes, parts
+from feedmill.params.records import Records, parts
 from feedmill.runtime.arrays import Array
 from feedmill.runtime.intrinsics import load_word
 from feedmill.runtime.kernels import kernel
+from feedmill.sources.words import hash_bytes
 
 SAMPLE_FILE = "_sample.npy"
 #: The hashes of a key and of its value, and the vector's length, which is NaN for a delete.
@@ -33,7 +34,7 @@ def _describe(records: Records, rows: Array) -> None:
         squares = 0.0 if size else np.nan
         for at in range(value, value + size, 4):
             squares += np.float64(np.uint32(load_word(records.data, at)).view(np.float32)) ** 2
-        rows[row]["value"], rows[row]["norm"] = hash_bytes(records.data, value, size), np.sqrt(squares)
+        rows[row]["value"], rows[row]["norm"] = hash_bytes(records.data, value, size, 0), np.sqrt(squares)
 
 
 def sampled_rows(records: Records, hashes: Array, limit: int) -> Array:

@@ -4,6 +4,7 @@ from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import CODE, INPUT, JobSettings
+from feedmill.sources.notation import UTF8, DecimalMark, Encoding, Separator
 
 MAX_DIM = 65536
 MAX_KEY_BYTES = 65536
@@ -33,6 +34,9 @@ class ParamSettings(JobSettings, kw_only=True):
     header: Annotated[
         bool | None, Meta(description="Whether each text file starts with a header. Default: tell from it.")
     ] = None
+    encoding: Encoding = UTF8
+    separator: Separator = None
+    decimal: DecimalMark = "."
     key_column: Annotated[str | None, Meta(description="Of Parquet. Default: key, or an album's id.")] = None
     vector_column: Annotated[str | None, Meta(description="Of Parquet. Default: vector, or an album's embedding.")] = (
         None

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from feedmill.errors import DamagedError
-from feedmill.params.records import HEADER_BYTES, PADDING, Records, compare, hash_bytes, parts, put_header
+from feedmill.params.records import HEADER_BYTES, PADDING, Records, parts, put_header
 from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.intrinsics import copy_bytes
 from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.sources.words import compare, hash_bytes
 
 _SEQUENCE_BYTES = 8
 # After a block's rows: 4 bytes for each of them, their count, the kind of compression and a checksum.
@@ -61,7 +62,7 @@ def _holds(sst: Array, records: Records, hashes: Array, offsets: Array) -> bool:
         # After the key, RocksDB says whether the row is a value or a tombstone.
         if compare(sst, value, value_size, data, meant_value, meant_size) or sst[key + key_size] != (meant_size > 0):
             return False
-        hashes[row], offsets[row] = hash_bytes(sst, key, key_size), at
+        hashes[row], offsets[row] = hash_bytes(sst, key, key_size, 0), at
         at, in_block = value + value_size, in_block + 1
     return True
 

@@ -16,7 +16,7 @@ from feedmill.runtime.arrays import Array, offsets_of, spans
 from feedmill.runtime.rejects import BadRow
 from feedmill.sources.files import InputFile
 from feedmill.sources.ids import TEXT, as_text, cells_of
-from feedmill.sources.tables import open_parquet, read_batches
+from feedmill.sources.tables import find_columns, open_parquet, read_batches
 from feedmill.store.artifact import Artifact
 
 _BATCH_VALUES = 1 << 18
@@ -85,10 +85,14 @@ def _columns(arrays: dict[str, pa.Array], place: str, numbers: Array) -> Columns
     return Columns(pa.record_batch(arrays), place, numbers)
 
 
-def _require(names: dict[str, str], present: list[str], place: object) -> None:
-    for role, name in names.items():
-        if name not in present:
+def _as_named(names: dict[str, str], present: list[str], place: object) -> dict[str, str]:
+    """Return each role's column as the table spells it."""
+    found = {}
+    for (role, name), at in zip(names.items(), find_columns(present, names.values()), strict=True):
+        if at is None:
             raise DataError(f"{place} has no column {name!r}. Set {role}_column to one of: {', '.join(present)}.")
+        found[role] = present[at]
+    return found
 
 
 def _batch_rows(values: int, rows: int) -> int:
@@ -99,9 +103,9 @@ def parquet_columns(file: InputFile, settings: ParamSettings, keys_alone: bool) 
     with open_parquet(file) as parquet:
         present, metadata = parquet.schema_arrow.names, parquet.metadata
     names = {"key": settings.key_column or "key"}
-    names |= {"slot": "slot"} if "slot" in present else {}
+    names |= {"slot": "slot"} if find_columns(present, ["slot"]) != [None] else {}
     names |= {} if keys_alone else {"vector": settings.vector_column or "vector"}
-    _require(names, present, file.url)
+    names = _as_named(names, present, file.url)
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
     for first_row, batch in read_batches(file, list(names.values()), _batch_rows(values, metadata.num_rows)):
@@ -121,7 +125,7 @@ def album_columns(album: Artifact, file: InputFile, settings: ParamSettings, key
     # Mapped, an Arrow file's pictures are never read.
     file_system = LocalFileSystem(use_mmap=True) if file.is_local else PyFileSystem(FSSpecHandler(file.fs))
     part = ds.dataset(file.path, format="ipc" if file.suffix == ".arrow" else "parquet", filesystem=file_system)
-    _require(names, part.schema.names, album)
+    names = _as_named(names, part.schema.names, album)
     table = part.to_table(list({*names.values(), *({"copy", "face"} & set(part.schema.names))}))
     rows = np.flatnonzero(table["copy"].to_numpy() == 0) if "copy" in table.column_names else np.arange(len(table))
     table = table.take(rows)

@@ -59,7 +59,7 @@ class Runner:
         self.settings, self.workers = settings, workers
         self.store = open_store(settings.store)
         self.history = self.store.history(settings.name or settings.function, settings.partition)
-        self.inputs = Inputs(self.store, workers, file_systems)
+        self.inputs = Inputs(self.store, workers, file_systems, settings.notation())
         memory = default_memory() if settings.memory is None else parse_size(settings.memory)
         self._context = Context(self.store, self.history.name, self.history.partition, self.inputs, workers, memory)
         self.method = digest(engine_fingerprint(), settings.function, settings.recorded())

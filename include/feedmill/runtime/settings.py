@@ -5,12 +5,15 @@ import re
 from collections.abc import Mapping
 from datetime import date
 from numbers import Integral
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from feedmill.errors import SettingsError
+from feedmill.sources.notation import Notation, encoding_named
+
+Checked = TypeVar("Checked", bound=Struct)
 
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of the random numbers.")]
 
@@ -40,6 +43,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
     return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+def checked(values: Mapping[str, Any], kind: type[Checked], place: str) -> Checked:
+    """Check values that may be text from a template, a command line or YAML, and return them as a class's."""
+    try:
+        return msgspec.convert({name: _plain(value) for name, value in values.items()}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{place}: {str(error).replace('$.', '')}") from None
 
 
 class _Source(Struct, forbid_unknown_fields=True):
@@ -83,6 +94,7 @@ class JobSettings(_Source, kw_only=True):
     def __post_init__(self) -> None:
         if self.memory is not None:
             self.memory = parse_size(self.memory)
+        self.notation()
         if isinstance(self.max_bad_rows, str):
             if self.max_bad_rows.isdecimal():
                 self.max_bad_rows = int(self.max_bad_rows)
@@ -91,12 +103,7 @@ class JobSettings(_Source, kw_only=True):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Check the values, which may be text from a template or a command line."""
-        plain = {name: _plain(value) for name, value in values.items()}
-        try:
-            return msgspec.convert(plain, cls, strict=False)
-        except msgspec.ValidationError as error:
-            raise SettingsError(f"{cls.function}: {str(error).replace('$.', '')}") from None
+        return checked(values, cls, cls.function)
 
     @classmethod
     def marked(cls, mark: Meta) -> list[str]:
@@ -113,6 +120,11 @@ class JobSettings(_Source, kw_only=True):
             has_default = field.default not in (None, msgspec.NODEFAULT)
             texts[field.name] = f"{text} Default: {field.default}." if has_default else text
         return texts
+
+    def notation(self) -> Notation:
+        """Return how the user's text is written. A job declares those of these settings that apply to it."""
+        given = Notation(**{name: getattr(self, name) for name in Notation._fields if hasattr(self, name)})
+        return given._replace(encoding=encoding_named(given.encoding))
 
     def calls_user_code(self) -> bool:
         return any(getattr(self, name) is not None for name in self.marked(CODE))

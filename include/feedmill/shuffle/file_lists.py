@@ -1,11 +1,19 @@
 """A folder's file list, which names the files to read there."""
 
+import codecs
+import os
 import posixpath
 
 from feedmill.errors import DataError, MissingError
+from feedmill.runtime.rejects import quote
 from feedmill.shuffle.settings import FILE_LIST
+from feedmill.sources.blocks import block_of
 from feedmill.sources.files import InputFile
+from feedmill.sources.head import Head
 from feedmill.sources.inputs import Inputs, Origin
+from feedmill.sources.rows import Rows, is_utf8
+
+_HEADERS = {b"file", b"files", b"filename", b"file_name", b"file name", b"name", b"path"}
 
 
 def listed_files(origin: Origin, file_list: str, inputs: Inputs) -> list[InputFile]:
@@ -29,16 +37,24 @@ def listed_files(origin: Origin, file_list: str, inputs: Inputs) -> list[InputFi
 
 
 def _named_by(listing: InputFile, folder: str, inputs: Inputs) -> list[InputFile]:
+    def path_of(name: bytes) -> str:
+        # A list that was made on Windows has its backslashes.
+        return posixpath.normpath(posixpath.join(folder, os.fsdecode(name).replace("\\", "/")))
+
+    dialect = Head(listing).list_dialect(_HEADERS, lambda name: listing.fs.isfile(path_of(name)))
+    rows = Rows(block_of(listing, 0, listing.read().removeprefix(codecs.BOM_UTF8) + b"\n"), dialect)
     files: dict[str, InputFile] = {}
-    for number, line in enumerate(listing.read().decode("utf-8-sig", "surrogateescape").splitlines(), 1):
-        if name := line.strip():
-            path = posixpath.normpath(posixpath.join(folder, name))
-            if path in files:
-                raise DataError(f"{listing.url} line {number} names {name!r} again, which would repeat its rows.")
-            file = inputs.file(listing.fs, path)
-            if file is None:
-                raise MissingError(f"{listing.url} line {number} names {name!r}, which does not exist.")
-            files[path] = file
+    for row, width in enumerate(rows.filled_widths().tolist()):
+        name = rows.cell(row, 0) if width == 1 else rows.line(row).strip()
+        path, place = path_of(name), f"{listing.url} line {rows.lines[row] + 1} names {quote(name)}"
+        if path in files:
+            raise DataError(f"{place} again, which would repeat its rows.")
+        if path == listing.path:  # As `ls > file_list.txt` leaves it.
+            continue
+        if (file := inputs.file(listing.fs, path)) is None:
+            advice = "" if is_utf8(name) else " The list is not in UTF-8: set encoding."
+            raise MissingError(f"{place}, which does not exist.{advice}")
+        files[path] = file
     if not files:
         raise DataError(f"{listing.url} names no files.")
     return list(files.values())

@@ -4,6 +4,7 @@ from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import JobSettings, Seed
+from feedmill.sources.notation import UTF8, Encoding, Separator
 
 FILE_LIST = "file_list.txt"
 
@@ -40,6 +41,8 @@ class ShuffleSettings(JobSettings, kw_only=True):
     restart_classes: Annotated[
         bool, Meta(description="Number an album's labels from 0 again. The result cannot be mixed with earlier ones.")
     ] = False
+    encoding: Encoding = UTF8
+    separator: Separator = None
     seed: Seed = 0
 
     def __post_init__(self) -> None:

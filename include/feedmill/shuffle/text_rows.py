@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -16,10 +16,12 @@ from feedmill.runtime.kernels import i64, inline, kernel, u64
 from feedmill.shuffle.holdout import Holdout
 from feedmill.shuffle.order import RowBatch
 from feedmill.shuffle.row_source import Labelled, RowSource
-from feedmill.sources.blocks import BLOCK_BYTES, piece_of_each
+from feedmill.sources.blocks import BLOCK_BYTES
 from feedmill.sources.files import InputFile
+from feedmill.sources.head import Head, filled_width
 from feedmill.sources.numbers import parse_unsigned
-from feedmill.sources.rows import Dialect, Head, Rows, filled_width, read_rows, whole_lines
+from feedmill.sources.reading import read_rows
+from feedmill.sources.rows import Dialect, Rows
 from feedmill.sources.scanner import Cells
 
 _PLUS, _MINUS, _SLASH, _UNDERSCORE, _EQUALS = b"+-/_="
@@ -32,6 +34,7 @@ _CAUSES = {
     _BAD_LENGTH: "expected base64, but its length is not a positive multiple of 4: it is cut short, or lacks its =",
 }
 
+_LABEL_NAMES = {b"label", b"labels", b"label_id", b"class", b"class_id", b"target", b"id"}
 _USUAL_COMPRESSION = 4
 # From this size on, reading a row again costs less than the fresh memory to hold it.
 _LONG_ROW_BYTES = 1500
@@ -53,9 +56,6 @@ class _Layout(Dialect):
     held_out: bool
 
 
-_UNREAD = _Layout(separator="\t", label_column=None, held_out=False)
-
-
 class TextRows(RowSource):
     """The rows of text files."""
 
@@ -68,19 +68,15 @@ class TextRows(RowSource):
         return [0, *accumulate(run.across_shards("count", self._count, int)[:-1])] if run.exchange.count > 1 else [0]
 
     def batches(self, run: Run, block_bytes: int) -> Iterator[Labelled]:
-        def laid_out(task: tuple[TextFile, object]) -> tuple[InputFile, _Layout]:
-            text, is_read_here = task
-            return text.file, _layout_of(text) if is_read_here else _UNREAD
-
-        pieces = piece_of_each([text.file for text in self._files], run.share)
-        looks = map if all(text.file.is_local for text in self._files) else run.workers.map_waiting
-        layouts = list(looks(laid_out, zip(self._files, pieces, strict=True)))
-        return read_rows(run, "Reading rows", layouts, self._parse, block_bytes)
+        texts, files = {text.file: text for text in self._files}, [text.file for text in self._files]
+        return read_rows(
+            run, "Reading rows", files, lambda head: _layout_of(head, texts[head.file]), self._parse, block_bytes
+        )
 
     @contextmanager
     def kept_open(self, run: Run) -> Iterator[None]:
         """If the input fits in memory, the page cache holds it after the first pass, and a copy would be waste."""
-        plain = {text.file for text in self._files if text.file.is_local and text.file.codec is None}
+        plain = {text.file for text in self._files if text.file.is_local and text.file.is_plain}
         most = min(1024, os.sysconf("SC_OPEN_MAX") // 4) if self.size <= run.memory else 0
         with ExitStack() as stack:
             stack.callback(self._descriptors.clear)
@@ -114,11 +110,17 @@ class TextRows(RowSource):
         return Labelled(batch, labels)
 
 
-def _layout_of(text: TextFile) -> _Layout:
+def _names_columns(cells: list[bytes]) -> bool:
+    names = [cell.lower() for cell in cells if cell]
+    return len(names) == 2 and not any(map(bytes.isdigit, names)) and not _LABEL_NAMES.isdisjoint(names)
+
+
+def _layout_of(head: Head, text: TextFile) -> _Layout:
     if text.layout == "lines":
-        return _Layout(**vars(whole_lines(text.file)), label_column=None, held_out=text.held_out)
-    head, layout = Head(text.file), text.layout
-    found = head.dialect(Dialect(separator="\t", quotes=True))
+        return _Layout(**vars(replace(head.whole_lines(), any_bytes=True)), label_column=None, held_out=text.held_out)
+    found, layout = head.dialect(Dialect(separator="\t", quotes=True)), text.layout
+    if header := head.header(found, _names_columns):
+        found = replace(found, skip_lines=header[0])
     if layout == "auto":
         pairs = [cells for _, cells in head.rows(found) if filled_width(cells) == 2]
         first, last = (sum(cells[column].isdigit() for cells in pairs) for column in (0, 1))

@@ -16,13 +16,14 @@ from feedmill.runtime.shards import Share
 from feedmill.slots.checking import Checked, Checker, usual_names
 from feedmill.slots.output import Encoded, Written, write_parts
 from feedmill.slots.proto import Name
-from feedmill.slots.reading import require_utf8
 from feedmill.slots.samples import Samples
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.tally import pack, sum_tallies
 from feedmill.slots.worker import run_lines
 from feedmill.sources.files import InputFile
-from feedmill.sources.rows import Dialect, Rows, read_rows, whole_lines
+from feedmill.sources.head import Head
+from feedmill.sources.reading import read_rows
+from feedmill.sources.rows import Dialect, Rows
 
 Result = TypeVar("Result")
 
@@ -119,7 +120,6 @@ class _Stages:
         stage = next(self._numbers)
 
         def parse(rows: Rows, _: Dialect) -> Result:
-            require_utf8(rows)
             text = rows.cells.text[: rows.block.size].tobytes()
             starts, ends = rows.cells.starts[rows.firsts], rows.cells.ends[rows.firsts]
             if (ends - starts).sum() + len(rows) < len(text):
@@ -127,4 +127,4 @@ class _Stages:
                 text = b"\n".join([*lines, b""])
             return work(rows, self._processes.call(stage, text))
 
-        return read_rows(run, title, [(file, whole_lines(file)) for file in self._files], parse, block_bytes)
+        return read_rows(run, title, self._files, Head.whole_lines, parse, block_bytes)

@@ -14,13 +14,13 @@ from feedmill.runtime.arrays import Array, offsets_of, scratch
 from feedmill.runtime.kernels import f32, inline, kernel, u64
 from feedmill.runtime.rejects import quote
 from feedmill.slots.formatting import put_unsigned
-from feedmill.slots.proto import SMALLEST_KEPT, Name, SlotShape
+from feedmill.slots.proto import MAX_SLOTS, SMALLEST_KEPT, Name, SlotShape
 from feedmill.slots.samples import Samples
 from feedmill.slots.tally import Tally, new_tally, note_id, note_length, note_number
-from feedmill.slots.words import copy_short, find_either, is_same
 from feedmill.sources.blocks import PADDING
 from feedmill.sources.numbers import FLOAT32_MAX, LETTER_E, POINT, ZERO, parse_float, parse_unsigned
 from feedmill.sources.scanner import NEWLINE, QUOTE, SPACE
+from feedmill.sources.words import compare, copy_short, find_either
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _judge_number(text: Array, start: int, end: int, ids_only: bool, record: Any
         note_id(record, registers, value)
         record.has_zeros |= value == 0
         return 0
-    number = f32(parse_float(text, start, end))
+    number = f32(parse_float(text, start, end, POINT))
     if not abs(number) <= FLOAT32_MAX:
         return _NOT_NUMBER
     note_number(record, registers, number)
@@ -141,7 +141,7 @@ def _convert(form: _Form, text: Array, skipped: Array, tally: Tally, out: Array,
         at, line_start = line_start, find_either(text, line_start, len(text), NEWLINE, NEWLINE) + 1
         for slot in range(0 if skipped[sample] else slots + 1):
             joint, joint_end = form.offsets[u64(slot)], form.offsets[u64(slot + 1)]
-            if not is_same(form.joints, joint, text, at, joint_end - joint):
+            if compare(form.joints, joint, joint_end - joint, text, at, joint_end - joint):
                 faults[sample] = _MISSHAPEN
                 break
             if slot == slots:
@@ -159,8 +159,10 @@ def _names_in(line: bytearray) -> tuple[Name, ...]:
     """Raises a ValueError that says what is wrong with a sample's form."""
     try:
         pairs = msgspec.json.decode(line, type=list[tuple[Name, msgspec.Raw]])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise ValueError("expected a sample to be pairs of a name and a list of values") from None
+    if len(pairs) > MAX_SLOTS:
+        raise ValueError(f"a sample has {len(pairs):,} slots, and the limit is {MAX_SLOTS:,}")
     for name, values in pairs:
         if not bytes(values).startswith(b"["):
             raise ValueError(f"slot {name} has {quote(bytes(values))} in place of a list")

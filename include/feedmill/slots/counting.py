@@ -16,9 +16,11 @@ from msgspec import Struct
 from feedmill.errors import DamagedError
 from feedmill.runtime.arrays import Array, offsets_of, spans, stable_order
 from feedmill.runtime.job import Run
-from feedmill.slots.lexicon import BYTES_PER_VALUE, Lexicon
+from feedmill.runtime.kernels import kernel, u64
+from feedmill.slots.hashing import hashes_of
 from feedmill.slots.per_thread import PerThread
-from feedmill.sources.ids import TEXT, binary_array, cells_of
+from feedmill.sources.ids import TEXT, binary_array, binary_parts, cells_of
+from feedmill.sources.lexicon import BYTES_PER_VALUE, Lexicon
 from feedmill.sources.scanner import Cells
 
 _SECTION_BITS = 7
@@ -26,6 +28,7 @@ _SECTIONS = 1 << _SECTION_BITS
 _SCHEMA = pa.schema({"value": TEXT, "count": pa.int64()})
 #: A table of about this many values stays in the CPU's cache.
 _VALUES_IN_A_STRETCH = 1 << 16
+_ONCE_EACH = np.empty(0, np.int64)
 
 
 class Counts(Struct):
@@ -39,32 +42,63 @@ class Counts(Struct):
     sections: list[tuple[int, int, int]]
 
 
+@kernel
+def _count(numbers: Array, amounts: Array, counts: Array) -> None:
+    for at in range(len(numbers)):
+        counts[u64(numbers[at])] += amounts[at] if len(amounts) else 1
+
+
+class _Counted:
+    """Texts, and how often each has come."""
+
+    def __init__(self) -> None:
+        self._lexicon, self._counts = Lexicon(), _ONCE_EACH
+
+    @property
+    def nbytes(self) -> int:
+        return self._lexicon.nbytes + self._counts.nbytes
+
+    def add(self, cells: Cells, amounts: Array = _ONCE_EACH) -> None:
+        numbers = self._lexicon.add(cells)
+        if len(self._lexicon) > len(self._counts):
+            self._counts = np.pad(self._counts, (0, 2 * len(self._lexicon) - len(self._counts)))
+        _count(numbers, amounts, self._counts)
+
+    def contents(self) -> tuple[pa.Array, Array, Array]:
+        """Return the texts, a hash of each that is the same in any process, and their counts."""
+        texts = binary_array(*self._lexicon.texts())
+        hashes = np.empty(len(texts), np.uint64)
+        for span in spans(len(texts), _VALUES_IN_A_STRETCH):
+            hashes[span.start : span.stop] = hashes_of(cells_of(texts[span.start : span.stop])[0])
+        return texts, hashes, self._counts[: len(texts)]
+
+
 class Counter:
     def __init__(self, run: Run) -> None:
         self._run, self._budget = run, run.memory // (4 * run.workers.threads)
-        self._lexicons = PerThread(lambda: defaultdict[str, Lexicon](Lexicon))
+        self._tables = PerThread(lambda: defaultdict[str, _Counted](_Counted))
         self._numbers = count()
         self._written: list[Counts] = []
 
     def add(self, found: list[tuple[str, Cells]]) -> None:
         """Count cells, each for the vocabulary of that name. Any thread may call it."""
-        lexicons = self._lexicons.mine()
+        tables = self._tables.mine()
         for vocabulary, cells in found:
-            lexicons[vocabulary].add(cells)
-        if sum(lexicon.nbytes for lexicon in lexicons.values()) > self._budget:
-            self._write(lexicons)
+            tables[vocabulary].add(cells)
+        if sum(table.nbytes for table in tables.values()) > self._budget:
+            self._write(tables)
 
     def finish(self) -> list[Counts]:
-        list(self._run.workers.map(self._write, self._lexicons.take_all()))
+        list(self._run.workers.map(self._write, self._tables.take_all()))
         return self._written
 
-    def _write(self, lexicons: dict[str, Lexicon]) -> None:
-        while lexicons:
-            vocabulary, lexicon = lexicons.popitem()
-            offsets, text, hashes, counts = lexicon.contents()
+    def _write(self, tables: dict[str, _Counted]) -> None:
+        while tables:
+            vocabulary, table = tables.popitem()
+            texts, hashes, counts = table.contents()
             tops = (hashes >> np.uint64(64 - _SECTION_BITS)).astype(np.uint8)
             order, bounds = np.argsort(tops, kind="stable"), offsets_of(np.bincount(tops, minlength=_SECTIONS))
-            batch = pa.record_batch([binary_array(offsets, text), counts], _SCHEMA).take(order)
+            batch = pa.record_batch([texts, counts], _SCHEMA).take(order)
             name = f"counts-{self._run.share.index}-{next(self._numbers)}"
             sections = []
             with self._run.exchange.create(name) as file:
@@ -72,7 +106,7 @@ class Counter:
                     data = batch[first:stop].serialize()
                     sections.append((file.tell(), data.size, xxhash.xxh3_64_intdigest(data)))
                     file.write(data)
-            self._written.append(Counts(vocabulary, name, len(lexicon), int(offsets[-1]), sections))
+            self._written.append(Counts(vocabulary, name, len(texts), int(binary_parts(texts)[0][-1]), sections))
 
 
 def _read_sections(run: Run, counts: Counts, stretch: range) -> Iterator[pa.RecordBatch]:
@@ -91,14 +125,14 @@ def frequent_values(run: Run, counted: list[Counts], min_count: int, purpose: st
     run.require_memory(size // _SECTIONS * run.workers.threads, purpose)
 
     def add_up(stretch: range) -> tuple[pa.Array, Array]:
-        lexicon = Lexicon()
+        table = _Counted()
         for counts in counted:
             batch = pa.concat_batches(list(_read_sections(run, counts, stretch)))
-            lexicon.add(cells_of(batch["value"])[0], np.array(batch["count"]))
-        offsets, text, hashes, sums = lexicon.contents()
+            table.add(cells_of(batch["value"])[0], np.array(batch["count"]))
+        texts, hashes, sums = table.contents()
         kept = np.flatnonzero(sums >= min_count)
         kept = kept[stable_order(hashes[kept])]
-        return binary_array(offsets, text).take(kept), sums[kept]
+        return texts.take(kept), sums[kept]
 
     stretches = spans(_SECTIONS, max(1, _SECTIONS * _VALUES_IN_A_STRETCH // max(total, 1)))
     values, sums, kept_bytes = [], [], 0

@@ -7,7 +7,7 @@ from feedmill.runtime.kernels import i64, inline, kernel, u64
 from feedmill.slots.formatting import MAX_VALUE_BYTES, put_unsigned
 from feedmill.slots.items import Items
 from feedmill.slots.program import BUCKET
-from feedmill.slots.words import copy_short
+from feedmill.sources.words import copy_short
 
 #: ASCII's unit separator, so that ("a b", "c") and ("a", "b c") differ.
 _JOINT = 0x1F

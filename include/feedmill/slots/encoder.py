@@ -9,12 +9,10 @@ import numpy as np
 from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.job import Context
-from feedmill.runtime.rejects import quote
 from feedmill.slots.crosses import join_crosses, measure_crosses
 from feedmill.slots.formatting import MAX_VALUE_BYTES, float_memo
 from feedmill.slots.hashing import hash_items
 from feedmill.slots.items import NO_ROOM, Items, check_lengths, gather, items_of
-from feedmill.slots.lexicon import Lexicon
 from feedmill.slots.lines import write_lines
 from feedmill.slots.per_thread import PerThread
 from feedmill.slots.program import BUCKET, ID, NUMBER, Feature, compile_program, features_of
@@ -23,6 +21,8 @@ from feedmill.slots.table import Reject, Table, Wanted
 from feedmill.slots.tally import Tally, new_tally, sum_tallies, tally_items
 from feedmill.slots.values import CAUSES, read_values
 from feedmill.sources.blocks import PADDING
+from feedmill.sources.lexicon import Lexicon
+from feedmill.sources.numbers import quote_number
 from feedmill.sources.scanner import Cells
 
 #: An item's place, its value and its text in the line.
@@ -159,7 +159,7 @@ class Encoder:
                 self._require_room(2 * room, size)
                 self._room = 2 * room
         faults = np.zeros(count, np.uint8)
-        read_values(program, items, columns, table.binary_size, items.values.view(np.float64), faults)
+        read_values(program, items, table, items.values.view(np.float64), faults)
         ends_at = measure_crosses(program.features, items, count, np.empty(rows)) if self._crosses else (count, 0)
         count, crossed_bytes = map(math.ceil, ends_at)
         self._require_room(count, size + crossed_bytes)
@@ -197,7 +197,8 @@ class Encoder:
         written = text[starts[item] : ends[item]].tobytes()
         if starts[item] < batch.table.binary_size:
             written = str(np.frombuffer(written, np.uint64 if feature.kind == ID else np.float64)[0]).encode()
-        return f"{feature.title}: {CAUSES[batch.faults[item]].format(item=quote(written))}"
+        shown = quote_number(written, chr(batch.table.decimal_mark))
+        return f"{feature.title}: {CAUSES[batch.faults[item]].format(item=shown)}"
 
     def _explain_row(self, batch: _Batch, row: int) -> str:
         number = batch.misfits[row]

@@ -15,13 +15,13 @@ from feedmill.runtime.job import Context, Run
 from feedmill.slots.counting import Counter, Counts, frequent_values
 from feedmill.slots.encoder import Encoder, Lookup
 from feedmill.slots.items import items_of
-from feedmill.slots.lexicon import BYTES_PER_VALUE, Lexicon
 from feedmill.slots.reading import read_tables
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec import Column, Slot, Spec
 from feedmill.slots.table import Reject, Table
 from feedmill.sources.files import InputFile
 from feedmill.sources.ids import cells_of
+from feedmill.sources.lexicon import BYTES_PER_VALUE, Lexicon
 from feedmill.sources.tables import is_parquet
 from feedmill.store.numbering import Numbering
 

@@ -9,8 +9,8 @@ from feedmill.runtime.arrays import Array
 from feedmill.runtime.kernels import i64, inline, kernel, u32, u64
 from feedmill.slots.program import Program
 from feedmill.slots.table import Table
-from feedmill.slots.words import find_either
 from feedmill.sources.scanner import SPACE, Cells
+from feedmill.sources.words import find_either
 
 NO_ROOM = -1
 #: Kernels that read the items' text take all features of this many rows at a time, while that text is in the cache.

@@ -15,12 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from feedmill.runtime.arrays import Array
+from feedmill.runtime.kernels import i64, kernel, u64
 from feedmill.slots.columnar import flattened, table_of
-from feedmill.slots.table import Table, TextLayout, Wanted, find_name
-from feedmill.sources.rows import WHOLE_LINES, Head, Rows, whole_lines
+from feedmill.slots.table import Table, TextLayout, Wanted
+from feedmill.sources.files import MAX_DEPTH
+from feedmill.sources.head import Head
+from feedmill.sources.rows import WHOLE_LINES, Rows
+from feedmill.sources.scanner import QUOTE, Cells
+from feedmill.sources.tables import find_columns
 
 #: The keys that lead to a value, from the outermost object on.
 Path = tuple[str, ...]
+
+# With the bit 0x20 set, square brackets are these too.
+_OPEN, _CLOSE, _BACKSLASH = b"{}\\"
 
 
 class _Integer(str):
@@ -34,13 +43,31 @@ class _Fraction(str):
 _DECODER = json.JSONDecoder(parse_int=_Integer, parse_float=_Fraction, parse_constant=_Fraction)
 
 
+@kernel
+def _mark_deep(cells: Cells, picks: Array, too_deep: Array) -> None:
+    """Only a line with enough brackets can be too deep, and only such a line is read byte by byte."""
+    text, starts, ends = cells
+    for row in range(len(picks)):
+        at, end = i64(starts[picks[row]]), i64(ends[picks[row]])
+        opening = depth = deepest = 0
+        for place in range(at, end):
+            opening += text[u64(place)] | 0x20 == _OPEN
+        in_text = False
+        while opening > MAX_DEPTH and at < end:
+            byte = text[u64(at)]
+            in_text ^= byte == QUOTE
+            if not in_text:
+                depth += i64(byte | 0x20 == _OPEN) - i64(byte | 0x20 == _CLOSE)
+                deepest = max(deepest, depth)
+            at += 2 if byte == _BACKSLASH else 1
+        too_deep[row] = deepest > MAX_DEPTH
+
+
 def _record(line: bytes) -> dict[str, Any]:
     try:
         record = _DECODER.decode(line.decode())
     except json.JSONDecodeError as error:
         raise ValueError(f"expected JSON ({error.msg} at character {error.pos + 1})") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
     if not isinstance(record, dict):
         raise ValueError("expected a JSON object")
     return record
@@ -96,9 +123,11 @@ class JsonLines(TextLayout):
     wanted: list[Wanted]
     paths: dict[str, Path]
     #: The types that suited the last rows that Python read, if any did.
-    schemas: list[pa.Schema] = field(default_factory=list)
+    schemas: list[pa.Schema] = field(default_factory=list, compare=False)
 
     def table(self, rows: Rows) -> Table:
+        _mark_deep(rows.cells, rows.firsts, too_deep := np.empty(len(rows), np.bool_))
+        rows.reject(too_deep, lambda _: f"the JSON is nested deeper than the limit of {MAX_DEPTH}")
         return table_of(self._read_block(rows) or self._read_lines(rows), self.wanted, rows.block.file.url)
 
     def learn_types(self, rows: list[dict[str, Any]]) -> None:
@@ -109,7 +138,7 @@ class JsonLines(TextLayout):
 
     def _read_block(self, rows: Rows) -> dict[str, pa.Array] | None:
         text, size = rows.cells.text, rows.block.size
-        if not len(rows) or (text[rows.cells.starts[rows.firsts]] != ord("{")).any():
+        if not 0 < len(rows) == rows.total or (text[rows.cells.starts[rows.firsts]] != ord("{")).any():
             return None
         for schema in self.schemas[:]:
             with suppress(pa.ArrowInvalid, KeyError):
@@ -141,11 +170,13 @@ class JsonLines(TextLayout):
 def json_layout(head: Head, wanted: list[Wanted]) -> JsonLines:
     """A column is a key, or keys joined by dots. The first rows say in which letter case."""
     records, seen = [], dict[str, Path]()
-    for _, (line,) in head.rows(whole_lines(head.file)):
+    for _, (line,) in head.rows(head.whole_lines()):
         with suppress(ValueError, RecursionError):
             records.append(_record(line))
             seen |= {".".join(path): path for path in _paths_in(records[-1])}
-    paths = {column: seen.get(find_name(seen, column) or "", tuple(column.split("."))) for column, _ in wanted}
+    columns, known = [want.column for want in wanted], list(seen.values())
+    places = zip(columns, find_columns(list(seen), columns), strict=True)
+    paths = {column: tuple(column.split(".")) if at is None else known[at] for column, at in places}
     layout = JsonLines(separator=WHOLE_LINES, wanted=wanted, paths=paths)
     with suppress(ValueError):
         layout.learn_types([{column: _value_at(it, path) for column, path in paths.items()} for it in records])

@@ -1,6 +1,7 @@
 """PaddleRec's named text as tables: words ``slot:value`` or ``feasign:slot``, where a repeated name makes a list."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,12 +9,13 @@ from feedmill.errors import DataError
 from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.kernels import i64, kernel, u64
 from feedmill.runtime.rejects import quote
-from feedmill.slots.lexicon import Lexicon
 from feedmill.slots.spec import TextFormat
 from feedmill.slots.table import Table, TextLayout
-from feedmill.slots.words import find_either
-from feedmill.sources.rows import BLANKS, Dialect, Head, Rows
-from feedmill.sources.scanner import SPACE, TAB, Cells
+from feedmill.sources.head import Head
+from feedmill.sources.lexicon import Lexicon
+from feedmill.sources.rows import BLANKS, Dialect, Rows
+from feedmill.sources.scanner import SPACE, TAB, Cells, as_cells
+from feedmill.sources.words import find_either
 
 #: The column that holds the word before a line's TAB.
 _INSTANCE_ID = "instance_id"
@@ -73,7 +75,7 @@ class Named(TextLayout):
     name_first: bool
     #: The columns that are read, and the number there of each feature's and of the instance id's.
     names: Lexicon
-    positions: Array
+    positions: tuple[int, ...]
     instance_column: int
 
     def table(self, rows: Rows) -> Table:
@@ -91,16 +93,20 @@ class Named(TextLayout):
         columns[(np.cumsum(rows.widths) - rows.widths)[colonless == -2]] = self.instance_column
         lists, grouped = np.zeros(len(rows) * width + 1, np.uint32), _cells(text, count, "grouped")
         _group(values, columns, rows.widths, width, lists, grouped)
-        return Table(grouped, rows.block.size, np.arange(len(rows), dtype=np.uint32) * width, self.positions, lists)
+        firsts, positions = np.arange(len(rows), dtype=np.uint32) * width, np.array(self.positions)
+        return Table(grouped, rows.block.size, firsts, positions, lists, decimal_mark=ord(rows.decimal))
 
 
-def named_layout(form: TextFormat, columns: list[str]) -> Named:
+@lru_cache(2)
+def named_layout(form: TextFormat, columns: tuple[str, ...]) -> Named:
     numbers = {name: number for number, name in enumerate(dict.fromkeys(columns))}
+    names = Lexicon()
+    names.add(as_cells([name.encode() for name in numbers]))
     return Named(
         separator=BLANKS,
         name_first=form == "slot:value",
-        names=Lexicon.of(numbers),
-        positions=np.array([numbers[name] for name in columns]),
+        names=names,
+        positions=tuple(numbers[name] for name in columns),
         instance_column=numbers.get(_INSTANCE_ID, -1),
     )
 

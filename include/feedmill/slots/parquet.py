@@ -14,9 +14,9 @@ from feedmill.runtime.job import Run
 from feedmill.runtime.rejects import BadRow, quote
 from feedmill.runtime.workers import Progress
 from feedmill.slots.columnar import flattened, table_of
-from feedmill.slots.table import Reject, Table, Wanted, find_name
+from feedmill.slots.table import Reject, Table, Wanted
 from feedmill.sources.blocks import Piece
-from feedmill.sources.tables import open_parquet
+from feedmill.sources.tables import find_columns, open_parquet
 
 Result = TypeVar("Result")
 
@@ -38,8 +38,9 @@ def _batches(piece: Piece, columns: list[str]) -> Iterator[tuple[int, float, dic
     """Yield the batches of a piece's row groups, each after its first row's number and its part of the file's bytes."""
     with open_parquet(piece.file) as parquet:
         present = flattened(pa.Table.from_batches([], parquet.schema_arrow)).column_names
-        names = {column: find_name(present, column) or "" for column in columns}
-        if missing := [column for column, name in names.items() if not name]:
+        places = dict(zip(columns, find_columns(present, columns), strict=True))
+        names = {column: present[at] for column, at in places.items() if at is not None}
+        if missing := [column for column in places if column not in names]:
             raise DataError(f"{piece.file.url} has no column {missing[0]!r}. It has: {quote(', '.join(present))}.")
         if twice := [name for name in names.values() if present.count(name) > 1]:
             raise DataError(f"{piece.file.url}: two columns are named {quote(twice[0])}.")

@@ -4,6 +4,8 @@ import json
 from typing import NamedTuple
 
 PROTO = "data_feed.proto"
+#: The largest models of click rates have a few thousand.
+MAX_SLOTS = 20_000
 #: Paddle's InMemoryDataset drops a smaller value from a sparse slot.
 SMALLEST_KEPT = 1e-6
 

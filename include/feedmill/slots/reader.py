@@ -13,7 +13,7 @@ from feedmill.slots.proto import SlotShape
 from feedmill.sources.blocks import blocks_of
 from feedmill.sources.files import LOCAL, InputFile
 from feedmill.sources.ids import read_text
-from feedmill.sources.numbers import parse_float, parse_unsigned
+from feedmill.sources.numbers import POINT, parse_float, parse_unsigned
 from feedmill.sources.rows import BLANKS, Dialect, Rows
 from feedmill.sources.scanner import Cells
 from feedmill.store.artifact import Artifact
@@ -50,7 +50,7 @@ def _parse_slot(cells: Cells, places: Array, lengths: Array, ids: Array, numbers
             if len(ids):
                 ids[count] = parse_unsigned(text, i64(starts[cell]), i64(ends[cell]))[0]
             else:
-                numbers[count] = parse_float(text, i64(starts[cell]), i64(ends[cell]))
+                numbers[count] = parse_float(text, i64(starts[cell]), i64(ends[cell]), POINT)
             count += 1
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from typing import TypeVar, cast
-
-import numpy as np
+from typing import TypeVar
 
 from feedmill.errors import DataError
 from feedmill.runtime.job import Run
@@ -14,14 +13,14 @@ from feedmill.slots.delimited import delimited_layout
 from feedmill.slots.named import named_form, named_layout
 from feedmill.slots.spec import Spec, TextFormat
 from feedmill.slots.table import Reject, Table, TextLayout, Wanted
-from feedmill.sources.blocks import piece_of_each
+from feedmill.sources.blocks import pieces_of
 from feedmill.sources.files import InputFile
-from feedmill.sources.rows import BLANKS, Dialect, Head, Rows, read_rows
+from feedmill.sources.head import Head
+from feedmill.sources.reading import read_rows
+from feedmill.sources.rows import BLANKS, Dialect, Rows
 from feedmill.sources.tables import is_parquet
 
 Result = TypeVar("Result")
-
-_OF_ANOTHER_SHARD = cast(TextLayout, None)
 
 
 def _format_of(head: Head, spec: Spec, columns: list[str]) -> TextFormat:
@@ -30,29 +29,17 @@ def _format_of(head: Head, spec: Spec, columns: list[str]) -> TextFormat:
         raise DataError(f"{head.file.url} is one JSON array. Save it as JSON Lines, with an object on each line.")
     if 2 * sum(words[0].startswith(b"{") and words[-1].endswith(b"}") for _, words in rows) >= max(len(rows), 1):
         return "jsonl"
-    return (rows and not (spec.columns or spec.separator) and named_form(head, columns)) or "delimited"
+    return (rows and not (spec.columns or head.file.notation.separator) and named_form(head, columns)) or "delimited"
 
 
-def _layout(file: InputFile, spec: Spec, wanted: list[Wanted]) -> TextLayout:
-    head, columns = Head(file), [want.column for want in wanted]
+def _layout(spec: Spec, wanted: list[Wanted], head: Head) -> TextLayout:
+    columns = [want.column for want in wanted]
     form = spec.format or _format_of(head, spec, columns)
     if form == "jsonl":
         from feedmill.slots.json_lines import json_layout
 
         return json_layout(head, wanted)
-    return delimited_layout(head, spec, columns) if form == "delimited" else named_layout(form, columns)
-
-
-def require_utf8(rows: Rows) -> None:
-    """Text in another encoding would hash to other ids, and nobody would know."""
-
-    def is_utf8(text: bytes) -> bool:
-        return text.decode(errors="ignore").encode() == text
-
-    text = rows.block.text[: rows.block.size]
-    if text.max(initial=0) >= 0x80 and not is_utf8(text.tobytes()):
-        bad = np.array([not is_utf8(rows.line(row)) for row in range(len(rows))], bool)
-        rows.reject(bad, lambda _: "expected UTF-8. Save the file in that encoding")
+    return delimited_layout(head, spec, columns) if form == "delimited" else named_layout(form, tuple(columns))
 
 
 def read_tables(
@@ -66,19 +53,17 @@ def read_tables(
     """Yield what ``work`` makes of each table in the run's share of the files, in order. It runs on all threads."""
 
     def work_on_text(rows: Rows, layout: TextLayout) -> Result:
-        require_utf8(rows)
         return work(layout.table(rows), rows.reject)
 
-    pieces = piece_of_each(files, run.share)
+    pieces = pieces_of(files, run.share)
     if len(set(map(is_parquet, files))) > 1:
         # The two kinds are read apart, so here a shard takes whole files.
-        own = [piece.file for piece in pieces if piece and piece.start == 0]
+        own = [piece.file for piece in pieces if piece.start == 0]
         for _, alike in groupby(own, is_parquet):
             yield from read_tables(replace(run, share=Share()), title, list(alike), spec, wanted, work)
     elif all(map(is_parquet, files)):
         from feedmill.slots.parquet import read_parquet
 
-        yield from read_parquet(run, title, list(filter(None, pieces)), wanted, work)
+        yield from read_parquet(run, title, pieces, wanted, work)
     else:
-        layouts = [_layout(piece.file, spec, wanted) if piece else _OF_ANOTHER_SHARD for piece in pieces]
-        yield from read_rows(run, title, zip(files, layouts, strict=True), work_on_text)
+        yield from read_rows(run, title, files, partial(_layout, spec, wanted), work_on_text)

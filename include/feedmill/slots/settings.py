@@ -4,6 +4,7 @@ from msgspec import Meta
 
 from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import CODE, INPUT, JobSettings, parse_size
+from feedmill.sources.notation import UTF8, DecimalMark, Encoding, Separator
 
 
 class SlotSettings(JobSettings, kw_only=True):
@@ -25,6 +26,9 @@ class SlotSettings(JobSettings, kw_only=True):
     instance_id: Annotated[
         str | None, Meta(description="The column, or the generator's first slot, that starts each line as its id.")
     ] = None
+    encoding: Encoding = UTF8
+    separator: Separator = None
+    decimal: DecimalMark = "."
     part_size: Annotated[int | str, Meta(description="How much text a part holds, before any gzip.")] = "128MB"
     gzip: Annotated[bool, Meta(description="Compress the parts. Paddle unzips them by itself.")] = False
     fitted_as: Annotated[

@@ -1,21 +1,32 @@
 """A spec: how a file's columns become slots. docs/slots.md describes it."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import yaml
 from msgspec import Meta, Struct
 
 from feedmill.errors import SettingsError
-from feedmill.slots.proto import SMALLEST_KEPT, Name, SlotShape
+from feedmill.runtime.settings import checked
+from feedmill.slots.proto import MAX_SLOTS, SMALLEST_KEPT, Name, SlotShape
+from feedmill.sources.files import MAX_DEPTH
 from feedmill.sources.inputs import Inputs
 from feedmill.store.history import is_word
 
 _BUILT_IN = {"criteo": Path(__file__).with_name("criteo.yaml")}
 _LONGEST_LIST = 1 << 20
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_DEPTH_STEPS = {
+    yaml.MappingStartEvent: 1,
+    yaml.SequenceStartEvent: 1,
+    yaml.MappingEndEvent: -1,
+    yaml.SequenceEndEvent: -1,
+}
 
 Character = Annotated[str, Meta(pattern=r"\A[\x01-\t\x0b\x0c\x0e-\x7f]\Z")]
 Length = Annotated[int, Meta(ge=1, le=_LONGEST_LIST)]
@@ -186,10 +197,9 @@ class Slot(Transforms, kw_only=True):
 
 
 class Spec(Struct, forbid_unknown_fields=True):
-    slots: Annotated[list[Slot], Meta(min_length=1)]
+    slots: Annotated[list[Slot], Meta(min_length=1, max_length=MAX_SLOTS)]
     #: The names of the columns, for files with no header.
     columns: list[Name] | None = None
-    separator: Character | None = None
     #: How text files are written. Default: told from each one's first rows.
     format: TextFormat | None = None
 
@@ -197,9 +207,10 @@ class Spec(Struct, forbid_unknown_fields=True):
         self.columns = self.columns and [str(name) for name in self.columns]
         for what, names in (("slot", [slot.name for slot in self.slots]), ("column", self.columns or [])):
             if len(set(names)) < len(names):
-                raise ValueError(f"two {what}s are named {max(names, key=names.count)!r}")
+                raise ValueError(f"two {what}s are named {Counter(names).most_common(1)[0][0]!r}")
         used = [feature.column for slot in self.slots for feature in slot.features()]
-        if self.columns and (unknown := [name for name in used if name not in self.columns]):
+        listed = set(self.columns or used)
+        if unknown := [name for name in used if name not in listed]:
             raise ValueError(f"a slot reads the column {unknown[0]!r}, which is not among columns")
         self.vocabularies()
 
@@ -216,19 +227,30 @@ class Spec(Struct, forbid_unknown_fields=True):
 
 
 def load_spec(given: Any, inputs: Inputs) -> Spec:
-    where = "spec"
-    try:
-        if isinstance(given, Mapping):
-            fields = given
-        elif isinstance(given, str) and given in _BUILT_IN:
-            fields = msgspec.yaml.decode(_BUILT_IN[given].read_bytes())
-        else:
-            file = inputs.find_one(given)
-            where = file.url
-            fields = msgspec.yaml.decode(file.read())
-        # YAML reads 1e-3 as text, so numbers may come as text.
-        spec = msgspec.convert(fields, Spec, strict=False)
-    except msgspec.MsgspecError as error:
-        raise SettingsError(f"{where}: {str(error).replace('$.', '')}") from None
+    if isinstance(given, Mapping):
+        spec = checked(given, Spec, "spec")
+    elif isinstance(given, str) and given in _BUILT_IN:
+        spec = _from_yaml(_BUILT_IN[given].read_bytes(), given)
+    else:
+        file = inputs.find_one(given)
+        spec = _from_yaml(file.read(), file.url)
     inputs.note(msgspec.to_builtins(spec))
     return spec
+
+
+def _from_yaml(text: bytes, place: str) -> Spec:
+    try:
+        # Deep nesting would overflow the stack of the loader in C, and its parser alone has no such limit.
+        steps = (_DEPTH_STEPS.get(type(event), 0) for event in yaml.parse(text, _LOADER))
+        if any(depth > MAX_DEPTH for depth in accumulate(steps)):
+            raise SettingsError(f"{place} is nested deeper than the limit of {MAX_DEPTH}.")
+        fields = yaml.load(text, _LOADER)
+    except yaml.reader.ReaderError as error:
+        raise SettingsError(
+            f"{place} is not text in UTF-8, at byte {error.position}. Save it in that encoding."
+        ) from None
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{place} is not YAML: {error}") from None
+    if not isinstance(fields, dict):
+        raise SettingsError(f"{place}: expected keys such as slots, but found a {type(fields).__name__}.")
+    return checked(fields, Spec, place)

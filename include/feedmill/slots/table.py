@@ -1,7 +1,7 @@
 """A batch of rows in the one form that the encoder reads, whichever kind of file it came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Table(NamedTuple):
     lists: Array = NO_LISTS
     #: A cell that starts before this is no text, but the 8 bytes of a uint64 id or a float64 number.
     binary_size: int = 0
+    decimal_mark: int = ord(".")
 
 
 class TextLayout(Dialect, ABC):
@@ -43,9 +44,3 @@ class TextLayout(Dialect, ABC):
     @abstractmethod
     def table(self, rows: Rows) -> Table:
         """Reject the rows that are not so written, and return the others."""
-
-
-def find_name(names: Iterable[str], column: str) -> str | None:
-    """Find a column by its name or, failing that, by its name in any letter case."""
-    alike = [name for name in names if name.casefold() == column.casefold()]
-    return column if column in alike else next(iter(alike), None)

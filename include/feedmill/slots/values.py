@@ -11,6 +11,7 @@ from feedmill.runtime.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.items import BYTES_AHEAD, TILE_ROWS, Items, tile_of
 from feedmill.slots.program import BUCKET, ID, INSTANCE, NUMBER, Program
 from feedmill.slots.proto import SMALLEST_KEPT
+from feedmill.slots.table import Table
 from feedmill.sources.numbers import FLOAT32_MAX, POINT, ZERO, parse_float, parse_unsigned
 from feedmill.sources.scanner import SPACE, Cells
 
@@ -25,16 +26,27 @@ CAUSES = {
 
 
 @inline
-def _read_ids(feature: Any, cells: Cells, binary_size: int, ids: Array, faults: Array) -> None:
+def _mark_at(table: Table, start: int) -> int:
+    """The spec's fills follow the table's own text, and always have a point."""
+    return table.decimal_mark if start < table.size else POINT
+
+
+@inline
+def _read_ids(feature: Any, cells: Cells, table: Table, ids: Array, faults: Array) -> None:
     text, starts, ends = cells
     dense, allow_zero = feature.width > 0, feature.allow_zero
     for item in range(len(ids)):
         start, end = i64(starts[item]), i64(ends[item])
         prefetch(text, start + BYTES_AHEAD)
-        if start < binary_size:
+        if start < table.binary_size:
             value, valid = load_word(text, start), True
         else:
-            if dense and end - start > 2 and text[u64(end - 2)] == POINT and text[u64(end - 1)] == ZERO:
+            if (
+                dense
+                and end - start > 2
+                and text[u64(end - 2)] == _mark_at(table, start)
+                and text[u64(end - 1)] == ZERO
+            ):
                 end -= 2  # A label or a count, as pandas writes it. A sparse id is never rewritten.
             value, valid = parse_unsigned(text, start, end)
         ids[item] = value
@@ -42,18 +54,18 @@ def _read_ids(feature: Any, cells: Cells, binary_size: int, ids: Array, faults: 
 
 
 @inline
-def _read_numbers(feature: Any, cells: Cells, binary_size: int, numbers: Array, faults: Array) -> None:
+def _read_numbers(feature: Any, cells: Cells, table: Table, numbers: Array, faults: Array) -> None:
     """Each step has a loop of its own, as all but the parsing then use vector instructions."""
     text, starts, ends = cells
     for item in range(len(numbers)):
         start, end = i64(starts[item]), i64(ends[item])
         prefetch(text, start + BYTES_AHEAD)
-        if start < binary_size:
+        if start < table.binary_size:
             numbers[item] = np.uint64(load_word(text, start)).view(np.float64)
             continue
         # Most numbers in click logs are small counts, which take a third of the time so.
         count, is_count = parse_unsigned(text, start, end) if end - start <= 8 else (u64(0), False)
-        numbers[item] = i64(count) if is_count else parse_float(text, start, end)
+        numbers[item] = i64(count) if is_count else parse_float(text, start, end, _mark_at(table, start))
     low, high, subtract, divide_by = feature.low, feature.high, feature.subtract, feature.divide_by
     for item in range(len(numbers)):
         faults[item] = _NOT_NUMBER * math.isnan(numbers[item])
@@ -90,18 +102,18 @@ def _check_words(cells: Cells, faults: Array) -> None:
 
 
 @kernel
-def read_values(program: Program, items: Items, columns: int, binary_size: int, numbers: Array, faults: Array) -> None:
-    """Give the items of the first features their values and any faults. ``numbers`` is the values, as float64."""
+def read_values(program: Program, items: Items, table: Table, numbers: Array, faults: Array) -> None:
+    """Give the items that came from the table their values and any faults. ``numbers`` is the values, as float64."""
     text, starts, ends = items.cells
     for row in range(0, items.bounds.shape[1] - 1, TILE_ROWS):
-        for number in range(columns):
+        for number in range(len(table.positions)):
             feature, (first, stop) = program.features[number], tile_of(items, number, row)
             cells, ids = Cells(text, starts[first:stop], ends[first:stop]), items.values[first:stop]
             if feature.kind == ID:
-                _read_ids(feature, cells, binary_size, ids, faults[first:stop])
+                _read_ids(feature, cells, table, ids, faults[first:stop])
             elif feature.kind == INSTANCE:
                 _check_words(cells, faults[first:stop])
             elif (feature.kind == NUMBER) | (feature.kind == BUCKET):
-                _read_numbers(feature, cells, binary_size, numbers[first:stop], faults[first:stop])
+                _read_numbers(feature, cells, table, numbers[first:stop], faults[first:stop])
             if feature.kind == BUCKET:
                 _bucketise(program.edges[feature.edges : feature.edges_end], numbers[first:stop], ids)

@@ -27,4 +27,5 @@ def run_lines(kind: Any, arguments: dict[str, Any], stage: int, text: bytes) -> 
         _instance.clear()
         _instance[stage] = _construct(kind, arguments)
     faults: Faults = {}
-    return collect(samples_of(_instance[stage], map(bytes.decode, io.BytesIO(text)), faults), faults)
+    lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", "surrogateescape", newline="\n")
+    return collect(samples_of(_instance[stage], lines, faults), faults)

@@ -2,11 +2,12 @@
 
 import codecs
 import sys
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,10 @@ BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
 #: Kernels load up to 64 bytes at a time, so every buffer of text has this much room after its end.
 PADDING = 128
+#: Files of up to this size are read in one go, and several are parsed as one block.
+SMALL_FILE_BYTES = 1 << 16
+
+_MOST_IN_A_BUNDLE = 64
 
 _NOT_TEXT = {
     b"\x1f\x8b": "is compressed with gzip. End its name with .gz",
@@ -26,9 +31,21 @@ _NOT_TEXT = {
     b"PAR1\x15": "is a Parquet file, where text was expected",
     b"ARROW1\0": "is an Arrow file, where text was expected",
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as text",
-    codecs.BOM_UTF16_LE: "is in UTF-16. Save it as UTF-8",
-    codecs.BOM_UTF16_BE: "is in UTF-16. Save it as UTF-8",
+    b"\xfd7zXZ": "is compressed with xz. End its name with .xz",
+    b"BZh91AY": "is compressed with bzip2. End its name with .bz2",
+    codecs.BOM_UTF32_LE: 'is in UTF-32. Set encoding="utf-32"',
+    codecs.BOM_UTF16_LE: 'is in UTF-16. Set encoding="utf-16"',
+    codecs.BOM_UTF16_BE: 'is in UTF-16. Set encoding="utf-16"',
 }
+
+
+class Member(NamedTuple):
+    """One of the small files that a block is joined from."""
+
+    start: int
+    file: InputFile
+    #: How many lines at its top were left out.
+    skipped_lines: int
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,13 @@ class Block:
     size: int
     #: The byte of a plain local file that ``text[0]`` is.
     position: int | None = None
+    #: If it is joined from several files, those. ``file`` is then the first.
+    members: Sequence[Member] = ()
+
+    def member_at(self, start: int) -> Member:
+        """Return the file that a byte of the text came from."""
+        members = self.members or [Member(0, self.file, 0)]
+        return members[bisect_right(members, start, key=lambda member: member.start) - 1]
 
 
 @dataclass(frozen=True)
@@ -50,20 +74,34 @@ class Piece:
     file: InputFile
     start: int
     stop: int
+    #: Small files in a row that share this number are always read by one shard.
+    bundle: int = 0
 
 
-def piece_of_each(files: Sequence[InputFile], share: Share) -> list[Piece | None]:
-    """Return what a shard reads of each file, if anything.
+def is_small(file: InputFile) -> bool:
+    return file.size <= SMALL_FILE_BYTES
 
-    Files are cut at multiples of ``BLOCK_BYTES``. A compressed one goes whole to the shard that has its first byte.
+
+def pieces_of(files: Sequence[InputFile], share: Share) -> list[Piece]:
+    """Return what a shard reads.
+
+    Files are cut at multiples of ``BLOCK_BYTES``. A compressed one, or a bundle of small ones, goes whole to the
+    shard that has its first byte.
     """
     sizes = [max(file.size, 1) for file in files]
     own = share.of(sum(sizes))
-    pieces: list[Piece | None] = []
+    pieces, bundle, room = [], 0, 0
     for file, size, end in zip(files, sizes, accumulate(sizes), strict=True):
-        unit = size if file.codec else BLOCK_BYTES
-        start, stop = (min(-(-max(edge - end + size, 0) // unit) * unit, size) for edge in (own.start, own.stop))
-        pieces.append(Piece(file, start, min(stop, file.size)) if start < stop else None)
+        if not (room and is_small(file)) or end - bundle > BLOCK_BYTES:
+            bundle, room = end - size, _MOST_IN_A_BUNDLE * is_small(file) + 1
+        room -= 1
+        if is_small(file) or not file.is_plain:
+            start, stop = 0, size * (bundle in own)
+        else:
+            edges = (max(edge - bundle, 0) for edge in (own.start, own.stop))
+            start, stop = (min(-(-edge // BLOCK_BYTES) * BLOCK_BYTES, size) for edge in edges)
+        if start < stop:
+            pieces.append(Piece(file, start, min(stop, file.size), bundle))
     return pieces
 
 
@@ -78,13 +116,13 @@ def blocks_of(what: InputFile | Piece, block_bytes: int = BLOCK_BYTES) -> Iterat
     """Yield a function for each block that returns it, so that threads can read a plain file side by side."""
     piece = what if isinstance(what, Piece) else Piece(what, 0, what.size)
     file = piece.file
-    if file.is_local and file.codec is None:
+    if file.is_local and file.is_plain:
         for start in range(piece.start, piece.stop, block_bytes):
             yield partial(_read_range, file, start, min(start + block_bytes, piece.stop))
         return
     with file.open() as stream:
         # A server may not tell a file's size, and that of a compressed one says nothing of its content.
-        stop = piece.stop if file.size and not file.codec else sys.maxsize
+        stop = piece.stop if file.size and file.is_plain else sys.maxsize
         position = _seek_line(stream, piece.start, stop)
         for start in range(piece.start, stop, block_bytes):
             if not stream.peek(1):  # type: ignore[attr-defined]
@@ -128,8 +166,8 @@ def _read_lines(file: InputFile, stream: Any, offset: int, wanted: int) -> tuple
     if offset == 0:
         size = _check_start(file, text, size)
     if size and text[size - 1] != ord("\n"):
-        rest = stream.readline(MAX_LINE_BYTES)
-        if len(rest) == MAX_LINE_BYTES:
+        rest = stream.readline(MAX_LINE_BYTES + 1)
+        if len(rest) > MAX_LINE_BYTES:
             raise DataError(f"{file.url}: a line near byte {offset + size} is longer than the limit of 64 MiB.")
         read += len(rest)
         rest = rest.removesuffix(b"\n") + b"\n"
@@ -146,6 +184,9 @@ def _check_start(file: InputFile, text: Array, size: int) -> int:
     for magic, problem in _NOT_TEXT.items():
         if start.startswith(magic):
             raise DataError(f"{file.url} {problem}.")
+    for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
+        if len(start) >= 4 and not any(zeros):
+            raise DataError(f'{file.url} has a zero in every other byte. If it is text, set encoding="{encoding}".')
     if start.startswith(codecs.BOM_UTF8):
         text[: size - 3] = text[3:size]
         return size - 3

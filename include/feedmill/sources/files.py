@@ -1,14 +1,13 @@
 """Input files, on any file system that fsspec knows."""
 
 import glob
-import io
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, BinaryIO, Self, cast
 
 from fsspec import AbstractFileSystem
@@ -16,13 +15,19 @@ from fsspec.implementations.local import LocalFileSystem
 from natsort import natsort_keygen
 
 from feedmill.errors import DataError, MissingError, SettingsError
+from feedmill.sources.content import CODECS, content_of
+from feedmill.sources.notation import Notation
 from feedmill.store.artifact import Artifact
 from feedmill.store.bucket import Bucket
 from feedmill.store.remote import open_stream, without_credentials
 
 LOCAL = LocalFileSystem()
 
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+#: Of a file that is read whole, such as a spec or a file list.
+MAX_WHOLE_BYTES = 64 << 20
+#: How deep lists and objects can nest, in JSON and in YAML.
+MAX_DEPTH = 32
+
 _LITTER = {"thumbs.db", "desktop.ini"}
 
 
@@ -33,6 +38,7 @@ class InputFile:
     size: int
     #: Changes whenever the content may have.
     identity: str
+    notation: Notation = field(default=Notation(), compare=False, kw_only=True)
 
     @classmethod
     def at(cls, fs: AbstractFileSystem, path: str, info: dict[str, Any] | None = None) -> Self:
@@ -51,7 +57,7 @@ class InputFile:
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
-    @property
+    @cached_property
     def url(self) -> str:
         """Its name in messages and manifests."""
         return self.path if self.is_local else without_credentials(self.fs.unstrip_protocol(self.path))
@@ -60,13 +66,18 @@ class InputFile:
     def name(self) -> str:
         return posixpath.basename(self.url)
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return posixpath.splitext(self.name)[1].lower()
 
     @property
     def codec(self) -> str | None:
-        return _CODECS.get(self.suffix)
+        return CODECS.get(self.suffix)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its content is its stored bytes, so that it can be read from any place on."""
+        return self.codec is None and not self.notation.is_transcoded
 
     def open_stored(self) -> BinaryIO:
         """Open the bytes as they are stored."""
@@ -78,23 +89,16 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Open the content, decompressed."""
-        with self.open_stored() as stored:
-            if self.codec is None:
-                yield stored
-                return
-            import pyarrow as pa
-
-            try:
-                yield io.BufferedReader(pa.CompressedInputStream(stored, self.codec))
-            except OSError as error:
-                if error.errno:
-                    raise
-                raise DataError(f"{self.url} is not a whole {self.codec} file: {error}") from None
+        """Open the content, decompressed and in UTF-8."""
+        with self.open_stored() as stored, content_of(stored, self.codec, self.notation, self.url) as content:
+            yield content
 
     def read(self) -> bytes:
         with self.open() as content:
-            return content.read()
+            data = content.read(MAX_WHOLE_BYTES + 1)
+        if len(data) > MAX_WHOLE_BYTES:
+            raise DataError(f"{self.url} is larger than the limit of {MAX_WHOLE_BYTES >> 20} MiB.")
+        return data
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import posixpath
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -12,6 +12,7 @@ from fsspec import AbstractFileSystem
 from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
 from feedmill.runtime.workers import Workers
 from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, before_wildcards, files_at
+from feedmill.sources.notation import Notation
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import MANIFEST, InputRecord
@@ -57,8 +58,8 @@ class Source:
 class Inputs:
     """Finds a job's inputs and remembers them: for its manifest, for reuse, and to see if one changes."""
 
-    def __init__(self, store: Store, workers: Workers, file_systems: FileSystems) -> None:
-        self._store, self._workers, self._file_systems = store, workers, file_systems
+    def __init__(self, store: Store, workers: Workers, file_systems: FileSystems, notation: Notation) -> None:
+        self._store, self._workers, self._file_systems, self._notation = store, workers, file_systems, notation
         self._files: dict[str, InputFile] = {}
         self._artifacts: list[Artifact] = []
         self._numberings: list[Numbering] = []
@@ -88,19 +89,18 @@ class Inputs:
         return Source(origins)
 
     def find_one(self, source: Any) -> InputFile:
+        """Return a file of settings, such as a spec. Its own format says how it is written."""
         file, *others = self.find(source).files
         if others:
             raise SettingsError(f"Expected one file, but found {file.url} and {len(others)} more.")
-        return file
+        return replace(file, notation=Notation())
 
     def file(self, fs: AbstractFileSystem, path: str) -> InputFile | None:
         """Return a file that another input names, or None if it is not there."""
         if not fs.isfile(path):
             self._trail.append(None)
             return None
-        file = InputFile.at(fs, path)
-        self._remember(file)
-        return file
+        return self._remember(InputFile.at(fs, path))
 
     def file_of(self, artifact: Artifact, name: str) -> InputFile:
         """Return any file, a side file too, of an artifact that is an input."""
@@ -152,10 +152,12 @@ class Inputs:
         except FileNotFoundError:
             return False
 
-    def _remember(self, file: InputFile) -> None:
+    def _remember(self, file: InputFile) -> InputFile:
+        """Count a file of the user's as an input, and return it as the settings say that it is written."""
         self._files.setdefault(file.url, file)
         self._ageless |= not file.identity
         self._trail.append([file.url, file.path, file.size, file.identity])
+        return file if file.notation == self._notation else replace(file, notation=self._notation)
 
     def _origins(self, source: Any) -> Iterator[Origin]:
         if isinstance(source, os.PathLike):
@@ -188,9 +190,7 @@ class Inputs:
         files = [file for file in files_at(fs, path) if asked_for_store or not file.url.startswith(inside_store)]
         if not files:
             raise MissingError(f"There are no files at {without_credentials(url)}.")
-        for file in files:
-            self._remember(file)
-        return Origin(files, path=path)
+        return Origin(list(map(self._remember, files)), path=path)
 
     def _artifact(self, artifact: Artifact) -> Origin:
         self._artifacts.append(artifact if self._checked_before else artifact.verify(self._workers))

@@ -1,6 +1,7 @@
 """Numbers in cells of text. These are strict: whatever is not plainly a number is not one."""
 
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from feedmill.runtime.arrays import Array, scratch
 from feedmill.runtime.intrinsics import load_word, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.runtime.rejects import quote
 from feedmill.sources.scanner import Cells
 
 MINUS, PLUS, POINT, ZERO, LETTER_E = b"-+.0e"
@@ -22,6 +24,8 @@ NOT_SMALL = 2**32 - 1
 _MOST_BEFORE_A_WORD = (2**64 - 1) // 10**8
 _ZEROS = 0x3030303030303030
 _FLOATS_AT_ONCE = 480
+_NUMBER = re.compile(rb"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_MARKS = {".": "point", ",": "comma"}
 
 
 @inline
@@ -78,8 +82,8 @@ def _more_digits(text: Array, at: int, end: int, mantissa: float) -> tuple[float
 
 
 @inline
-def parse_float(text: Array, start: int, end: int) -> float:
-    """Return the value of a decimal number, or NaN for anything else.
+def parse_float(text: Array, start: int, end: int, mark: int) -> float:
+    """Return the value of a number with that decimal mark, or NaN for anything else.
 
     It is the nearest float64 for up to 15 digits and 22 places, and within a few last bits of it beyond.
     """
@@ -87,7 +91,7 @@ def parse_float(text: Array, start: int, end: int) -> float:
     first = min(end, start + i64(negative | (text[u64(start)] == PLUS)))
     mantissa, at, exponent = _more_digits(text, first, end, 0.0)
     digits = at - first
-    if at < end and text[u64(at)] == POINT:
+    if at < end and text[u64(at)] == mark:
         first = at + 1
         mantissa, at, dropped = _more_digits(text, first, end, mantissa)
         digits += at - first
@@ -169,7 +173,7 @@ def _low_bytes(count: int) -> int:
 
 
 @inline
-def _short_float(head: int, tail: int, size: int) -> float:
+def _short_float(head: int, tail: int, size: int, mark: int) -> float:
     """Return the value of a cell such as ``-0.125`` from its first 16 bytes, or NaN if it needs more care.
 
     It has no branch, so the compiler converts several cells with each instruction.
@@ -181,7 +185,7 @@ def _short_float(head: int, tail: int, size: int) -> float:
     # The lowest bit of the point's byte. A whole number has its point just after its end.
     point = others if others else _low_bytes(size) + u64(1)
     before, at_point = point - u64(1), (point << u64(8)) - point
-    plain = (head & at_point == others * u64(POINT ^ ZERO)) & (others & before == 0) & (_not_digits(tail) == 0)
+    plain = (head & at_point == others * u64(mark ^ ZERO)) & (others & before == 0) & (_not_digits(tail) == 0)
     # Asking whether point is 0 would compile to an overflow check, which has no vector form.
     plain &= (size <= (16 if others else 7)) & (size > i64(negative) + i64(others != 0))
     digits = _eight_digits(((head & before) << u64(8)) | (head & ~(before | at_point)))
@@ -205,14 +209,16 @@ def _gather(cells: Cells, cell: int, words: Array, place: int) -> None:
 
 
 @inline
-def _convert_short(words: Array, count: int, values: Array) -> None:
+def _convert_short(words: Array, count: int, mark: int, values: Array) -> None:
     heads, tails, sizes = words[0], words[1], words[2]
     for place in range(count):
-        values[place] = _short_float(heads[place], tails[place], i64(sizes[place]))
+        values[place] = _short_float(heads[place], tails[place], i64(sizes[place]), mark)
 
 
 @kernel
-def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, values: Array, doubtful: Array) -> int:
+def _parse_floats(
+    cells: Cells, firsts: Array, offsets: Array, mark: int, words: Array, values: Array, doubtful: Array
+) -> int:
     text, starts, ends = cells
     picked = words[3]
     run = done = doubts = 0
@@ -228,14 +234,14 @@ def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, val
             count += more
             run += offsets[run + 1] == done + count
         group = values[done : done + count]
-        _convert_short(words, count, group)
+        _convert_short(words, count, mark, group)
         for stretch in range(0, count, 16):
             left = 0
             for place in range(stretch, min(stretch + 16, count)):
                 left |= group[u64(place)] != group[u64(place)]
             for place in range(stretch, min(stretch + 16, count) if left else 0):
                 if group[place] != group[place]:
-                    value = parse_float(text, i64(starts[picked[place]]), i64(ends[picked[place]]))
+                    value = parse_float(text, i64(starts[picked[place]]), i64(ends[picked[place]]), mark)
                     group[place] = value
                     if abs(_from_midpoint(value)) < 64 or 1e-46 < abs(value) < 1.2e-38:
                         doubtful[doubts, 0], doubtful[doubts, 1] = done + place, picked[place]
@@ -244,7 +250,7 @@ def _parse_floats(cells: Cells, firsts: Array, offsets: Array, words: Array, val
     return doubts
 
 
-def read_float_runs(cells: Cells, firsts: Array, offsets: Array) -> Array:
+def read_float_runs(cells: Cells, firsts: Array, offsets: Array, decimal: str = ".") -> Array:
     """Parse runs of cells to correctly rounded float32s. What is no number is NaN.
 
     Run r starts at the cell ``firsts[r]``, and becomes ``values[offsets[r] : offsets[r + 1]]``. With no offsets,
@@ -253,16 +259,28 @@ def read_float_runs(cells: Cells, firsts: Array, offsets: Array) -> Array:
     values = np.empty(offsets[-1] if len(offsets) else len(firsts), np.float32)
     words = np.empty((4, _FLOATS_AT_ONCE), np.uint64)
     doubtful = scratch("doubtful floats", 2 * len(values), np.int64).reshape(-1, 2)
-    for place, cell in doubtful[: _parse_floats(cells, firsts, offsets, words, values, doubtful)].tolist():
+    for place, cell in doubtful[
+        : _parse_floats(cells, firsts, offsets, ord(decimal), words, values, doubtful)
+    ].tolist():
         written = cells.text[cells.starts[cell] : cells.ends[cell]].tobytes().decode()
-        values[place] = _nearest_float32(written, values[place])
+        values[place] = _nearest_float32(written.replace(decimal, "."), values[place])
     return values
 
 
-def read_floats(cells: Cells, picks: Array, width: int) -> Array:
-    """Parse ``width`` cells from each picked one on, as ``read_float_runs`` does, into a matrix."""
-    offsets = np.arange(0 if width == 1 else len(picks) + 1) * width
-    return read_float_runs(cells, picks, offsets).reshape(len(picks), width)
+def read_floats(cells: Cells, picks: Array, decimal: str = ".") -> Array:
+    return read_float_runs(cells, picks, np.empty(0, np.int64), decimal)
+
+
+def is_number(cell: bytes) -> bool:
+    """Whether it is one, with either decimal mark."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def quote_number(cell: bytes, decimal: str = ".") -> str:
+    """Show a cell that was refused as a number, and name the setting if its decimal mark is the cause."""
+    other = "," if decimal == "." else "."
+    has_other = other.encode() in cell and is_number(cell)
+    return quote(cell) + f' (if that is a decimal {_MARKS[other]}, set decimal="{other}")' * has_other
 
 
 def _nearest_float32(written: str, near: np.float32) -> np.float32:

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-from feedmill.runtime.arrays import Array
+import numpy as np
+
+from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.intrinsics import bytes_between, prefetch, trailing_zeros
 from feedmill.runtime.kernels import i64, inline, kernel, u64
+from feedmill.sources.blocks import PADDING
 
 NEWLINE, RETURN, TAB, SPACE, QUOTE, HASH, PERCENT = b'\n\r\t "#%'
 
@@ -15,6 +18,14 @@ class Cells(NamedTuple):
     text: Array
     starts: Array
     ends: Array
+
+    def take(self, picks: Array) -> "Cells":
+        return Cells(self.text, self.starts.take(picks), self.ends.take(picks))
+
+
+def as_cells(texts: list[bytes]) -> Cells:
+    bounds = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))).astype(np.uint32)
+    return Cells(np.frombuffer(bytearray().join([*texts, bytes(PADDING)]), np.uint8), bounds[:-1], bounds[1:])
 
 
 class RowIndex(NamedTuple):

@@ -9,11 +9,11 @@ import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import msgspec
 
-from feedmill.errors import DamagedError, MissingError, SettingsError
+from feedmill.errors import DamagedError, MissingError
 from feedmill.runtime.workers import Workers
 from feedmill.store.artifact import Artifact
 from feedmill.store.disk import TEMPORARY
@@ -32,14 +32,6 @@ class Policy(msgspec.Struct):
     days: Annotated[float, msgspec.Meta(ge=0)]
     partitions_older_than: Annotated[float, msgspec.Meta(ge=0)] | None
     dry_run: bool
-
-    @classmethod
-    def parse(cls, **values: Any) -> Self:
-        """Check the values, which may be text from a template."""
-        try:
-            return msgspec.convert(values, cls, strict=False)
-        except msgspec.ValidationError as error:
-            raise SettingsError(f"prune: {str(error).replace('$.', '')}") from None
 
 
 def space_of(files: Iterable[Stored]) -> int:

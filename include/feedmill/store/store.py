@@ -10,6 +10,7 @@ from typing import Any
 from natsort import natsorted
 
 from feedmill.errors import DamagedError, MissingError, PrunedError, SettingsError
+from feedmill.runtime.settings import checked
 from feedmill.runtime.workers import Workers
 from feedmill.store import cache
 from feedmill.store.address import Address, partitions_in_range
@@ -171,7 +172,8 @@ class Store:
         :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
         :param dry_run: Only say what would go.
         """
-        policy = Policy.parse(keep=keep, days=days, partitions_older_than=partitions_older_than, dry_run=dry_run)
+        given = {"keep": keep, "days": days, "partitions_older_than": partitions_older_than, "dry_run": dry_run}
+        policy = checked(given, Policy, "prune")
         address = Address.parse(name) if name else None
         if address and address.version:
             raise SettingsError(f"prune takes a name or a partition, and not a version: {name}")

@@ -21,6 +21,9 @@ class BuildGraphOperator(JobOperator):
         columns: Sequence[int | str] | None = None,
         header: bool | str | None = None,
         comments: bool | str | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        decimal: str = ".",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -31,6 +34,9 @@ class BuildGraphOperator(JobOperator):
         self.columns = columns
         self.header = header
         self.comments = comments
+        self.encoding = encoding
+        self.separator = separator
+        self.decimal = decimal
 
 
 class DeepwalkSampleOperator(JobOperator):
@@ -54,6 +60,8 @@ class DeepwalkSampleOperator(JobOperator):
         win_size: int | str = 5,
         neg_num: int | str = 5,
         neg_sample_type: str = "average",
+        encoding: str = "utf-8",
+        separator: str | None = None,
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -69,6 +77,8 @@ class DeepwalkSampleOperator(JobOperator):
         self.win_size = win_size
         self.neg_num = neg_num
         self.neg_sample_type = neg_sample_type
+        self.encoding = encoding
+        self.separator = separator
         self.seed = seed
 
 

@@ -19,6 +19,9 @@ class ParamDictSwapOperator(JobOperator):
         parser: Callable[[str], Any] | str | None = None,
         deletes: Any = None,
         header: bool | str | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        decimal: str = ".",
         key_column: str | None = None,
         vector_column: str | None = None,
         embedx_dim: int | str = 8,
@@ -35,6 +38,9 @@ class ParamDictSwapOperator(JobOperator):
         self.parser = parser
         self.deletes = deletes
         self.header = header
+        self.encoding = encoding
+        self.separator = separator
+        self.decimal = decimal
         self.key_column = key_column
         self.vector_column = vector_column
         self.embedx_dim = embedx_dim
