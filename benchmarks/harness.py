@@ -122,7 +122,9 @@ class Bench:
     def artifact(self, name, *words):
         """Return the folder of the artifact that one of feedmill's commands makes, the first time."""
         command = [sys.executable, "-m", "feedmill", *map(str, words), "--store"]
-        store = self.input(f"{name}.store", lambda path: subprocess.check_output([*command, path]))
+        store = self.input(
+            f"{name}.store", lambda path: subprocess.check_output([*command, path], stderr=subprocess.DEVNULL)
+        )
         return next(store.glob("*/versions/*"))
 
 

@@ -68,48 +68,6 @@ def build_spilling(bench):
     return Comparison(f"{size}, memory=100MB", [edges], feedmill("build-graph", edges, "--memory", "100MB"))
 
 
-def beside_dense_ids(bench, title, source):
-    dense, size = edge_list(bench, 1_000_000, 10_000_000)
-    yardstick = Command("one file of dense ids", feedmill("build-graph", dense).words)
-    return Comparison(f"{size}, {title}", [source, dense], feedmill("build-graph", source), yardsticks=[yardstick])
-
-
-@case("graph-sparse-ids")
-def sparse_ids(bench):
-    return beside_dense_ids(bench, "64-bit ids", edge_list(bench, 1_000_000, 10_000_000, ids="sparse")[0])
-
-
-@case("graph-text-ids")
-def text_ids(bench):
-    return beside_dense_ids(bench, "text ids", edge_list(bench, 1_000_000, 10_000_000, ids="text")[0])
-
-
-@case("graph-parquet")
-def parquet(bench):
-    nodes, count = bench.scaled(1_000_000), bench.scaled(10_000_000, least=200)
-
-    def write(path):
-        import pyarrow.parquet as pq
-
-        pq.write_table(edge_table(nodes, count), path)
-
-    return beside_dense_ids(bench, "in Parquet", bench.input(f"edges-{nodes}-{count}.parquet", write))
-
-
-@case("graph-tiny-files")
-def tiny_files(bench):
-    files = bench.scaled(10_000)
-
-    def write(folder):
-        folder.mkdir()
-        table = edge_table(10 * files, 100 * files)
-        for part in range(files):
-            write_tsv(table.slice(100 * part, 100), folder / f"part-{part}")
-
-    folder = bench.input(f"edges-in-{files}-files", write)
-    return Comparison(f"{files:,} files of 100 edges", [folder], feedmill("build-graph", folder))
-
-
 @case("graph-walks")
 def walks(bench):
     built, size = graph(bench)

@@ -80,7 +80,7 @@ def our_store(bench, deltas):
             words = feedmill(
                 "swap-params", source, "--format", "slotted", "--mode", "delta" if deltas else "base"
             ).words
-            subprocess.check_output([str(word).replace(OUT, str(path)) for word in words])
+            subprocess.check_output([str(word).replace(OUT, str(path)) for word in words], stderr=subprocess.DEVNULL)
 
     return bench.input(f"vectors-{bench.scaled(ROWS)}-and-{deltas}-deltas.store", load)
 

@@ -64,6 +64,8 @@ def read_schema(file: InputFile) -> dict[str, pa.DataType]:
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise SettingsError(f"{file.url} is not an album's schema: {error}") from None
     named = columns if isinstance(columns, dict) else {column.name: column for column in columns}
+    if unprintable := [name for name in named if not name.isprintable()]:
+        raise SettingsError(f"{file.url}: expected a printable name for a column, but found {unprintable[0]!a}.")
     types = {name: pa.type_for_alias(column.type) for name, column in named.items()}
     return {name: pa.list_(kind) if named[name].rank else kind for name, kind in types.items()}
 

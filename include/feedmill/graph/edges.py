@@ -26,7 +26,7 @@ from feedmill.sources.tables import is_parquet, read_batches
 
 log = logging.getLogger(__name__)
 
-_TABLE_ROWS = 1 << 16
+_BATCH_BYTES = 2 << 20
 _BAD_WEIGHT = "expected a weight of 0 or more, such as 0.5"
 _NO_WEIGHTS = np.empty(0, np.float32)
 
@@ -110,7 +110,7 @@ class EdgeReader:
         batches = (
             (file, first_row, batch.select(columns))
             for file, columns in layouts
-            for first_row, batch in read_batches(file, columns, _TABLE_ROWS)
+            for first_row, batch in read_batches(file, columns, _BATCH_BYTES)
         )
         parsed = self._run.workers.stage("Reading edges", lambda batch: self._parse_table(*batch), batches, "batches")
         for count, bad_rows, edges in parsed:

@@ -187,12 +187,12 @@ class Reader:
             return _ParsedBlock(rows, layout, batch, rows.lines[kept].copy(), rows.line_starts[kept].copy())
 
         blocks = read_rows(self._run, title, files, layout_of, work, self._block_bytes)
-        for _, blocks_of_file in groupby(blocks, lambda parsed: id(parsed.layout)):
+        for announced, its_blocks in groupby(blocks, lambda parsed: parsed.layout.announced):
             rows = 0
-            for parsed in blocks_of_file:
+            for parsed in its_blocks:
                 yield good_records(parsed.batch, parsed.blame, widths, self._run.rejects)
-                rows, announced = rows + parsed.rows.total, parsed.layout.announced
-            if announced and announced[1] * max(1, len(parsed.rows.block.members)) != rows:
+                rows += parsed.rows.total
+            if announced and announced.rows != rows:
                 raise DataError(
-                    f"{announced[0]} announces {announced[1]:,} rows, but the file has {rows:,}. Was it cut short?"
+                    f"{announced.place} announces {announced.rows:,} rows, but the file has {rows:,}. Was it cut short?"
                 )

@@ -19,7 +19,7 @@ from feedmill.sources.ids import TEXT, as_text, cells_of
 from feedmill.sources.tables import find_columns, open_parquet, read_batches
 from feedmill.store.artifact import Artifact
 
-_BATCH_VALUES = 1 << 18
+_BATCH_BYTES = 2 << 20
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 
 
@@ -95,20 +95,14 @@ def _as_named(names: dict[str, str], present: list[str], place: object) -> dict[
     return found
 
 
-def _batch_rows(values: int, rows: int) -> int:
-    return max(1, _BATCH_VALUES // max(8, values // max(rows, 1)))
-
-
 def parquet_columns(file: InputFile, settings: ParamSettings, keys_alone: bool) -> Iterator[Columns]:
     with open_parquet(file) as parquet:
-        present, metadata = parquet.schema_arrow.names, parquet.metadata
+        present = parquet.schema_arrow.names
     names = {"key": settings.key_column or "key"}
     names |= {"slot": "slot"} if find_columns(present, ["slot"]) != [None] else {}
     names |= {} if keys_alone else {"vector": settings.vector_column or "vector"}
     names = _as_named(names, present, file.url)
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
-    for first_row, batch in read_batches(file, list(names.values()), _batch_rows(values, metadata.num_rows)):
+    for first_row, batch in read_batches(file, list(names.values()), _BATCH_BYTES):
         numbers = np.arange(first_row, first_row + len(batch))
         yield _columns({role: batch[name] for role, name in names.items()}, file.url, numbers)
 
@@ -179,5 +173,6 @@ class InMemory:
 
     def columns(self) -> Iterator[Columns]:
         whole = self._whole
-        for span in spans(len(whole.batch), _batch_rows(whole.batch.nbytes // 4, len(whole.batch))):
+        row_bytes = max(32, whole.batch.nbytes // max(len(whole.batch), 1))
+        for span in spans(len(whole.batch), max(1, _BATCH_BYTES // row_bytes)):
             yield Columns(whole.batch[span.start : span.stop], whole.place, whole.numbers[span.start : span.stop])

@@ -13,12 +13,22 @@ _KEY_NAMES = {b"", b"key", b"id", b"feasign", b"word", b"token", b"node", b"name
 _COUNT = re.compile(rb"\d{1,20}")
 
 
+@dataclass(frozen=True, eq=False)
+class Announcement:
+    """What word2vec's header says. Each is one file's own, so such files are not parsed together."""
+
+    place: str
+    rows: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextLayout(Dialect):
     #: The count of values in a plain row.
     dim: int = 0
-    #: What word2vec's header announces: its place, and the count of rows.
-    announced: tuple[str, int] | None = None
+    announced: Announcement | None = None
+
+    def mark_of(self, content: bytes) -> object:
+        return None if self.announced or self.dim == 1 else super().mark_of(content)
 
 
 def is_value(cell: bytes) -> bool:
@@ -86,7 +96,7 @@ def vector_layout(head: Head, settings: ParamSettings, dim: int | None) -> TextL
         raise DataError(f"{file.url} has vectors of more values than the limit of {MAX_DIM:,}.")
     if stated and dim not in (None, own_dim):
         raise DataError(f"{file.url} line {line} announces vectors of {own_dim} values, not {dim}.")
-    announced = (f"{file.url} line {line}", stated[0]) if stated else None
+    announced = Announcement(f"{file.url} line {line}", stated[0]) if stated else None
     return TextLayout(**vars(dialect), dim=(dim or own_dim) * (settings.format == "plain"), announced=announced)
 
 

@@ -6,6 +6,7 @@ types to tell Arrow.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ Path = tuple[str, ...]
 
 # With the bit 0x20 set, square brackets are these too.
 _OPEN, _CLOSE, _BACKSLASH = b"{}\\"
+_KEY = re.compile(rb'"([^"]*)" *:')
 
 
 class _Integer(str):
@@ -124,6 +126,9 @@ class JsonLines(TextLayout):
     paths: dict[str, Path]
     #: The types that suited the last rows that Python read, if any did.
     schemas: list[pa.Schema] = field(default_factory=list, compare=False)
+
+    def mark_of(self, content: bytes) -> object:
+        return _KEY.findall(content, 0, content.find(b"\n"))
 
     def table(self, rows: Rows) -> Table:
         _mark_deep(rows.cells, rows.firsts, too_deep := np.empty(len(rows), np.bool_))

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from feedmill.errors import DataError
 from feedmill.runtime.arrays import Array
@@ -16,22 +15,11 @@ from feedmill.runtime.workers import Progress
 from feedmill.slots.columnar import flattened, table_of
 from feedmill.slots.table import Reject, Table, Wanted
 from feedmill.sources.blocks import Piece
-from feedmill.sources.tables import find_columns, open_parquet
+from feedmill.sources.tables import find_columns, open_parquet, rows_in_a_batch
 
 Result = TypeVar("Result")
 
-_BATCH_VALUES = 1 << 17
 _BATCH_BYTES = 2 << 20
-
-
-def _batch_rows(group: pq.RowGroupMetaData, names: list[str]) -> int:
-    chunks = [group.column(at) for at in range(group.num_columns)]
-    read = [it for it in chunks if any(f"{it.path_in_schema}.".startswith(f"{name}.") for name in names)]
-    batches = max(
-        sum(chunk.num_values for chunk in read) / _BATCH_VALUES,
-        sum(chunk.total_uncompressed_size for chunk in read) / _BATCH_BYTES,
-    )
-    return int(group.num_rows / max(batches, 1)) + 1
 
 
 def _batches(piece: Piece, columns: list[str]) -> Iterator[tuple[int, float, dict[str, pa.Array]]]:
@@ -45,12 +33,13 @@ def _batches(piece: Piece, columns: list[str]) -> Iterator[tuple[int, float, dic
         if twice := [name for name in names.values() if present.count(name) > 1]:
             raise DataError(f"{piece.file.url}: two columns are named {quote(twice[0])}.")
         read, total, row = list(dict.fromkeys(names.values())), max(parquet.metadata.num_rows, 1), 0
+        batch_rows = rows_in_a_batch(parquet, read, _BATCH_BYTES)
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
             if not piece.start <= row * piece.file.size // total < piece.stop:
                 row += group.num_rows
                 continue
-            for batch in parquet.iter_batches(_batch_rows(group, read), [number], read, use_threads=False):
+            for batch in parquet.iter_batches(batch_rows, [number], read, use_threads=False):
                 flat = flattened(pa.Table.from_batches([batch]))
                 arrays = {column: flat[name].chunk(0) for column, name in names.items()}
                 yield row + 1, len(batch) / total * piece.file.size, arrays

@@ -4,7 +4,7 @@ import codecs
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
@@ -48,8 +48,7 @@ class Member(NamedTuple):
     skipped_lines: int
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     file: InputFile
     #: Where it starts in the file's content, give or take a line.
     offset: int
@@ -152,11 +151,11 @@ def _seek_line(stream: BinaryIO, start: int, stop: int) -> int:
 
 
 def _read_range(file: InputFile, start: int, stop: int) -> Block:
-    """Read the lines that start in a range of bytes."""
-    with file.open() as stream:
+    """Read the lines that start in a range of a plain file's bytes."""
+    with file.open_stored() as stream:
         position = _seek_line(stream, start, stop)
         has_mark = not start and stream.peek(3).startswith(codecs.BOM_UTF8)  # type: ignore[attr-defined]
-        return replace(_read_lines(file, stream, start, stop - position)[0], position=3 if has_mark else position)
+        return _read_lines(file, stream, start, stop - position)[0]._replace(position=3 if has_mark else position)
 
 
 def _read_lines(file: InputFile, stream: Any, offset: int, wanted: int) -> tuple[Block, int]:
@@ -181,9 +180,8 @@ def _read_lines(file: InputFile, stream: Any, offset: int, wanted: int) -> tuple
 def _check_start(file: InputFile, text: Array, size: int) -> int:
     """Refuse what is not text, remove a byte order mark, and return the size that is left."""
     start = text[: min(size, 8)].tobytes()
-    for magic, problem in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise DataError(f"{file.url} {problem}.")
+    if start.startswith(tuple(_NOT_TEXT)):
+        raise DataError(f"{file.url} {next(why for magic, why in _NOT_TEXT.items() if start.startswith(magic))}.")
     for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
         if len(start) >= 4 and not any(zeros):
             raise DataError(f'{file.url} has a zero in every other byte. If it is text, set encoding="{encoding}".')

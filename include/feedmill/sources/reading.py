@@ -2,9 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from feedmill.runtime.job import Run
@@ -45,7 +44,8 @@ def read_rows(
 ) -> Iterator[Parsed]:
     """Yield what ``parse`` makes of each block's rows. Inside a round it reads only the run's share of the files.
 
-    :param layout_of: Tells how a file is written, or returns None if it has no rows. It runs on this thread.
+    :param layout_of: Tells how a file is written, or returns None if it has no rows. It runs on this thread,
+        and is not asked about a small file that starts as the one before it does.
     :param parse: Runs on all threads.
     """
 
@@ -80,9 +80,15 @@ def _laid_out(
 
     def look_at(small: bool) -> Iterator[tuple[Layout | None, bytes | None]]:
         files = [piece.file for piece in pieces if is_small(piece.file) == small]
+        layout, notation, mark = None, None, None
         for head in (map if all(file.is_local for file in files) else run.workers.map_waiting)(Head, files):
             run.workers.check()
-            yield layout_of(head), head.content
+            content = head.content
+            # Telling a layout takes five times as long as reading a small file.
+            if not (layout and mark and content and (notation, mark) == (head.file.notation, layout.mark_of(content))):
+                layout, notation = layout_of(head), head.file.notation
+                mark = layout and content and layout.mark_of(content)
+            yield layout, content
 
     large, small = deque(look_at(small=False)), look_at(small=True)
     for piece in pieces:
@@ -115,8 +121,7 @@ def _are_alike(piece: Piece, layout: Dialect, other: Piece, its_layout: Dialect)
 
 def _joined(files: Sequence[tuple[Piece, Dialect, bytes]]) -> Block:
     first, dialect, _ = files[0]
-    tops = (sum(len(line[0]) for line in islice(dialect.line.finditer(it[2]), dialect.skip_lines)) for it in files)
-    texts = [content[top:] for (*_, content), top in zip(files, tops, strict=True)]
+    texts = [content[dialect.top_size(content) :] for *_, content in files]
     starts = accumulate(map(len, texts), initial=0)
     members = [Member(start, it[0].file, dialect.skip_lines) for it, start in zip(files, starts, strict=False)]
-    return replace(block_of(first.file, 0, b"".join(texts)), members=members)
+    return block_of(first.file, 0, b"".join(texts))._replace(members=members)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -16,6 +17,8 @@ BLANKS = " "
 WHOLE_LINES = "\n"
 
 _LINE, _WHOLE_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n)"), re.compile(rb"([^\n]*)\n")
+_STARTS_WITH_NUMBER = re.compile(rb'"?\d+"?[\t,;| ]')
+_NO_SEPARATORS = bytes(set(range(256)) - set(b"\t,;|"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,22 @@ class Dialect:
     def line(self) -> re.Pattern[bytes]:
         """Matches one line, as the scanner counts them."""
         return _WHOLE_LINE if self.separator == WHOLE_LINES else _LINE
+
+    def top_size(self, content: bytes) -> int:
+        """Return the size of the lines that are no rows."""
+        return sum(len(line[0]) for line in islice(self.line.finditer(content), self.skip_lines))
+
+    def mark_of(self, content: bytes) -> object:
+        """Return what a small file must share with the one that this dialect was told from, to have it too.
+
+        That is its header and the separators of its first row. With no header, that row must start with a number,
+        as no title or header does. None means that the file needs a look of its own.
+        """
+        top = self.top_size(content)
+        row = content[top : content.find(b"\n", top)]
+        if not (top or _STARTS_WITH_NUMBER.match(row)):
+            return None
+        return content[:top], row.translate(None, _NO_SEPARATORS), self.separator == BLANKS and row.count(b" ")
 
 
 def is_utf8(text: bytes | memoryview) -> bool:
