@@ -15,6 +15,7 @@ import msgspec.inspect
 
 import feedmill
 from feedmill.errors import Cancelled, FeedmillError, SettingsError, describe_exception
+from feedmill.runtime.machine import collecting_seldom
 from feedmill.runtime.settings import JobSettings
 from feedmill.runtime.workers import cancel_on_sigterm, show_bars
 
@@ -133,10 +134,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def console() -> int:
-    """Run as a program. Loading numba makes a great many lasting objects, and collecting them takes 0.4 s."""
-    gc.set_threshold(200_000)
-    code = main()
-    gc.freeze()
+    with collecting_seldom():
+        code = main()
+        gc.freeze()  # Or Python would look through every object as it ends.
     return code
 
 

@@ -14,7 +14,8 @@ def artifact_asset(name: str) -> Asset:
         # A DAG that was scheduled on it would wait for ever.
         raise SettingsError(f"An asset is an artifact's bare name, with no partition, version or template: {name!r}.")
     # The prefix keeps a name such as "graph" from clashing with an asset that the deployment already has.
-    return Asset(name=f"artifact://{name}", uri=f"artifact://{name}", group="feedmill")
+    # For a scheme without x-, Airflow loads every provider to look for its rules, which slows a DAG file's parsing.
+    return Asset(name=f"artifact://{name}", uri=f"x-artifact://{name}", group="feedmill")
 
 
 def task_alias(dag_id: str, task_id: str) -> AssetAlias:

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import feedmill
-from feedmill.errors import DamagedError, SettingsError
-from feedmill.store.formats import new_version
+from feedmill.errors import DamagedError, DataError, SettingsError
+from feedmill.runtime import sharded
+from feedmill.store.formats import Entry, new_version
 from feedmill.store.remote import default_file_system
 from tests.runtime.upper_job import upper
 from tests.support import FEEDMILL, SAMPLES, contents, lines_of, output_of, publish_text, task_of, versions_in
@@ -255,3 +256,20 @@ def test_an_albums_rerun_uploads_only_what_is_new(proxy, proxied_store, write):
     new = [file for file in second.manifest.files if not file.at_origin]
     assert uploaded(proxy) < sum(file.size for file in new) + 100_000 < first_bytes
     assert second.stats["rows_out"] == first.stats["rows_out"] + 1
+
+
+def test_shards_do_not_publish_files_that_a_prune_has_begun_to_remove(s3_store, write):
+    record = json.dumps({"image": str(SAMPLES / "album/pictures/1.jpg")})
+    values = {"source": write("album/0.json", record).parent, "resize": "2000x2000", "store": s3_store, "name": "name"}
+    for id in range(1, 30):
+        write(f"album/{id}.json", record)
+    first = feedmill.augment_album(**values)
+    write("album/30.json", record)
+    settings = feedmill.augment_album.settings.parse(values)
+    plan_id, _ = sharded.plan(settings, 1)
+    sharded.work(settings, plan_id, "pictures", 0)
+    newer, history = publish_text(s3_store, "name"), s3_store.history("name")
+    history.try_to_add(3, Entry(action="prune", version="", state=history.state(), pruned=[first.version]))
+    with pytest.raises(DataError, match="A prune has removed files"):
+        sharded.finish(settings, plan_id)
+    assert history.state().current == newer.version

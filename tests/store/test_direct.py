@@ -4,7 +4,8 @@ import random
 import pytest
 import xxhash
 
-from feedmill.store.direct import PAGE, DirectWriter
+from feedmill.runtime.arrays import PAGE
+from feedmill.store.direct import DirectWriter
 
 
 @pytest.mark.parametrize("size", [0, 1, 2 * PAGE - 1, 2 * PAGE, 4 * PAGE, 100_001])

@@ -1,8 +1,6 @@
 """New columns from the user's function, and their way back into the album."""
 
 import json
-import pkgutil
-import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from operator import itemgetter
@@ -35,6 +33,7 @@ from feedmill.album.records import BadRecord, Record
 from feedmill.album.settings import AlbumSettings
 from feedmill.album.updates import check_column_name, update_record
 from feedmill.errors import DataError, SettingsError, describe_exception
+from feedmill.runtime.serve import load_code
 from feedmill.runtime.workers import Workers
 from feedmill.store.artifact import Artifact
 
@@ -42,13 +41,11 @@ from feedmill.store.artifact import Artifact
 _SETTLED = {pa.list_(pa.null()): FLOATS, pa.list_(pa.float64()): FLOATS}
 
 
-def _load(function: Any) -> Any:
-    if isinstance(function, str):
-        place, _, name = function.rpartition(":")
-        try:
-            function = runpy.run_path(place)[name] if place.endswith(".py") else pkgutil.resolve_name(function)
-        except Exception as error:
-            raise SettingsError(f"annotate={function!r} cannot be loaded: {describe_exception(error)}") from error
+def _load(given: Any) -> Any:
+    try:
+        function = load_code(given)
+    except Exception as error:
+        raise SettingsError(f"annotate={given!r} cannot be loaded: {describe_exception(error)}") from error
     if not callable(function):
         raise SettingsError('annotate is a function, "module:function" or "file.py:function".')
     return function

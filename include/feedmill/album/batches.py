@@ -94,21 +94,29 @@ class BatchMaker:
             memory = pa.allocate_buffer(math.prod(shape) * self._renderer.dtype.itemsize)
             tensors = np.ndarray(shape, self._renderer.dtype, memory)
         rows: list[dict[str, Any]] = []
-        for place, record in enumerate(records):
+        each = map if self._files.is_local else self._workers.map_waiting
+        for place, scene in enumerate(each(lambda at: verdicts[at] or self._stage(records[at]), range(len(records)))):
             self._workers.check()
             try:
-                if not verdicts[place]:
-                    scene = self._renderer.stage(record)
+                if isinstance(scene, Scene):
                     self._require_size(scene)
                     self._renderer.paint(scene, None if tensors is None else tensors[len(rows) :])
                     rows += [shot.values for shot in scene.shots]
+                else:
+                    verdicts[place] = scene
             except BadRecord as problem:
-                verdicts[place] = self._files.bad_row(record, problem)
+                verdicts[place] = self._files.bad_row(records[place], problem)
         pictures = [row["image"] for row in rows] if tensors is None else tensors[: len(rows)]
         columns = {name: [row.get(name) for row in rows] for name in self.schema.names if name != "image"}
         batch = pa.RecordBatch.from_pydict({**columns, "image": self._images(pictures)}, self.schema)
         kept = pictures if self._settings.annotate else []
         return Batch(batch, verdicts, kept, self._removed_faces(records, verdicts, batch))
+
+    def _stage(self, record: Record) -> Scene | BadRow:
+        try:
+            return self._renderer.stage(record)
+        except BadRecord as problem:
+            return self._files.bad_row(record, problem)
 
     def _images(self, pictures: Array | list[Array]) -> pa.Array:
         kind = self.schema.field("image").type

@@ -12,6 +12,7 @@ import pyarrow as pa
 from feedmill.album.records import Record
 from feedmill.album.settings import AlbumSettings
 from feedmill.runtime.job import Run
+from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.artifact import Artifact
 
 INDEX = "_records.msgpack"
@@ -53,8 +54,6 @@ def part_writer(file: BinaryIO, schema: pa.Schema, settings: AlbumSettings) -> A
         return pa.ipc.new_file(file, schema)
     # Raw pixels do not need Parquet loaded.
     from pyarrow.parquet import ParquetWriter
-
-    from feedmill.sources.tables import PLAIN_PARQUET
 
     return ParquetWriter(file, schema, **PLAIN_PARQUET)
 

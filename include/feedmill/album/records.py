@@ -29,9 +29,9 @@ from feedmill.album.columns import (
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import InputChangedError, MissingError, SettingsError
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.files import MAX_DEPTH, MAX_WHOLE_BYTES, InputFile
+from feedmill.sources.files import MAX_DEPTH, MAX_WHOLE_BYTES, InputFile, Lookout
 from feedmill.sources.notation import Notation
-from feedmill.store.remote import FileSystems
+from feedmill.store.remote import FileSystems, open_stream
 
 _MAX_PICTURE_BYTES = 4 << 30
 
@@ -120,6 +120,7 @@ class RecordFiles:
     ) -> None:
         self._fs, self.schema, self._settings, self._notation = fs, schema, settings, settings.notation()
         self.is_local = isinstance(fs, LocalFileSystem)
+        self._lookout = Lookout()
         self._types = USUAL_TYPES if schema is None else schema
         self._roots = []
         if settings.data_root is not None:
@@ -176,6 +177,9 @@ class RecordFiles:
         picture = self.url(record.picture) if record.picture and record.picture is not record.file else ""
         return BadRow(self.url(record.file), problem.line, problem.text or picture, str(problem))
 
+    def look_afresh(self) -> None:
+        self._lookout = Lookout()
+
     def check_unchanged(self, record: Record) -> None:
         for link in record.links:
             if self._look_at(link.path) != link:
@@ -188,9 +192,8 @@ class RecordFiles:
         """Return None unless it is a file. A folder or a pipe is none."""
         try:
             if not self.is_local:
-                info = self._fs.info(path)
-                file = InputFile.at(self._fs, path, info)
-                return Link(path, file.size, file.identity) if info["type"] == "file" else None
+                file = self._lookout.find(self._fs, path)
+                return Link(path, file.size, file.identity) if file else None
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
@@ -210,7 +213,8 @@ class RecordFiles:
         if link.size > limit:
             raise BadRecord(f"a file of {link.size:,} bytes is over the limit of {limit:,}", self.url(link))
         if not self.is_local:
-            return self._fs.cat_file(link.path)
+            with open_stream(self._fs, link.path, link.size) as stream:
+                return stream.read()
         # Each call to the system hands the GIL over, and a file object makes twice as many.
         descriptor = os.open(link.path, os.O_RDONLY)
         try:

@@ -94,6 +94,7 @@ class Survey:
             for record in self.records(part):
                 self._files.check_unchanged(record)
 
+        self._files.look_afresh()
         list((map if self._files.is_local else self._workers.map_waiting)(check, self.parts))
 
     def _load(self, listing: Listing) -> Iterator[Record]:

@@ -1,15 +1,13 @@
 """Changing a record in an album. Each change is atomic, keeps the record's other keys, and waits for other writers."""
 
-import fcntl
 import json
 import os
 import re
 import secrets
 import stat
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from feedmill.album.records import BadRecord, embedding_file_name, parse_record
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError, SettingsError
 from feedmill.store.disk import flush, make_folder
+from feedmill.store.locks import locked_in_place
 
 
 def check_column_name(column: str) -> None:
@@ -27,18 +26,6 @@ def check_column_name(column: str) -> None:
             f"{column!r} cannot be a column to write. Use letters, digits and _ . -, with no digit first, "
             f"and none of {', '.join(FROM_FILES)}."
         )
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[BinaryIO]:
-    """Lock the record itself, which leaves nothing behind when a writer is killed."""
-    while True:
-        with path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            # The writer that held the lock has put a new file there, and that is the one to lock.
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                yield file
-                return
 
 
 def _replace(path: Path, data: bytes, mode: int) -> None:
@@ -67,7 +54,8 @@ def update_record(
         raise DataError(f"Record {id} cannot take these values: {error}") from None
     storage, notation = settings.storage, settings.notation()
     folder, record = Path(storage or Path(path).parent).absolute(), Path(path).resolve()
-    with _locked(record) as file:
+    # The record itself is locked, which leaves nothing behind when a writer is killed.
+    with locked_in_place(record, os.O_RDWR) as descriptor, open(descriptor, "rb", closefd=False) as file:
         try:
             fields = parse_record(file.read(), notation)
         except BadRecord as problem:

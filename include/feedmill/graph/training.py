@@ -13,14 +13,13 @@ from feedmill.graph.nodes import NodeIndex
 from feedmill.graph.pairs import UNIGRAM_POWER
 from feedmill.graph.settings import EmbeddingSettings
 from feedmill.graph.skipgram import BLOCK, Model, Schedule, Workspace, start_vectors, train
-from feedmill.runtime.arrays import Array, spans
+from feedmill.runtime.arrays import PAGE, Array, page_aligned, spans
 from feedmill.runtime.draws import stream_key
 from feedmill.runtime.job import Context, Job, Run, Summary
 from feedmill.runtime.workers import Progress
 from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
-from feedmill.store.direct import PAGE, page_aligned
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any
 from feedmill.report.figures import Figure, KindReport, Numeral, Table
 from feedmill.report.numbers import change, number, share, short, size
 from feedmill.report.versions import Subject
+from feedmill.runtime.rejects import REJECTS
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import InputRecord, Producer
 
-_REJECTS = "_rejects.jsonl"
 _SHOWN_ROWS = 50
 _SHOWN_REJECTS = 20
 
@@ -51,13 +51,13 @@ def tiles(subject: Subject, kind: KindReport) -> Iterator[Tile]:
 
 def rejected_rows(subject: Subject) -> Figure | None:
     artifact = subject.artifact
-    if not artifact.has(_REJECTS):
+    if not artifact.has(REJECTS):
         return None
-    with artifact.open(_REJECTS) as file:
+    with artifact.open(REJECTS) as file:
         rows = [json.loads(line) for line in islice(file, _SHOWN_REJECTS)]
     total = artifact.stats.get("bad_rows", len(rows))
     table = Table(["File", "Line", "Cause", "Row"], [[it["file"], it["line"], it["cause"], it["text"]] for it in rows])
-    caption = f"The first {len(rows)} of {total:,}. All are in {_REJECTS}." if total > len(rows) else ""
+    caption = f"The first {len(rows)} of {total:,}. All are in {REJECTS}." if total > len(rows) else ""
     return Figure("Rejected rows", caption, table=table, wide=True)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
-_HUGE_PAGE = 2 << 20
+PAGE, HUGE_PAGE = 4096, 2 << 20
 
 _buffers = threading.local()
 
@@ -26,13 +26,16 @@ def scratch(purpose: str, count: int, dtype: DTypeLike) -> Array:
     return kept[:size].view(dtype)
 
 
+def page_aligned(buffer: Array, page: int = PAGE) -> Array:
+    """Return a buffer of bytes from its first page boundary on."""
+    return buffer[-buffer.ctypes.data % page :]
+
+
 def on_huge_pages(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Return an unfilled array that, if it is large, starts on a huge page. Ragged ends cost a fault for every 4 kB."""
+    """Return an unfilled array that starts on a page: if it is large, a huge one. Ragged ends cost many faults."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < 2 * _HUGE_PAGE:
-        return np.empty(shape, dtype)
-    room = np.empty(size + _HUGE_PAGE, np.uint8)
-    return room[-room.ctypes.data % _HUGE_PAGE :][:size].view(dtype).reshape(shape)
+    page = PAGE if size < 2 * HUGE_PAGE else HUGE_PAGE
+    return page_aligned(np.empty(size + page, np.uint8), page)[:size].view(dtype).reshape(shape)
 
 
 def offsets_of(sizes: Array) -> Array:

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from feedmill.runtime.arrays import Array, offsets_of, scratch
+from feedmill.runtime.arrays import PAGE, Array, offsets_of, page_aligned, scratch
 from feedmill.runtime.intrinsics import bytes_at, copy_bytes, load_word
 from feedmill.runtime.kernels import i64, kernel
-from feedmill.store.direct import PAGE, DirectWriter, bypass_cache, page_aligned
+from feedmill.store.direct import DirectWriter, bypass_cache
 
 log = logging.getLogger(__name__)
 

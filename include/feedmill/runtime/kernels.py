@@ -2,7 +2,11 @@
 
 import logging
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,6 +14,7 @@ import numpy as np
 import platformdirs
 from numba.core import event
 
+from feedmill.errors import SettingsError
 from feedmill.runtime.engine import kernel_fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,12 +30,32 @@ f32 = cast(Callable[[Any], float], np.float32)
 # Without numba's runtime a kernel cannot allocate, and pays nothing for counting references to arrays.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# numba's cache notices neither a change in a function that a kernel calls from another module, nor
-# NUMBA_BOUNDSCHECK. A folder for each state of both keeps it from serving stale code.
-_CACHE = os.path.join(
-    numba.config.CACHE_DIR or platformdirs.user_cache_dir("feedmill"),
-    f"kernels-{kernel_fingerprint()}{'-checked' if numba.config.BOUNDSCHECK else ''}",
-)
+
+def _cache_folder() -> str:
+    """Return where compiled kernels are kept. In a container, the user's home may be read-only or missing too.
+
+    numba's cache notices neither a change in a function that a kernel calls from another module, nor
+    NUMBA_BOUNDSCHECK. A folder for each state of both keeps it from serving stale code.
+    """
+    name = f"kernels-{kernel_fingerprint()}{'-checked' if numba.config.BOUNDSCHECK else ''}"
+    folder = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("feedmill"), name)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return str(folder)
+    # What lies there is run as code, so the folder must be this user's alone.
+    own = Path(tempfile.gettempdir(), f"feedmill-{os.getuid()}")
+    own.mkdir(mode=0o700, exist_ok=True)
+    if (found := own.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
+        raise SettingsError(f"{folder} cannot be written, and {own} is open to others. Set NUMBA_CACHE_DIR.")
+    with suppress(OSError):  # An image may bring its kernels, in a folder that is read-only now.
+        shutil.copytree(folder, own / name, copy_function=shutil.copyfile)
+        for parent, _, _ in os.walk(own / name):
+            os.chmod(parent, 0o700)
+    return str(own / name)
+
+
+_CACHE = _cache_folder()
 
 
 def _cached(function: Function, **options: Any) -> Function:

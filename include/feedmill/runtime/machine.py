@@ -1,7 +1,10 @@
-"""What the machine, or the container around this process, allows."""
+"""What the machine, or the container around this process, allows, and how the process is best run."""
 
+import gc
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -26,3 +29,16 @@ def default_memory() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
     return min([physical, *limits]) // 2
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For a process that exists to run a job. Loading numba makes a great many lasting objects, and the collections
+    that they set off take 0.2 s in a command and 0.6 s in an Airflow task.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -38,6 +38,8 @@ class Plan(msgspec.Struct, frozen=True):
     pins: dict[str, list[str]]
     #: The version that was current.
     previous: str | None
+    #: How long the log was. A prune after that may have taken files that the shards carry over.
+    log_length: int
 
 
 class _Done(msgspec.Struct):

@@ -5,7 +5,8 @@ import pickle
 import sys
 
 
-def _load(code: object) -> object:
+def load_code(code: object) -> object:
+    """Return what ``"module:name"`` or ``"file.py:name"`` stands for, and anything else as it is."""
     if not isinstance(code, str):
         return code
     import importlib.util
@@ -31,7 +32,7 @@ def _serve(descriptor: int) -> None:
         while True:
             arguments = pickle.load(requests)
             try:
-                code = code or list(map(_load, pickle.loads(pickled)))
+                code = code or list(map(load_code, pickle.loads(pickled)))
                 answer = None, code[0](*code[1:], *arguments)  # type: ignore[operator]
             except Exception as error:
                 from feedmill.errors import describe_exception

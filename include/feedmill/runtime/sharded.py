@@ -23,8 +23,9 @@ def plan(settings: JobSettings, shards: int, file_systems: FileSystems = default
     """Check the inputs, fix what they are, and return the plan's id and how many tasks each round needs."""
     with running(settings, file_systems) as runner:
         runner.find_inputs()
-        plan_id, reused = new_version(), runner.reusable()
-        fixed = Plan(0 if reused else shards, _digest(runner), runner.inputs.pins, runner.history.state().current)
+        plan_id, length, reused = new_version(), runner.history.length(), runner.reusable()
+        current = runner.history.state().current
+        fixed = Plan(0 if reused else shards, _digest(runner), runner.inputs.pins, current, length)
         PlanFolder(runner.history, plan_id).write_plan(fixed)
         # A round of no tasks would make Airflow skip all that follows.
         return plan_id, fixed.shards or 1
@@ -54,6 +55,7 @@ def finish(settings: JobSettings, plan_id: str, file_systems: FileSystems = defa
         fixed = folder.plan()
 
         def gather(draft: Draft) -> tuple[Run, Summary]:
+            draft.since = fixed.log_length
             shards = Replay(draft, folder, fixed.shards, settings.rounds, None)
             run = runner.run_on(draft, shards, fixed.previous)
             summary = runner.build(run)

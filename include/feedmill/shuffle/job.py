@@ -9,7 +9,7 @@ from feedmill.shuffle.holdout import HOLDOUT_FOLDER, Holdout
 from feedmill.shuffle.passes import Outcome, Passes
 from feedmill.shuffle.ranks import Side
 from feedmill.shuffle.row_source import RowSource
-from feedmill.shuffle.settings import FILE_LIST, ShuffleSettings
+from feedmill.shuffle.settings import CLASSES, FILE_LIST, ShuffleSettings
 from feedmill.shuffle.text_rows import TextRows
 
 log = logging.getLogger(__name__)
@@ -97,5 +97,5 @@ class ShuffleJob(Job[ShuffleSettings]):
         if self._classes is None:
             lineage.carry_side_files(run, self.source.origins)
             return self._meaning
-        run.draft.write_side_file(lineage.CLASSES, json.dumps(list(self._classes.numbers)).encode())
+        run.draft.write_side_file(CLASSES, json.dumps(list(self._classes.numbers)).encode())
         return {"classes": self._classes.lineage}

@@ -7,12 +7,11 @@ from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.job import Run
 from feedmill.shuffle.file_lists import listed_files
 from feedmill.shuffle.holdout import HOLDOUT_FOLDER
-from feedmill.shuffle.settings import ShuffleSettings
+from feedmill.shuffle.settings import CLASSES, ShuffleSettings
 from feedmill.shuffle.text_rows import TextFile
 from feedmill.sources.inputs import Inputs, Origin
 
 KIND = "ranks"
-CLASSES = "_classes.json"
 _PROTO = "data_feed.proto"
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 from feedmill.report import charts
 from feedmill.report.figures import Figure, KindReport, Picture, Table, data_names, decoded, fitted
 from feedmill.report.versions import Subject
+from feedmill.shuffle.settings import CLASSES
 from feedmill.store.artifact import Artifact
 
-_CLASSES = "_classes.json"
 _SHOWN_ROWS = 12
 _READ_BYTES = 32 << 20
 _MOST_BARS = 64
@@ -82,8 +82,8 @@ def _first_lines(artifact: Artifact) -> list[bytes]:
 def _class_names(artifact: Artifact) -> Callable[[int | str], str]:
     """An album's labels have names. Other labels are shown as they are."""
     names = []
-    if artifact.has(_CLASSES):
-        with artifact.open(_CLASSES) as file:
+    if artifact.has(CLASSES):
+        with artifact.open(CLASSES) as file:
             names = json.load(file)
     return lambda label: names[int(label)] if int(label) < len(names) else str(label)
 

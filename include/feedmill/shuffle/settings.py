@@ -6,7 +6,7 @@ from feedmill.runtime.functions import job_function
 from feedmill.runtime.settings import JobSettings, Seed
 from feedmill.sources.notation import UTF8, Encoding, Separator
 
-FILE_LIST = "file_list.txt"
+FILE_LIST, CLASSES = "file_list.txt", "_classes.json"
 
 
 class ShuffleSettings(JobSettings, kw_only=True):

@@ -4,22 +4,27 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, BinaryIO, Self, cast
+from typing import Any, BinaryIO, Self, TypeVar, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from natsort import natsort_keygen
 
 from feedmill.errors import DataError, MissingError, SettingsError
+from feedmill.runtime.workers import Workers
 from feedmill.sources.content import CODECS, content_of
 from feedmill.sources.notation import Notation
 from feedmill.store.artifact import Artifact
 from feedmill.store.bucket import Bucket
 from feedmill.store.remote import open_stream, without_credentials
+
+Seen = TypeVar("Seen")
 
 LOCAL = LocalFileSystem()
 
@@ -28,6 +33,8 @@ MAX_WHOLE_BYTES = 64 << 20
 #: How deep lists and objects can nest, in JSON and in YAML.
 MAX_DEPTH = 32
 
+# A listing costs about as much for a thousand files as a look does for a hundred.
+_LOOKS_WORTH_A_LISTING = 100
 _LITTER = {"thumbs.db", "desktop.ini"}
 
 
@@ -122,6 +129,54 @@ class RemoteArtifactFile(InputFile):
         return InputFile(self.fs, self.stored_at, self.size, self.identity)
 
 
+class Lookout:
+    """Looks at many files, from any thread. Once it is asked about enough in a folder on S3, it lists them all.
+
+    What it says can be as old as it is.
+    """
+
+    def __init__(self) -> None:
+        self._asked: Counter[tuple[AbstractFileSystem, str]] = Counter()
+        self._listed: dict[tuple[AbstractFileSystem, str], dict[str, InputFile]] = {}
+        self._lock = threading.Lock()
+
+    def find(self, fs: AbstractFileSystem, path: str) -> InputFile | None:
+        """Return None unless it is a file."""
+        if "s3" in fs.protocol and (listed := self._listing(fs, posixpath.dirname(path))) is not None:
+            return listed.get(path)
+        try:
+            if isinstance(fs, LocalFileSystem):
+                return InputFile.at(fs, path)
+            info = fs.info(path)
+            return InputFile.at(fs, path, info) if info["type"] == "file" else None
+        except FileNotFoundError:
+            return None
+
+    def _listing(self, fs: AbstractFileSystem, folder: str) -> dict[str, InputFile] | None:
+        with self._lock:
+            self._asked[fs, folder] += 1
+            if self._asked[fs, folder] == _LOOKS_WORTH_A_LISTING:
+                # Some keys may read files and not list them.
+                with suppress(PermissionError):
+                    found = [it for it in _ls(fs, folder) if it["type"] == "file"]
+                    self._listed[fs, folder] = {it["name"]: InputFile.at(fs, it["name"], it) for it in found}
+            return self._listed.get((fs, folder))
+
+
+def _ls(fs: AbstractFileSystem, folder: str) -> list[dict[str, Any]]:
+    try:
+        return fs.ls(folder, detail=True, refresh=True)
+    except FileNotFoundError:
+        return []
+    finally:
+        fs.invalidate_cache(folder)  # fsspec would search its copy from the start for every file.
+
+
+def map_files(workers: Workers, look: Callable[[InputFile], Seen], files: Sequence[InputFile]) -> Iterator[Seen]:
+    """Take a short look at each file, in order. Threads only pay where each look waits for a server."""
+    return map(look, files) if all(file.is_local for file in files) else workers.map_waiting(look, files)
+
+
 def _is_hidden(name: str) -> bool:
     """Whether it is one of the files that Spark, macOS or Windows leave beside the data."""
     return name.startswith(("_", ".")) or name.lower() in _LITTER
@@ -150,6 +205,7 @@ def files_under(fs: AbstractFileSystem, folder: str) -> list[InputFile]:
             is_file = info["type"] != "directory" and not path.endswith("/")
             if is_file and not any(map(_is_hidden, posixpath.relpath(path, folder).split("/"))):
                 files.append(InputFile.at(fs, path, info))
+        fs.invalidate_cache()
     return _in_natural_order(files)
 
 
@@ -172,9 +228,10 @@ def files_at(fs: AbstractFileSystem, path: str) -> list[InputFile]:
     # Only what a wildcard matched can be hidden: the folders before it were named on purpose.
     named = len(before_wildcards(path))
     files = {}
-    for match in fs.glob(path):
+    for match, info in fs.glob(path, detail=True).items():
         if not any(map(_is_hidden, match[named:].split("/"))):
-            found = files_under(fs, match) if fs.isdir(match) else [InputFile.at(fs, match)]
+            is_folder = info["type"] == "directory" or (info["type"] != "file" and fs.isdir(match))
+            found = files_under(fs, match) if is_folder else [InputFile.at(fs, match, info)]
             files.update({file.path: file for file in found})
     return _in_natural_order(list(files.values()))
 

@@ -11,7 +11,7 @@ from fsspec import AbstractFileSystem
 
 from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
 from feedmill.runtime.workers import Workers
-from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, before_wildcards, files_at
+from feedmill.sources.files import LOCAL, InputFile, Lookout, RemoteArtifactFile, before_wildcards, files_at, map_files
 from feedmill.sources.notation import Notation
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
@@ -139,18 +139,15 @@ class Inputs:
         for fs in {file.fs for file in self._files.values()}:
             fs.invalidate_cache()
         files = list(self._files.values())
-        # Threads only pay where each look waits for a server.
-        each: Any = map if all(file.is_local for file in files) else self._workers.map_waiting
-        for file, unchanged in zip(files, each(self._is_unchanged, files), strict=True):
+        lookout = Lookout()
+
+        def is_unchanged(file: InputFile) -> bool:
+            self._workers.check()
+            return lookout.find(file.fs, file.path) == file
+
+        for file, unchanged in zip(files, map_files(self._workers, is_unchanged, files), strict=True):
             if not unchanged:
                 raise InputChangedError(f"{file.url} changed while it was being read. Nothing was published.")
-
-    def _is_unchanged(self, file: InputFile) -> bool:
-        self._workers.check()
-        try:
-            return InputFile.at(file.fs, file.path) == file
-        except FileNotFoundError:
-            return False
 
     def _remember(self, file: InputFile) -> InputFile:
         """Count a file of the user's as an input, and return it as the settings say that it is written."""

@@ -19,7 +19,7 @@ from feedmill.sources.blocks import (
     lines_before,
     pieces_of,
 )
-from feedmill.sources.files import InputFile
+from feedmill.sources.files import InputFile, map_files
 from feedmill.sources.head import Head
 from feedmill.sources.notation import BYTES
 from feedmill.sources.rows import Dialect, Rows
@@ -81,7 +81,7 @@ def _laid_out(
     def look_at(small: bool) -> Iterator[tuple[Layout | None, bytes | None]]:
         files = [piece.file for piece in pieces if is_small(piece.file) == small]
         layout, notation, mark = None, None, None
-        for head in (map if all(file.is_local for file in files) else run.workers.map_waiting)(Head, files):
+        for head in map_files(run.workers, Head, files):
             run.workers.check()
             content = head.content
             # Telling a layout takes five times as long as reading a small file.

@@ -22,7 +22,7 @@ import platformdirs
 from feedmill.errors import DamagedError, SettingsError
 from feedmill.runtime.settings import parse_size
 from feedmill.store.formats import FileRecord
-from feedmill.store.locks import in_use, locked
+from feedmill.store.locks import in_use, locked, locked_in_place
 from feedmill.store.storage import checksum
 
 # A copy gets this modification time once it has been checked, and any write to it takes that away.
@@ -91,20 +91,16 @@ def version_folder(version: str, user: object) -> Path:
 def fetched(record: FileRecord, download: Callable[[], BinaryIO], check: Callable[[], None]) -> Iterator[Path]:
     """Give a checked copy of a file. Open or link it inside the block, as it may go afterwards."""
     path = _folder("files") / f"{record.xxh3}-{record.size}"
-    while True:
-        with locked(path, flags=os.O_RDWR | os.O_CREAT) as descriptor:
-            stat = os.fstat(descriptor)
-            if not stat.st_nlink:
-                continue  # It was removed while this waited for the lock.
-            if stat.st_mtime_ns != _CHECKED or stat.st_size != record.size:
-                try:
-                    _fill(descriptor, record, download, check)
-                except BaseException:
-                    path.unlink()
-                    raise
-            os.utime(descriptor, ns=(time.time_ns(), _CHECKED))
-            yield path
-            return
+    with locked_in_place(path, os.O_RDWR | os.O_CREAT) as descriptor:
+        stat = os.fstat(descriptor)
+        if stat.st_mtime_ns != _CHECKED or stat.st_size != record.size:
+            try:
+                _fill(descriptor, record, download, check)
+            except BaseException:
+                path.unlink()
+                raise
+        os.utime(descriptor, ns=(time.time_ns(), _CHECKED))
+        yield path
 
 
 def _fill(descriptor: int, record: FileRecord, download: Callable[[], BinaryIO], check: Callable[[], None]) -> None:

@@ -17,22 +17,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from feedmill.runtime.arrays import on_huge_pages
+
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
-
-#: A direct transfer's address, position and size are multiples of this.
-PAGE = 4096
 
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _BUFFER_BYTES = 4 << 20
 _BUFFERS = 4
-# A buffer made of whole huge pages reaches the disk in a few large requests.
-_HUGE_PAGE = 2 << 20
-
-
-def page_aligned(buffer: NDArray[np.uint8], page: int = PAGE) -> NDArray[np.uint8]:
-    """Return a buffer from its first page boundary on."""
-    return buffer[-buffer.ctypes.data % page :]
 
 
 def bypass_cache(descriptor: int, bypass: bool = True) -> None:
@@ -47,13 +39,13 @@ class DirectWriter(io.BufferedIOBase):
 
     A file smaller than a buffer is written in the ordinary way.
 
-    :param file: Unbuffered, and at a multiple of ``PAGE``. It is closed with the writer.
+    :param file: Unbuffered, and at a multiple of a page, as direct transfers need. It is closed with the writer.
     """
 
     def __init__(self, file: io.FileIO, buffer_bytes: int = _BUFFER_BYTES) -> None:
         self._file = file
-        room = page_aligned(np.empty(_BUFFERS * buffer_bytes + _HUGE_PAGE, np.uint8), _HUGE_PAGE)
-        self._buffers = cycle(np.split(room[: _BUFFERS * buffer_bytes], _BUFFERS))
+        # A buffer made of whole huge pages reaches the disk in a few large requests.
+        self._buffers = cycle(on_huge_pages((_BUFFERS, buffer_bytes), np.uint8))
         self._filling = next(self._buffers)
         self._filled = self._sent = 0
         self._finished = False

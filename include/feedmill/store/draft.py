@@ -31,6 +31,8 @@ class Draft:
 
     #: A local folder.
     path: Path
+    #: How long the log was when the work began.
+    since: int
 
     def __init__(self, history: History, kind: str, producer: Producer | None) -> None:
         self._history, self._storage, self._kind, self._producer = history, history.storage, kind, producer
@@ -57,7 +59,7 @@ class Draft:
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
-        self._entries_before = self._history.length()
+        self.since = self._history.length()
         self.path = self._open.enter_context(self._storage.workspace(self._key))
         return self
 
@@ -156,10 +158,10 @@ class Draft:
         self.kept = True
         try:
             self.artifact = self._history.record_publish(
-                self._sealed, self._producer, stage, self.upon, self._needs, self._entries_before
+                self._sealed, self._producer, stage, self.upon, self._needs, self.since
             )
         except (ConflictError, NotCurrentError):
-            self.kept = any(entry.version == self.version for entry in self._history.entries(self._entries_before))
+            self.kept = any(entry.version == self.version for entry in self._history.entries(self.since))
             raise
         if log.isEnabledFor(logging.INFO):
             with suppress(OSError):

@@ -7,6 +7,7 @@ from natsort import natsorted
 
 from feedmill.errors import ConflictError
 from feedmill.runtime.workers import Workers
+from feedmill.sources.tables import PLAIN_PARQUET
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
 from feedmill.store.formats import State
@@ -105,7 +106,7 @@ class Numbering:
                 assert earlier
                 draft.carry(earlier, part)
             with draft.create(f"part-{len(parts):05d}.parquet") as file:
-                pq.write_table(rows, file, use_dictionary=False, write_statistics=False, compression="none")
+                pq.write_table(rows, file, **PLAIN_PARQUET)
             draft.seal(workers)
             published = draft.publish()
         self._rows = pa.concat_tables([self.rows(), rows]) if earlier else rows

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import fsspec
 from fsspec import AbstractFileSystem
@@ -34,7 +34,9 @@ def without_credentials(url: str) -> str:
 def open_stream(fs: AbstractFileSystem, path: str, size: int) -> BinaryIO:
     """Open a remote file of about that size. While a large one is read in order, several ranges are fetched ahead."""
     ahead = {"cache_type": "adaptive", "cache_options": {"max_prefetch_size": _READ_AHEAD_BYTES}}
-    options = ahead if size > 4 * _READ_BYTES else {}
+    options: dict[str, Any] = ahead if size > 4 * _READ_BYTES else {}
+    if "s3" in fs.protocol and 0 < size <= _READ_BYTES:  # Opening it would take a request of its own.
+        return io.BufferedReader(io.BytesIO(fs.cat_file(path, max_concurrency=1)))
     return io.BufferedReader(fs.open(path, "rb", block_size=_READ_BYTES, **options), _READ_BYTES)
 
 

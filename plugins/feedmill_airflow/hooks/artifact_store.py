@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 import feedmill
 from feedmill.errors import MissingError, SettingsError
+from feedmill.runtime.machine import collecting_seldom
 from feedmill.runtime.settings import JobSettings
 from feedmill.runtime.workers import cancel_on_sigterm
 from feedmill.store.formats import Producer
@@ -187,5 +188,5 @@ class ArtifactStoreHook(BaseHook):
     def _job_step(self, settings: JobSettings, source_conn_id: str | None) -> Iterator[FileSystems]:
         settings.store = settings.store or self._store(producer_for(settings.name or "", settings.partition))
         # Marking a task failed sends it SIGTERM, and Airflow would let it run on and publish.
-        with cancel_on_sigterm():
+        with cancel_on_sigterm(), collecting_seldom():
             yield file_systems_of(source_conn_id)

@@ -37,14 +37,14 @@ def _producers(value: Any) -> Any:
     return getattr(getattr(value, "operator", None), "task_id", None) if isinstance(value, XComArg) else None
 
 
-def _rendered(value: Any) -> Any:
+def unrendered(value: Any) -> Any:
     """Undo what a template does to None, a list or a dict. The settings class reads numbers and booleans."""
     if isinstance(value, str) and (value == "None" or value.startswith(("[", "{"))):
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(value)
     # A mapped task's output is fetched as it is read, which must happen on this thread.
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [item if isinstance(item, str) else _rendered(item) for item in value]
+        return [item if isinstance(item, str) else unrendered(item) for item in value]
     return value
 
 
@@ -147,11 +147,11 @@ class JobOperator(StoreOperator):
         return hook.run(self._settings(hook), self.source_connection())
 
     def source_connection(self) -> str | None:
-        return _rendered(self.source_conn_id) or None
+        return unrendered(self.source_conn_id) or None
 
     def _settings(self, hook: ArtifactStoreHook) -> JobSettings:
         values = {name: getattr(self, name) for name in self.settings_class.__struct_fields__ if name != "store"}
-        values |= {name: _rendered(value) for name, value in values.items() if name in self.template_fields}
+        values |= {name: unrendered(value) for name, value in values.items() if name in self.template_fields}
         for name in self._input_producers.keys() & self.settings_class.marked(INPUT):
             values[name] = self._from_upstream(hook, values[name], self._input_producers[name])
         given = {name: value for name, value in values.items() if value is not None}

@@ -1,7 +1,7 @@
 from typing import Any
 
 from feedmill_airflow.hooks import ArtifactStoreHook
-from feedmill_airflow.operators.base import StoreOperator, _rendered
+from feedmill_airflow.operators.base import StoreOperator, unrendered
 
 
 class PruneOperator(StoreOperator):
@@ -35,6 +35,8 @@ class PruneOperator(StoreOperator):
         self.preview = preview
 
     def work(self, hook: ArtifactStoreHook) -> dict[str, Any]:
-        options = {field: _rendered(getattr(self, field)) for field in self.template_fields if field != "store_conn_id"}
+        options = {
+            field: unrendered(getattr(self, field)) for field in self.template_fields if field != "store_conn_id"
+        }
         outcome = hook.prune(dry_run=options.pop("preview"), **options)
         return outcome | {"removed": len(outcome["removed"])}
