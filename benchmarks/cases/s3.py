@@ -12,13 +12,14 @@ from pathlib import Path
 
 from benchmarks.cases import album, shapes
 from benchmarks.harness import FOLDER, OUT, Comparison, case, feedmill
-from tests.services.servers import S3
 
 UPLOAD = "import fsspec, sys; fsspec.filesystem('s3').put(*sys.argv[1:], recursive=True)"
 
 
 @cache
 def server():
+    from tests.services.servers import S3  # It is large, and a command's peak memory starts from this process's.
+
     atexit.register((stack := ExitStack()).close)
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="out-", dir=FOLDER))
     return stack.enter_context(S3(Path(folder)).running())

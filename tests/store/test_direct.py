@@ -12,11 +12,12 @@ from feedmill.store.direct import DirectWriter
 def test_a_file_holds_what_was_written_in_any_pieces(tmp_path, size):
     rng = random.Random(size)
     data = rng.randbytes(size)
-    with DirectWriter(io.FileIO(tmp_path / "file", "x"), 2 * PAGE) as file:
+    checksums = []
+    with DirectWriter(io.FileIO(tmp_path / "file", "x"), 2 * PAGE, lambda _, it: checksums.append(it)) as file:
         while (at := file.tell()) < size:
             file.write(data[at : at + rng.randrange(5 * PAGE)])
     assert (tmp_path / "file").read_bytes() == data
-    assert file.checksum == xxhash.xxh3_64_hexdigest(data)
+    assert checksums == [xxhash.xxh3_64_hexdigest(data)]
 
 
 def test_a_write_that_fails_in_the_background_is_raised(tmp_path):

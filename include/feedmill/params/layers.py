@@ -81,7 +81,8 @@ def write_layer(
             return None
         path = run.draft.path / f"new-{level}-{chunk[0]}.sst"
         records = writers.write(path, records)
-        hashes, offsets = read_back(path, records)
+        hashes, offsets, checksum = read_back(path, records)
+        run.draft.know_checksum(path, checksum)
         size, probe = path.stat().st_size, records.item(0)
         file = SstFile(path.name, records.rows, int.from_bytes(probe[0][:8].ljust(8, b"\0")))
         sampled = sampled_rows(records, hashes, sample_limit)

@@ -20,7 +20,6 @@ from feedmill.runtime.arrays import Array, offsets_of
 from feedmill.runtime.job import Run
 from feedmill.runtime.processes import Processes
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.blocks import BLOCK_BYTES
 from feedmill.sources.files import InputFile
 from feedmill.sources.head import Head
 from feedmill.sources.inputs import Inputs, Origin, Source
@@ -32,8 +31,6 @@ from feedmill.store.artifact import Artifact
 
 if TYPE_CHECKING:
     from feedmill.params.tables import Columns, InMemory
-
-_LARGE_BLOCK_BYTES = 4 * BLOCK_BYTES
 
 #: Gives a block's vectors, and which of its rows they are.
 _Parse = Callable[[Rows, TextLayout], tuple[Vectors, slice | list[int]]]
@@ -122,13 +119,6 @@ class Reader:
                     yield from read_text(list(files))
 
     @property
-    def _block_bytes(self) -> int:
-        """Large blocks are faster. But which rows are set aside can depend on them, and must not on memory."""
-        roomy = self._run.memory > 32 * _LARGE_BLOCK_BYTES * self._run.workers.threads
-        plain = self._settings.max_bad_rows == 0 and self._settings.parser is None
-        return _LARGE_BLOCK_BYTES if roomy and plain else BLOCK_BYTES
-
-    @property
     def _has_slots(self) -> bool:
         return self._settings.format == "slotted" or any(self._widths.widths)
 
@@ -186,7 +176,7 @@ class Reader:
             batch = pack(vectors, self._kind)
             return _ParsedBlock(rows, layout, batch, rows.lines[kept].copy(), rows.line_starts[kept].copy())
 
-        blocks = read_rows(self._run, title, files, layout_of, work, self._block_bytes)
+        blocks = read_rows(self._run, title, files, layout_of, work)
         for announced, its_blocks in groupby(blocks, lambda parsed: parsed.layout.announced):
             rows = 0
             for parsed in its_blocks:

@@ -7,13 +7,15 @@ value's size), the key, 8 bytes of RocksDB's own, and the value.
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from feedmill.errors import DamagedError
 from feedmill.params.records import HEADER_BYTES, PADDING, Records, parts, put_header
-from feedmill.runtime.arrays import Array, scratch
+from feedmill.runtime.arrays import Array
 from feedmill.runtime.intrinsics import copy_bytes
 from feedmill.runtime.kernels import i64, inline, kernel, u64
 from feedmill.sources.words import compare, hash_bytes
+from feedmill.store.direct import bypass_cache, read_pages
 
 _SEQUENCE_BYTES = 8
 # After a block's rows: 4 bytes for each of them, their count, the kind of compression and a checksum.
@@ -67,15 +69,15 @@ def _holds(sst: Array, records: Records, hashes: Array, offsets: Array) -> bool:
     return True
 
 
-def read_back(path: Path, records: Records) -> tuple[Array, Array]:
-    """Check that a file holds these records. Returns each key's hash, and each row's offset."""
+def read_back(path: Path, records: Records) -> tuple[Array, Array, str]:
+    """Check that the disk holds these records. Returns each key's hash, each row's offset and the file's checksum."""
     hashes, offsets = np.empty(records.rows, np.uint64), np.empty(records.rows, np.int64)
     with path.open("rb") as file:
-        sst = scratch("SST file", path.stat().st_size, np.uint8)
-        sst = sst[: file.readinto(sst.data)]
+        bypass_cache(file.fileno())
+        sst = read_pages(file.fileno(), 0, path.stat().st_size)
     if not _holds(sst, records, hashes, offsets):
         raise DamagedError(f"{path} does not hold the rows that were written to it.")
-    return hashes, offsets
+    return hashes, offsets, xxhash.xxh3_64_hexdigest(sst.data)
 
 
 @kernel

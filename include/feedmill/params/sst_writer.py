@@ -4,10 +4,16 @@ from __future__ import annotations  # They would be pickled with the functions, 
 
 import io
 import mmap
+import operator
 import struct
+from collections import deque
 from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
 
 import rocksdict
+
+_ROWS_AT_ONCE = 64
 
 
 def table_options() -> rocksdict.Options:
@@ -23,9 +29,16 @@ def table_options() -> rocksdict.Options:
     return options
 
 
-def _items(records: memoryview, alike: bool) -> Iterator[tuple[bytes, bytes]]:
-    if alike:
-        return struct.iter_unpack("8x{}s{}s".format(*struct.unpack_from("<II", records)), records)
+def _put_alike(writer: Any, records: memoryview) -> None:
+    """No bytecode runs for a row, and no tuple is made."""
+    row = "8x{}s{}s".format(*struct.unpack_from("<II", records))
+    cut = len(records) - len(records) % struct.calcsize(row * _ROWS_AT_ONCE)
+    groups = chain(struct.iter_unpack(row * _ROWS_AT_ONCE, records[:cut]), struct.iter_unpack(row, records[cut:]))
+    cells = chain.from_iterable(groups)
+    deque(map(operator.setitem, repeat(writer), cells, cells), maxlen=0)
+
+
+def _items(records: memoryview) -> Iterator[tuple[bytes, bytes]]:
     read = io.BytesIO(records).read
     sizes = map(struct.Struct("<II").unpack, iter(lambda: read(8), b""))
     return ((read(key_size), read(value_size)) for key_size, value_size in sizes)
@@ -40,11 +53,14 @@ def write_sst(path: str, descriptor: int, size: int, alike: bool) -> str | None:
     try:
         writer = rocksdict.SstFileWriter(table_options())
         writer.open(path)
-        for key, value in _items(records, alike):
-            if value:
-                writer[key] = value
-            else:
-                del writer[key]
+        if alike and struct.unpack_from("<II", records)[1]:
+            _put_alike(writer, records)
+        else:
+            for key, value in _items(records):
+                if value:
+                    writer[key] = value
+                else:
+                    del writer[key]
         writer.finish()
     except Exception as error:  # rocksdict has no finer kind, even for a full disk.
         return str(error)

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import tempfile
 from itertools import pairwise
 from pathlib import Path
@@ -11,10 +10,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from feedmill.runtime.arrays import PAGE, Array, offsets_of, page_aligned, scratch
+from feedmill.runtime.arrays import PAGE, Array, offsets_of, scratch
 from feedmill.runtime.intrinsics import bytes_at, copy_bytes, load_word
 from feedmill.runtime.kernels import i64, kernel
-from feedmill.store.direct import DirectWriter, bypass_cache
+from feedmill.store.direct import DirectWriter, bypass_cache, read_pages
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class Buckets:
         for run in self._runs:
             start, stop = run[bucket : bucket + 2].tolist()
             if start < stop:
-                rest[: stop - start] = self._read(start, stop)
+                rest[: stop - start] = read_pages(self._file.fileno(), start, stop)
                 rest = rest[stop - start :]
         self._copy_held(bucket, bucket + 1, rest)
         if self._file.closed:  # After a failure, a thread can still be here.
@@ -116,16 +115,3 @@ class Buckets:
             file.write(bytes(-file.tell() % PAGE))
         bypass_cache(self._file.fileno(), offsets[-1] >= _LEAST_DIRECT_READ * len(self.sizes))
         self._forget_batches()
-
-    def _read(self, start: int, stop: int) -> Array:
-        """Return a stretch of the file, in this thread's reused buffer."""
-        lead = start % PAGE
-        size = lead + stop - start + -stop % PAGE
-        pages = page_aligned(scratch("spilled pages", size + PAGE, np.uint8))[:size]
-        filled = 0
-        while filled < size:
-            count = os.preadv(self._file.fileno(), [pages[filled:].data], start - lead + filled)
-            if not count:
-                raise OSError("Spilled rows could not be read back whole.")
-            filled += count
-        return pages[lead : lead + stop - start]

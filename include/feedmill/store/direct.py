@@ -6,8 +6,8 @@ Through the page cache, every byte costs fresh memory and a wait at the final fl
 import fcntl
 import io
 import os
-import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle
@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from feedmill.runtime.arrays import on_huge_pages
+from feedmill.runtime.arrays import PAGE, on_huge_pages, page_aligned, scratch
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -34,34 +34,40 @@ def bypass_cache(descriptor: int, bypass: bool = True) -> None:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | (_DIRECT if bypass else 0))
 
 
+def read_pages(descriptor: int, start: int, stop: int) -> NDArray[np.uint8]:
+    """Return a stretch of a file, in this thread's reused buffer. It reads whole pages, as a direct transfer must."""
+    lead = start % PAGE
+    wanted = lead + stop - start
+    pages = page_aligned(scratch("pages", wanted + 2 * PAGE, np.uint8))[: wanted + -wanted % PAGE]
+    filled = 0
+    while filled < wanted:
+        if not (count := os.preadv(descriptor, [pages[filled:].data], start - lead + filled)):
+            raise OSError("What was written to the disk could not be read back whole.")
+        filled += count
+    return pages[lead:wanted]
+
+
 class DirectWriter(io.BufferedIOBase):
     """Fills one buffer while a thread writes the others. Nothing is sure to be in the file until it is closed.
 
     A file smaller than a buffer is written in the ordinary way.
 
     :param file: Unbuffered, and at a multiple of a page, as direct transfers need. It is closed with the writer.
+    :param on_close: Gets the file's descriptor and its checksum, if it was written from start to end.
     """
 
-    def __init__(self, file: io.FileIO, buffer_bytes: int = _BUFFER_BYTES) -> None:
-        self._file = file
+    def __init__(
+        self, file: io.FileIO, buffer_bytes: int = _BUFFER_BYTES, on_close: Callable[[int, str], None] | None = None
+    ) -> None:
+        self._file, self._on_close = file, on_close
         # A buffer made of whole huge pages reaches the disk in a few large requests.
         self._buffers = cycle(on_huge_pages((_BUFFERS, buffer_bytes), np.uint8))
         self._filling = next(self._buffers)
         self._filled = self._sent = 0
         self._finished = False
-        self._left: tuple[int, int] | None = None
         self._digest = xxhash.xxh3_64()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="feedmill-disk")
         self._writes: deque[Future[None]] = deque()
-
-    @property
-    def checksum(self) -> str:
-        """That of the whole file, once it is closed."""
-        return self._digest.hexdigest()
-
-    def left_as(self, stat: os.stat_result) -> bool:
-        """Whether a file is still as this writer closed it."""
-        return self._left == (stat.st_size, stat.st_mtime_ns)
 
     def writable(self) -> bool:
         return True
@@ -96,9 +102,8 @@ class DirectWriter(io.BufferedIOBase):
         with self._file, self._thread:
             if not self._finished:
                 self._finish()
-                # Set back, the time differs from any that a later write could give, however coarse the clock.
-                os.utime(self._file.fileno(), ns=(time.time_ns(), time.time_ns() - 2 * 10**9))
-                self._left = (self._sent + self._filled, os.fstat(self._file.fileno()).st_mtime_ns)
+                if self._on_close:
+                    self._on_close(self._file.fileno(), self._digest.hexdigest())
 
     def _finish(self) -> None:
         if not self._finished:

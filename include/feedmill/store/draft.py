@@ -3,11 +3,12 @@
 import io
 import logging
 import os
+import time
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
+from typing import Any, BinaryIO, Self, cast
 
 from msgspec.structs import replace
 from natsort import natsorted
@@ -20,10 +21,11 @@ from feedmill.store.history import History
 from feedmill.store.pruning import space_of
 from feedmill.store.storage import checksum
 
-if TYPE_CHECKING:
-    from feedmill.store.direct import DirectWriter
-
 log = logging.getLogger(__name__)
+
+
+def _state_of(file: os.stat_result) -> tuple[int, int, int]:
+    return file.st_ino, file.st_size, file.st_mtime_ns
 
 
 class Draft:
@@ -50,7 +52,7 @@ class Draft:
         #: Whether its files stay after the block. Only a prune then removes them.
         self.kept = False
         self._side_files: set[str] = set()
-        self._writers: dict[int, DirectWriter] = {}  # by inode
+        self._checksums: dict[tuple[int, int, int], str] = {}
         self._inherited: dict[int, FileRecord] = {}  # by inode
         self._carried: list[FileRecord] = []
         #: The versions whose removal would take files from this one.
@@ -80,9 +82,13 @@ class Draft:
         from feedmill.store.direct import DirectWriter
 
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        file = io.FileIO(self.path / name, "x")
-        writer = self._writers[os.fstat(file.fileno()).st_ino] = DirectWriter(file)
-        return cast(BinaryIO, writer)
+        return cast(BinaryIO, DirectWriter(io.FileIO(self.path / name, "x"), on_close=self.know_checksum))
+
+    def know_checksum(self, file: int | Path, xxh3: str) -> None:
+        """Spare reading a finished file again. It may be moved, and is read after all if it is changed."""
+        # Set back, the time differs from any that a later write could give, however coarse the clock.
+        os.utime(file, ns=(time.time_ns(), time.time_ns() - 2 * 10**9))
+        self._checksums[_state_of(os.stat(file))] = xxh3
 
     def write_side_file(self, name: str, data: bytes) -> None:
         """Write a file that holds no rows. A name that starts with ``_`` says so by itself."""
@@ -187,10 +193,7 @@ class Draft:
         name, stat = self._name_of(path), path.stat()
         if inherited := self._inherited.get(stat.st_ino):
             return replace(inherited, path=name)
-        writer = self._writers.get(stat.st_ino)
-        if writer and writer.left_as(stat):
-            digest = writer.checksum
-        else:
+        if not (digest := self._checksums.get(_state_of(stat))):
             with path.open("rb") as file:
                 digest = checksum(file, lambda _: workers.check())
         self._storage.save(path, f"{self._key}/{name}", workers.check)
