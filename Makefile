@@ -4,10 +4,11 @@ READY := .venv/.ready
 PADDLE := .local/paddle
 PEERS := .local/peers
 SERVICES := .local/services
+SEED := $(shell date +%s)
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo ui up down test test-install test-services bench lint format paddle services requirements
+.PHONY: demo ui up down test test-install test-services fuzz bench bench-shapes bench-faces lint format paddle services requirements
 
 demo: $(READY)  ## Run three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
@@ -32,8 +33,18 @@ test-install: $(READY)  ## Install the package from a wheel and from git, with a
 test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services
 
+fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a run with: make fuzz SEED=7
+	@echo "The seed is $(SEED)"
+	FUZZ_ROUNDS=1000 FUZZ_SEED=$(SEED) $(BIN)/pytest --numprocesses auto tests/test_fuzz.py
+
 bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
 	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-shapes: $(READY) $(PEERS)/.ready services  ## Time inputs of other shapes, and S3
+	$(BIN)/python -m benchmarks shape
+
+bench-faces: $(READY)  ## Time each job as a function, an operator and a command, its first run, and the DAG files
+	$(BIN)/python -m benchmarks.faces
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -15,7 +15,7 @@ def describe(timing):
 
 def compare(name, comparison, options):
     peers, yardsticks = (comparison.peers, comparison.yardsticks) if options.peers else ([], [])
-    ours, *timings = best_of(options.rounds, [comparison.ours, *peers, *yardsticks], comparison.inputs)
+    ours, *timings = best_of(options.rounds, comparison.ours, peers, yardsticks, comparison.inputs)
     if options.verbose:
         print(ours.log, file=sys.stderr)
     others = [
@@ -33,7 +33,7 @@ def main():
     for module in pkgutil.iter_modules(cases.__path__):
         importlib.import_module(f"{cases.__name__}.{module.name}")
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__, epilog=" ".join(CASES))
-    parser.add_argument("names", nargs="*", help="cases, or the starts of their names (default: all)")
+    parser.add_argument("names", nargs="*", help="cases, or the starts of their names (default: all but the shapes)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the usual size of the inputs")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
@@ -41,7 +41,7 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="show the log and the CPU time of our best run")
     options = parser.parse_args()
     chosen = {}
-    for name in options.names or [""]:
+    for name in options.names or [name for name in CASES if not name.startswith("shape")]:
         found = [name] if name in CASES else [known for known in CASES if known.startswith(name)]
         if not found:
             parser.error(f"there is no case {name}")

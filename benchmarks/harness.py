@@ -32,6 +32,9 @@ WARMING_SCALE = 0.001
 #: In a command, stands for an empty folder that is new for each run.
 OUT = "{out}"
 
+_FAR_BEHIND = 3
+_LONG_ROUND_SECONDS = 100
+
 # Users have not set these variables, and they change how long a start takes.
 _UNUSUAL = ("OPENBLAS", "PYTHONDONTWRITEBYTECODE")
 
@@ -165,7 +168,15 @@ def time_once(command, inputs):
         return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, remark, log.read() + cpu)
 
 
-def best_of(rounds, commands, inputs):
-    """Run the commands in turn, and return each one's fastest run."""
-    timings = [[time_once(command, inputs) for command in commands] for _ in range(rounds)]
-    return [min(runs) for runs in zip(*timings, strict=True)]
+def best_of(rounds, ours, peers, yardsticks, inputs):
+    """Run the commands in turn, and return each one's fastest run.
+
+    A peer that is far behind another is not run again. A round of minutes averages the noise out, and is the only one.
+    """
+    commands = [ours, *peers, *yardsticks]
+    best = [time_once(command, inputs) for command in commands]
+    of_peers = [timing.seconds for timing in best[1 : 1 + len(peers)]]
+    beaten = {at for at, seconds in enumerate(of_peers, 1) if seconds > _FAR_BEHIND * min(of_peers)}
+    for _ in range(rounds - 1 if min(of_peers, default=0) < _LONG_ROUND_SECONDS else 0):
+        best = [old if at in beaten else min(old, time_once(commands[at], inputs)) for at, old in enumerate(best)]
+    return best
