@@ -219,3 +219,33 @@ def test_parquet_columns_match_in_any_letter_case(store, tmp_path):
     pq.write_table(pa.table({"KEY": [7], "Slot": [2], "Vector": [[0.5]]}), tmp_path / "vectors.parquet")
     feedmill.swap_params(tmp_path / "vectors.parquet", store=store, name="table")
     assert feedmill.ParamDict(store, "table")[7, 2].tolist() == [0.5]
+
+
+def test_the_sizes_of_a_matrix_market_file_are_no_edge(read):
+    text = "%%MatrixMarket matrix coordinate real general\n% remark\n9 9 2\n1 2 0.5\n2 3 1\n"
+    assert read(TABLES["edges"], text) == read(TABLES["edges"], "1 2 0.5\n2 3 1\n")
+
+
+def test_between_tabs_a_key_may_end_in_a_number(read):
+    rows = read(TABLES["vectors"], "2 2\nRoute 66\t0.5\t1\nRoute 67\t2\t3\n")
+    assert [key for key, _ in rows] == [b"Route 66", b"Route 67"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ann 0.5,1.5\nbob 0.25,1.5\n", "seems to hold a value"),
+        ("key,x,y\nann,0,5,1,5\nbob,0,25,1,5\n", "line 2: expected a key and 2 values"),
+        ("user,0,1,2\n7,0.5,1.5,2\n8,0.25,1.5,2\n", "header of numbered columns. Set header"),
+    ],
+)
+def test_vectors_that_cannot_be_told_are_refused_by_their_cause(read, text, message):
+    with pytest.raises(FeedmillError, match=message):
+        read(TABLES["vectors"], text)
+
+
+def test_a_label_may_have_a_fraction_of_zeros(read):
+    rows = read(TABLES["clicks"], "label,city,tags,price\n10,a,b,1\n10.0,a,b,1\n10.000,a,b,1\n")
+    assert [row.split()[1] for row in rows] == [b"10"] * 3
+    with pytest.raises(DataError, match="expected an integer"):
+        read(TABLES["clicks"], "label,city,tags,price\n10.50,a,b,1\n")

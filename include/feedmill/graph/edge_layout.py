@@ -43,11 +43,13 @@ def edge_layout(head: Head, settings: GraphSettings, integer_ids: bool) -> EdgeL
     With ``integer_ids``, any words above numbers are a header. Among text ids they could be an edge.
     """
     file, dialect = head.file, _dialect(head, comments=settings.comments is not False)
+    if head.starts_with(b"%%MatrixMarket"):  # Its first row is the matrix's size.
+        dialect = replace(dialect, skip_lines=next((line for line, _ in head.rows(dialect)), 0))
     if not (rows := head.rows(dialect)):
         return None
     header = None if settings.header is False else _named_header(head, dialect, settings)
     guessed = _words_above_numbers(file, rows) if integer_ids and settings.header is None and not header else None
-    line, names = header or guessed or (0, [])
+    line, names = header or guessed or (dialect.skip_lines, [])
     if len(names) == 1:
         raise DataError(f"{file.url} line {line}: expected a header of two columns, but found {quote(names[0])}.")
     width = len(names) or max(2, usual_width(rows))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 from feedmill.errors import DataError, SettingsError
 from feedmill.params.settings import MAX_DIM, ParamSettings
+from feedmill.runtime.rejects import quote
 from feedmill.sources.head import Head, HeadRow, filled_width, usual_width
 from feedmill.sources.numbers import is_number
 from feedmill.sources.rows import BLANKS, Dialect
 
 _KEY_NAMES = {b"", b"key", b"id", b"feasign", b"word", b"token", b"node", b"name"}
-_COUNT = re.compile(rb"\d{1,20}")
+_ENDS_IN_FRACTION = re.compile(rb"\s[+-]?\d*\.\d+(e[+-]?\d+)?$")
+_COUNTS = re.compile(rb"(\d{1,20}) (\d{1,20})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +46,24 @@ def _count_values(cells: list[bytes]) -> int:
     return width - words
 
 
+def _dim_of(rows: list[HeadRow], header: HeadRow | None, dialect: Dialect) -> int:
+    if dialect.separator == BLANKS:
+        return max(1, usual_width(rows, _count_values))
+    # A header may have one name for all the values.
+    named = filled_width(header[1]) - 1 if header else 0
+    return named if named > 1 else max(1, usual_width(rows) - 1)
+
+
+def _are_numbered(cells: list[bytes]) -> bool:
+    """Whether the cells after the first are the numbers that pandas gives to columns."""
+    names = cells[1 : filled_width(cells)]
+    return len(names) > 1 and all(name == b"%d" % number for number, name in enumerate(names))
+
+
 def _names_columns(cells: list[bytes]) -> bool:
-    """Whether it is a header of names, or of the numbers that pandas gives to columns."""
     if len(cells) < 2 or cells[0].lower() not in _KEY_NAMES:
         return False
-    names = cells[1 : filled_width(cells)]
-    numbered = len(names) > 2 and names == [b"%d" % number for number in range(len(names))]
-    return numbered or not any(map(is_value, names))
+    return (len(cells) > 3 and _are_numbered(cells)) or not any(map(is_value, cells[1:]))
 
 
 def _by_blanks(head: Head) -> Dialect:
@@ -63,12 +76,28 @@ def _by_blanks(head: Head) -> Dialect:
 
 def _dialect(head: Head) -> Dialect:
     """Any mark can be a word of a vocabulary, so other separators are tried only where blanks do not do."""
-    rows = head.rows(dialect := _by_blanks(head))
+    rows, is_given = head.rows(blanks := _by_blanks(head)), bool(head.file.notation.separator)
     vectors = sum(len(cells) > 1 and is_value(cells[-1]) and cells[0][-1:] not in b",;|" for _, cells in rows)
-    if 2 * vectors > len(rows) and not head.file.notation.separator:
-        return dialect
-    other = head.dialect(replace(dialect, quotes=True))
-    return dialect if other.separator == BLANKS else other
+    if 2 * vectors > len(rows) and not is_given:
+        tabs = replace(blanks, separator="\t")
+        return tabs if head.holds("\t") and 2 * sum(_is_tabbed(it) for _, it in head.rows(tabs)) > len(rows) else blanks
+    other = head.dialect(replace(blanks, quotes=True))
+    if other.separator == BLANKS:
+        return blanks
+    with_values = [(line, key) for line, (key, *_) in head.rows(other) if _ENDS_IN_FRACTION.search(key)]
+    if 2 * len(with_values) > len(rows) and not is_given:
+        raise SettingsError(
+            f"{head.file.url} line {with_values[0][0]}: the key {quote(with_values[0][1])} seems to hold a value. "
+            "Use one separator throughout, or set separator if that is the key."
+        )
+    return other
+
+
+def _is_tabbed(cells: list[bytes]) -> bool:
+    """Whether TABs alone separate a row, so that its key may be words that end in a number."""
+    words = cells[0].split()
+    starts_with_numbers = len(words) > 1 and is_number(words[0]) and is_number(words[1])
+    return len(cells) > 1 and not starts_with_numbers and not any(b" " in cell for cell in cells[1:])
 
 
 def vector_layout(head: Head, settings: ParamSettings, dim: int | None) -> TextLayout | None:
@@ -80,7 +109,8 @@ def vector_layout(head: Head, settings: ParamSettings, dim: int | None) -> TextL
     if not (rows := head.rows(dialect)):
         return None
     (line, first), rest = rows[0], rows[1:]
-    counts = [int(cell) for cell in first] if len(first) == 2 and all(map(_COUNT.fullmatch, first)) else None
+    two_integers = _COUNTS.fullmatch(b" ".join(first[:3]))
+    counts = [int(count) for count in two_integers.groups()] if two_integers else None
     header = None if settings.header is False else head.header(dialect, _names_columns)
     if settings.header:
         header = header or rows[0]
@@ -88,16 +118,22 @@ def vector_layout(head: Head, settings: ParamSettings, dim: int | None) -> TextL
         if settings.format == "plain" and (counts[1] == 1 or not (rest or dim)):
             raise SettingsError(f"{file.url} line {line} could be a row or word2vec's header. Set header.")
         header = rows[0]
+    elif settings.header is None and not header and _are_numbered(first) and _hold_fractions(rest):
+        raise SettingsError(f"{file.url} line {line} could be a row, or a header of numbered columns. Set header.")
     stated = counts if header == rows[0] else None
     if header:
         rows, dialect = [row for row in rows if row[0] > header[0]] or [header], replace(dialect, skip_lines=header[0])
-    own_dim = stated[1] if stated else max(1, usual_width(rows, _count_values))
+    own_dim = stated[1] if stated else _dim_of(rows, header, dialect)
     if settings.format == "plain" and own_dim > MAX_DIM:
         raise DataError(f"{file.url} has vectors of more values than the limit of {MAX_DIM:,}.")
     if stated and dim not in (None, own_dim):
         raise DataError(f"{file.url} line {line} announces vectors of {own_dim} values, not {dim}.")
     announced = Announcement(f"{file.url} line {line}", stated[0]) if stated else None
     return TextLayout(**vars(dialect), dim=(dim or own_dim) * (settings.format == "plain"), announced=announced)
+
+
+def _hold_fractions(rows: list[HeadRow]) -> bool:
+    return bool(rows) and not any(all(map(bytes.isdigit, cells[1:])) for _, cells in rows)
 
 
 def _announces(counts: list[int], rest: list[HeadRow], settings: ParamSettings, dim: int | None) -> bool:

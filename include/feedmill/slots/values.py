@@ -32,6 +32,15 @@ def _mark_at(table: Table, start: int) -> int:
 
 
 @inline
+def _without_zero_fraction(text: Array, start: int, end: int, mark: int) -> int:
+    """Return where a number such as ``17.00`` ends without its mark and zeros."""
+    last = end - 1
+    while last > start and text[u64(last)] == ZERO:
+        last -= 1
+    return last if last > start and text[u64(last)] == mark else end
+
+
+@inline
 def _read_ids(feature: Any, cells: Cells, table: Table, ids: Array, faults: Array) -> None:
     text, starts, ends = cells
     dense, allow_zero = feature.width > 0, feature.allow_zero
@@ -41,13 +50,8 @@ def _read_ids(feature: Any, cells: Cells, table: Table, ids: Array, faults: Arra
         if start < table.binary_size:
             value, valid = load_word(text, start), True
         else:
-            if (
-                dense
-                and end - start > 2
-                and text[u64(end - 2)] == _mark_at(table, start)
-                and text[u64(end - 1)] == ZERO
-            ):
-                end -= 2  # A label or a count, as pandas writes it. A sparse id is never rewritten.
+            # A label or a count, as pandas writes it. A sparse id is never rewritten.
+            end = _without_zero_fraction(text, start, end, _mark_at(table, start)) if dense else end
             value, valid = parse_unsigned(text, start, end)
         ids[item] = value
         faults[item] = _NOT_ID if not valid else _DROPPED * ((value == 0) & (not allow_zero))

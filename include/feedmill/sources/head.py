@@ -39,6 +39,9 @@ class Head:
             self._known[dialect] = self._split(dialect)
         return self._known[dialect]
 
+    def starts_with(self, text: bytes) -> bool:
+        return self._text.startswith(text)
+
     def holds(self, character: str) -> bool:
         return character.encode() in self._text
 
