@@ -12,7 +12,8 @@ from fsspec import AbstractFileSystem
 
 from feedmill.errors import DataError, MissingError, SettingsError
 from feedmill.runtime.job import Context
-from feedmill.sources.files import LOCAL, local_paths_under
+from feedmill.sources.files import LOCAL
+from feedmill.sources.finding import local_paths_under
 from feedmill.store.formats import MANIFEST
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from feedmill.album.rendering import Renderer
 from feedmill.album.settings import AlbumSettings
 from feedmill.album.updates import update_record
 from feedmill.errors import DataError, MissingError, SettingsError
-from feedmill.sources.files import InputFile, files_under
+from feedmill.sources.files import InputFile
+from feedmill.sources.finding import files_under
 from feedmill.store.remote import default_file_system
 
 _JOBS_ONLY = {"ids", "where", "annotate", "write_back"}

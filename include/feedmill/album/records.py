@@ -29,7 +29,8 @@ from feedmill.album.columns import (
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import InputChangedError, MissingError, SettingsError
 from feedmill.runtime.rejects import BadRow
-from feedmill.sources.files import MAX_DEPTH, MAX_WHOLE_BYTES, InputFile, Lookout
+from feedmill.sources.files import MAX_DEPTH, MAX_WHOLE_BYTES, InputFile
+from feedmill.sources.finding import Lookout
 from feedmill.sources.notation import Notation
 from feedmill.store.remote import FileSystems, open_stream
 

@@ -58,10 +58,11 @@ def _cache_folder() -> str:
 _CACHE = _cache_folder()
 
 
-def _cached(function: Function, **options: Any) -> Function:
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls. It runs without the GIL and fills buffers that it is given."""
     users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
     try:
-        compiled = numba.njit(cache=True, **_OPTIONS, **options)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = users_choice
     # Before it reads its cache numba sets up its whole compiler, and imports scipy: 0.3 s that finished code
@@ -70,16 +71,6 @@ def _cached(function: Function, **options: Any) -> Function:
     if cache is not None and hasattr(cache, "_load_overload"):
         cache.load_overload = cache._load_overload
     return compiled
-
-
-def kernel(function: Function) -> Function:
-    """Compile a loop that Python calls. It runs without the GIL and fills buffers that it is given."""
-    return _cached(function)
-
-
-def kernel_with_fast_math(function: Function) -> Function:
-    """A kernel whose sums may be reordered, so that they use vector instructions."""
-    return _cached(function, fastmath=True)
 
 
 def inline(function: Function) -> Function:

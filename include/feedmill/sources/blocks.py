@@ -92,7 +92,7 @@ def pieces_of(files: Sequence[InputFile], share: Share) -> list[Piece]:
     pieces, bundle, room = [], 0, 0
     for file, size, end in zip(files, sizes, accumulate(sizes), strict=True):
         if not (room and is_small(file)) or end - bundle > BLOCK_BYTES:
-            bundle, room = end - size, _MOST_IN_A_BUNDLE * is_small(file) + 1
+            bundle, room = end - size, _MOST_IN_A_BUNDLE if is_small(file) else 1
         room -= 1
         if is_small(file) or not file.is_plain:
             start, stop = 0, size * (bundle in own)

@@ -11,7 +11,8 @@ from fsspec import AbstractFileSystem
 
 from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
 from feedmill.runtime.workers import Workers
-from feedmill.sources.files import LOCAL, InputFile, Lookout, RemoteArtifactFile, before_wildcards, files_at, map_files
+from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, map_files
+from feedmill.sources.finding import Lookout, before_wildcards, files_at
 from feedmill.sources.notation import Notation
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
