@@ -186,7 +186,7 @@ def test_a_file_list_chooses_the_files(store, write):
     with pytest.raises(DataError, match=r'line 2 names "\./a" again'):
         shuffle(listing.parent, store)
     listing.write_text("a\ngone\n")
-    with pytest.raises(MissingError, match="line 2 names 'gone'"):
+    with pytest.raises(MissingError, match='line 2 names "gone"'):
         shuffle(listing.parent, store)
 
 

@@ -127,7 +127,7 @@ def test_json_keys_may_be_nested_and_change_type_and_bad_lines_are_named(job):
     good = json.dumps({"User": {"id": 2**64 - 1}, "unused": "x" * 4000})
     odd = ['{"User": {"id": "5"}}', '{"User": {"id": [6, null]}}']
     bad = {"{": "expected JSON", "null": "a JSON object", '{"User": 1}': "an object around", good * 2: "Extra data"}
-    bad |= {'{"User": {"id": 1.0}}': '"1.0"', '{"User": {"id": [[1]]}}': "a list of them", "[" * 9999: "too deeply"}
+    bad |= {'{"User": {"id": 1.0}}': '"1.0"', '{"User": {"id": [[1]]}}': "a list of them", "[" * 9999: "limit of 32"}
     artifact = job("\n".join([*[good] * 600, *odd, *bad]), {"name": "user.id"}, max_bad_rows=9, threads=1)
     assert lines_of(artifact) == [b"1 18446744073709551615"] * 600 + [b"1 5", b"1 6"]
     for line, (cause, row) in enumerate(zip(bad.values(), rejects_of(artifact), strict=True), 603):
