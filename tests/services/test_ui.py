@@ -147,8 +147,9 @@ def page(ui):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
+        # In a narrower window, a mapped task's last tabs move into a menu.
         # An emulated colour scheme would override the one that a frame takes from Airflow's page.
-        page = browser.new_page(base_url=ui.address, viewport={"width": 1600, "height": 1200}, color_scheme="null")
+        page = browser.new_page(base_url=ui.address, viewport={"width": 2200, "height": 1200}, color_scheme="null")
         page.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
         page.goto("/")
