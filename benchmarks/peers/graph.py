@@ -1,5 +1,6 @@
 """Rivals at building graphs, walking, making skip-gram pairs and training."""
 
+import warnings
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
@@ -143,6 +144,7 @@ def f1_scores(labels, out, splits=10):
     from sklearn.metrics import f1_score
     from sklearn.multiclass import OneVsRestClassifier
 
+    warnings.filterwarnings("ignore", "Label not")  # A tenth of the nodes can miss a rare label.
     keys, vectors = _read_vectors(out)
     members = np.loadtxt(labels, delimiter=",", dtype=np.int64)
     truth = np.zeros((members[:, 0].max() + 1, members[:, 1].max()), bool)

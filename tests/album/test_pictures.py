@@ -140,9 +140,11 @@ def test_settings_that_cannot_work_are_refused(store, settings):
         feedmill.augment_album(SAMPLES / "album", store=store, **settings)
 
 
-def test_the_pixel_limit_is_above_pillows_and_leaves_that_alone(store, write, monkeypatch):
+def test_the_pixel_limit_is_above_pillows_and_puts_that_back(store, write, monkeypatch):
+    forms = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF")
+    paths = [write(form, encoded(Image.new("RGB", (9, 9), "white"), form)) for form in forms]
+    paths.append(write("grey", encoded(Image.new("L", (9, 9), "white"), "JPEG")))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    paths = [write(form, encoded(Image.new("RGB", (9, 9), "white"), form)) for form in ("JPEG", "PNG", "TIFF", "BMP")]
     assert (pixels_of(feedmill.augment_album(paths, store=store)) == 255).all()
     assert Image.MAX_IMAGE_PIXELS == 10
 

@@ -12,6 +12,7 @@ from PIL import Image, ImageCms
 
 from feedmill.album.geometry import Size
 from feedmill.album.headers import open_with_pillow, read_header
+from feedmill.album.pixel_limit import pillows_limit
 from feedmill.album.records import BadRecord
 from feedmill.runtime.arrays import Array, scratch
 
@@ -131,6 +132,7 @@ class Picture:
             Decoded(pixels, 3 * width, shrink, self._colours("RGB")) if decoded.shape[:2] == (height, width) else None
         )
 
+    @pillows_limit.raised()
     def _decode_with_pillow(self, shrink: int, background: Colour) -> Decoded:
         image: Image.Image = open_with_pillow(self._data)
         # Of a HEIC picture, a draft would be its thumbnail.
@@ -138,7 +140,6 @@ class Picture:
         drafted = may_draft and image.draft(None, (self.size[0] // shrink, self.size[1] // shrink))
         shrink = round(self.size[0] / drafted[1][2]) if drafted else 1
         if image.format == "TIFF":
-            image.im = Image.new(image.mode, self.size, None).im  # Left to make it, Pillow applies its own limit.
             image.load()  # This also turns a TIFF upright.
             image = image.transpose(_TO_STORED[self.orientation]) if self.orientation > 1 else image
         if image.mode in ("I", "F") or image.mode.startswith("I;16"):

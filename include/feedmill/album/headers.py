@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 from PIL import ExifTags, Image, ImageFile
 
 from feedmill.album.geometry import Size
+from feedmill.album.pixel_limit import check_size, pillows_limit
 from feedmill.album.records import BadRecord
-
-#: The largest cameras make 400 million, by combining several shots.
-MAX_PIXELS = 500_000_000
 
 _PLUGINS = ("Jpeg", "Png", "WebP", "Avif", "Gif", "Tiff", "Bmp")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -41,7 +39,7 @@ def _plugin(name: str) -> tuple[Callable[..., ImageFile.ImageFile], Any]:
 
 
 def open_with_pillow(data: bytes) -> ImageFile.ImageFile:
-    """``Image.open`` would apply Pillow's own pixel limit, which is a setting of the whole process."""
+    """Unlike ``Image.open``, it loads only the plugins that it needs, and leaves the size to the caller to judge."""
     if data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS and b"avif" not in data[12:40]:
         try:
             from pillow_heif import HeifImageFile
@@ -59,10 +57,15 @@ def read_header(data: bytes) -> Header:
     """A picture of too many pixels is refused here, before any is decoded."""
     with suppress(struct.error, KeyError):
         if header := _of_usual_jpeg(data):
-            _check_size(header.size)
+            check_size(header.size)
             return header
+    return _read_with_pillow(data)
+
+
+@pillows_limit.raised()
+def _read_with_pillow(data: bytes) -> Header:
     image = open_with_pillow(data)
-    _check_size(image.size)
+    check_size(image.size)
     # Pillow would decode a whole PNG to look for EXIF at its end.
     exif = image.getexif() if image.format != "PNG" or b"eXIf" in data else Image.Image.getexif(image)
     found, profile = exif.get(_ORIENTATION), image.info.get("icc_profile")
@@ -72,11 +75,6 @@ def read_header(data: bytes) -> Header:
     return Header(
         size, orientation, image.mode, profile if isinstance(profile, bytes) else b"", is_jpeg, is_progressive
     )
-
-
-def _check_size(size: Size) -> None:
-    if not 0 < size[0] * size[1] <= MAX_PIXELS:
-        raise BadRecord(f"the picture is {size[0]}x{size[1]}, and the limit is {MAX_PIXELS:,} pixels")
 
 
 def _of_usual_jpeg(data: bytes) -> Header | None:

@@ -17,7 +17,7 @@ from feedmill.album.columns import BOXES, LANDMARKS
 from feedmill.album.decoding import Picture
 from feedmill.album.faces import Faces
 from feedmill.album.geometry import Affine, Frame, Size, View, face_view, plain_view, rectangle
-from feedmill.album.headers import MAX_PIXELS
+from feedmill.album.pixel_limit import MAX_PIXELS
 from feedmill.album.records import BadRecord, Record, RecordFiles
 from feedmill.album.settings import AlbumSettings, parse_sides
 from feedmill.errors import SettingsError
