@@ -231,7 +231,12 @@ def test_headers_and_columns(store, write):
 
     assert arcs("ann\tNew York\n") == {("ann", "New York"): None}
     assert arcs("who,whom\nann,bob\n", header=True) == arcs("src,dst\nann,bob\n") == {("ann", "bob"): None}
-    assert ("ann", "bob") in arcs("ann,bob\n" + "1,2\n" * 30 + "2,cy\n")
+    for rows in ("1,2\n" * 30 + "2,cy\n", "0001,9304\n", "1.0,2.0\n"):
+        with pytest.raises(SettingsError, match=r"edges line 1: .* could be a header or an edge.* Set header"):
+            arcs(f"citing,cited\n{rows}")
+        assert arcs(f"citing,cited\n{rows}", header=True) == arcs(rows)
+        assert arcs(f"Citations\nciting,cited\n{rows}", header=True) == arcs(rows)
+        assert ("citing", "cited") in arcs(f"citing,cited\n{rows}", header=False)
     assert arcs("WEIGHT,from,to\n2,a,b\n") == arcs("x,y,n\nb,a,2\n", columns=["y", "x", "n"]) == {("a", "b"): 2}
     with pytest.raises(SettingsError, match="Unix times"):
         arcs("1 2 1700000000\n")

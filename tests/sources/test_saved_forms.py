@@ -189,6 +189,12 @@ def test_a_row_is_not_taken_for_a_header_of_numbered_columns(store, write):
     ]
 
 
+@pytest.mark.parametrize("kind", ["edges", "integer edges", "walks", "base64", "clicks", "vectors"])
+def test_the_line_that_tells_excel_the_separator_is_no_row(read, kind):
+    text = table_text(TABLES[kind], ";")
+    assert read(TABLES[kind], f"sep=;\n{text}") == read(TABLES[kind], text)
+
+
 def test_small_files_keep_their_own_forms_names_and_lines(store, write):
     for part in range(200):
         rows = [f"{part}\t{part + 1}", "oops" if part % 67 == 5 else f"{part}\t0"]

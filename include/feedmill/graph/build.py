@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill.errors import DataError
+from feedmill.errors import DataError, SettingsError
 from feedmill.graph.csr import Plan, Rows, finish_bucket, plan_buckets, scatter_arcs
 from feedmill.graph.edge_spool import EdgeSpool
 from feedmill.graph.edges import EdgeReader, Edges
@@ -41,7 +41,7 @@ class GraphJob(Job[GraphSettings]):
         return summary
 
     def _build(self, run: Run, integer_ids: bool) -> Summary | None:
-        """Returns None if a row was taken for a header of integer ids, and the ids are not that."""
+        """Returns None if a file's only row was taken for a header of integer ids, and the ids are not that."""
         settings = self.settings
         reader = EdgeReader(run, self.source.files, settings, integer_ids)
         group_edges = _piece(run, _SCATTERING_BYTES, _GROUP_EDGES)
@@ -51,6 +51,11 @@ class GraphJob(Job[GraphSettings]):
                 run.require_memory(2 * sum(space.nbytes for space in reader.spaces), "Holding the ids read so far")
             spaces = [space.finish() for space in reader.spaces]
             if reader.header_is_guessed and not (run.rejects.rows and all(space.are_integers for space in spaces)):
+                if reader.words_above_numbers:
+                    raise SettingsError(
+                        f"{reader.words_above_numbers}: these words above numbers could be a header or an edge, "
+                        "as not every id is a plain integer. Set header to true or false."
+                    )
                 return None
             run.rejects.check()
             if not spool.count:

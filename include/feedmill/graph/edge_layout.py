@@ -35,6 +35,8 @@ class EdgeLayout(Dialect):
     end_names: tuple[bytes, ...]
     #: Whether the first row was taken for a header only because the ids seem to be integers.
     header_is_guessed: bool
+    #: Whether that row is all that the file holds.
+    guess_is_alone: bool
 
 
 def edge_layout(head: Head, settings: GraphSettings, integer_ids: bool) -> EdgeLayout | None:
@@ -62,6 +64,7 @@ def edge_layout(head: Head, settings: GraphSettings, integer_ids: bool) -> EdgeL
         columns=chosen,
         end_names=tuple(names[at] for at in chosen[:2] if names),
         header_is_guessed=guessed is not None,
+        guess_is_alone=guessed is not None and len(rows) == 1,
     )
 
 
@@ -108,7 +111,9 @@ def _dialect(head: Head, comments: bool) -> Dialect:
 
 
 def _named_header(head: Head, dialect: Dialect, settings: GraphSettings) -> HeadRow | None:
-    """Return the row that has the chosen or the usual names. If the settings say that there is one, it is the first."""
+    """Return the row that has the chosen or the usual names. If the settings say that there is one, it is the first
+    below any title.
+    """
     chosen = [it for it in settings.columns or () if isinstance(it, str) and not it.isdecimal()]
 
     def has_names(cells: list[bytes]) -> bool:
@@ -118,7 +123,8 @@ def _named_header(head: Head, dialect: Dialect, settings: GraphSettings) -> Head
 
     rows = head.rows(dialect)
     if (header := head.header(dialect, has_names)) or settings.header or chosen:
-        return header or rows[0]
+        is_titled = not header and filled_width(rows[0][1]) == 1
+        return (_words_above_numbers(head.file, rows) if is_titled else header) or rows[0]
     if line := next((line for line, cells in rows[: MOST_TITLE_ROWS + 1] if has_names(cells)), None):
         raise _edges_above(head.file, line)
     return None

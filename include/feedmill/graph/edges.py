@@ -50,6 +50,8 @@ class EdgeReader:
     def __init__(self, run: Run, files: list[InputFile], settings: GraphSettings, integer_ids: bool) -> None:
         self._run, self._files, self._settings, self._integer_ids = run, files, settings, integer_ids
         self.weighted = self.header_is_guessed = False
+        #: The file and the line of the first such header that has numbers below it.
+        self.words_above_numbers: str | None = None
         #: The first file that has rows. The others must agree with it on having weights.
         self._first: InputFile | None = None
         for file in files:
@@ -71,6 +73,8 @@ class EdgeReader:
         if layout := edge_layout(head, self._settings, self._integer_ids):
             self._note_columns(head.file, layout.columns)
             self.header_is_guessed |= layout.header_is_guessed
+            if layout.header_is_guessed and not (layout.guess_is_alone or self.words_above_numbers):
+                self.words_above_numbers = f"{head.file.url} line {layout.skip_lines}"
         return layout
 
     def _columns_of(self, file: InputFile) -> list[str]:

@@ -1,5 +1,6 @@
 """Users' files of ids: starts, and ready-made walks."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
@@ -19,6 +20,8 @@ from feedmill.sources.reading import Parsed, read_rows
 from feedmill.sources.rows import Dialect, Rows
 
 _TABS = Dialect(separator="\t", quotes=True)
+# An id may start with a comment's mark, so a comment needs a space after it. "sep=" tells Excel the separator.
+_REMARK = re.compile(rb"[#%] |sep=.?\Z")
 _START_HEADERS = {b"id", b"ids", b"node", b"nodes", b"node_id", b"node id", b"nodeid", b"start", b"source", b"seed"}
 
 
@@ -40,8 +43,7 @@ def _walk_dialect(head: Head) -> Dialect:
     # Most walks on a directed graph may be of one node, so a single TAB settles it.
     has_tabs = not head.file.notation.separator and any(len(cells) > 1 for _, cells in head.rows(_TABS))
     dialect = _TABS if has_tabs else head.dialect(_TABS)
-    # An id may start with a comment's mark, so only a mark and a space at the top of a file make a comment.
-    remarks = takewhile(lambda row: row[1][0].startswith((b"# ", b"% ")), head.rows(_TABS))
+    remarks = takewhile(lambda row: _REMARK.match(row[1][0]), head.rows(_TABS))
     return replace(dialect, skip_lines=max((line for line, _ in remarks), default=0))
 
 
