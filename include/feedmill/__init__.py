@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from feedmill.album.settings import augment_album
+from feedmill.errors import CheckError
 from feedmill.graph.settings import build_graph, sample_walks, train_embeddings
 from feedmill.params.settings import swap_params
 from feedmill.shuffle.settings import shuffle_base64
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Album",
     "Artifact",
+    "CheckError",
     "MultiSlotDataGenerator",
     "MultiSlotDataset",
     "MultiSlotStringDataGenerator",

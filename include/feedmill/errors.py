@@ -39,6 +39,10 @@ class NotCurrentError(FeedmillError, RuntimeError):
     """A version that was meant to be served did not become current."""
 
 
+class CheckError(DataError):
+    """A version failed a check, and is stored as rejected. Running again will not help."""
+
+
 class ConflictError(FeedmillError, RuntimeError):
     """The version that a new one was based on is no longer current."""
 

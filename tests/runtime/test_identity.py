@@ -114,7 +114,7 @@ def test_every_other_setting_is_recorded_unless_it_only_says_where_or_how_fast(j
     settings = settings_class.parse({"source": "rows", **({"spec": "criteo"} if job == "encode_slots" else {})})
     accounted_for = {*settings.recorded(), *settings_class.marked(INPUT), *settings_class.marked(CODE)}
     others = {field.name for field in fields(settings_class)} - accounted_for
-    assert others == {"store", "name", "partition", "threads", "memory", "reuse", "stage"}
+    assert others == {"store", "name", "partition", "threads", "memory", "reuse", "stage", "expect", "check", "require"}
 
 
 @pytest.mark.parametrize("job", JOBS)

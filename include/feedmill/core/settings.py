@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from feedmill.core.rules import parse_rules
 from feedmill.core.text_options import TextOptions, encoding_named
 from feedmill.errors import SettingsError
 
@@ -25,6 +26,8 @@ Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of the random n
 INPUT = Meta(extra={"input": True})
 # Marks a setting that names, or is handed to, the user's own code. It is neither recorded nor templated.
 CODE = Meta(extra={"code": True})
+# Marks a function of the user's that judges the result. It is not templated, and has no bearing on the rows.
+CALLBACK = Meta(extra={"callback": True})
 # Marks a setting that says where or how fast a job runs, and has no bearing on its rows.
 _CONTEXT = Meta(extra={"context": True})
 
@@ -106,11 +109,28 @@ class JobSettings(_Source, kw_only=True):
     stage: Annotated[
         bool, _CONTEXT, Meta(description="Store the version, but let it wait for promote to become current.")
     ] = False
+    expect: Annotated[
+        dict[str, str] | None,
+        _CONTEXT,
+        Meta(description='Rules for statistics, such as {"rows_in": "+-30%"}. The rule "any" waives a check.'),
+    ] = None
+    check: Annotated[
+        Any,
+        _CONTEXT,
+        CALLBACK,
+        Meta(description="A function of the new artifact and its baseline, which returns a reason to reject it."),
+    ] = None
+    require: Annotated[
+        str | None,
+        _CONTEXT,
+        Meta(description="A marker file, such as _SUCCESS, that must lie beside the input. Default: as before."),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.memory is not None:
             self.memory = parse_size(self.memory)
         self.text_options()  # Refuses an unknown encoding.
+        parse_rules(self.expect)  # Refuses a rule that is none.
         if isinstance(self.max_bad_rows, str):
             if self.max_bad_rows.isdecimal():
                 self.max_bad_rows = int(self.max_bad_rows)

@@ -19,7 +19,7 @@ MANIFEST = "_manifest.json"
 VERSION = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{10}")
 
 #: Why a publish did not make its version current.
-Reason = Literal["test", "superseded", "held", "staged"]
+Reason = Literal["test", "superseded", "held", "staged", "rejected"]
 Record = TypeVar("Record", bound=Struct)
 
 
@@ -105,6 +105,38 @@ class Parent(Struct, frozen=True, omit_defaults=True):
     role: str | None = None
 
 
+class Bounds(Struct, frozen=True, array_like=True):
+    """A range of numbers that includes its ends. None leaves that side open."""
+
+    low: float | None = None
+    high: float | None = None
+
+    def __contains__(self, value: float) -> bool:
+        return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
+
+
+class CheckRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One statistic of a version, and how it was judged."""
+
+    name: str
+    #: None if it is not a finite number, or if the check is a function.
+    value: float | None
+    #: ``unchecked`` means that there was no rule for it, or no baseline.
+    status: Literal["passed", "failed", "waived", "unchecked"]
+    #: What it had to lie within.
+    limits: Bounds | None = None
+    #: Its median over the baseline.
+    baseline: float | None = None
+    #: Why it failed.
+    reason: str | None = None
+    #: What it allows the versions whose baseline this one is part of.
+    allows: Bounds | None = None
+    #: A hash of the settings that give it its meaning. It is compared only with values that have the same.
+    basis: str | None = None
+    #: Whether the report draws it over the series.
+    is_main: bool = False
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """What a version holds, and what it was made from."""
 
@@ -127,6 +159,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     method: str | None = None
     #: The job's version and its libraries' releases. Older manifests lack it.
     code: dict[str, Any] = {}
+    checks: list[CheckRecord] = []
+    #: The versions that the checks compared it with, the newest first.
+    baseline: list[Parent] = []
+    #: A hash of the places that its sources lie at, without any date. A command's versions that share it are a series.
+    series: str | None = None
 
 
 class State(Struct, frozen=True):

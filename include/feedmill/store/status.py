@@ -15,6 +15,7 @@ REASONS: dict[Reason, str] = {
     "test": "it comes from airflow tasks test",
     "superseded": "a later run of the same DAG has already published there",
     "held": "the name is held after a rollback, until promote",
+    "rejected": "it was rejected",
     "staged": "it is staged, and waits for promote",
 }
 

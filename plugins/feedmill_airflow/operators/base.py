@@ -3,24 +3,21 @@
 import ast
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.log import mask_secret
 
 import feedmill
-from feedmill.core.settings import CODE, INPUT, JobSettings
+from feedmill.core.settings import CALLBACK, CODE, INPUT, JobSettings
 from feedmill.errors import DataError, NotCurrentError, SettingsError
 from feedmill_airflow.assets import task_alias
 from feedmill_airflow.hooks import ArtifactStoreHook
 from feedmill_airflow.hooks.task import in_tasks_test
 from feedmill_airflow.report.outcome import record_artifact, record_failure
-
-if TYPE_CHECKING:
-    pass
 
 _CONNECTIONS = {
     "store_conn_id": "The store's connection. Without the default one, the store is ``[feedmill] store``.",
@@ -111,7 +108,7 @@ class JobOperator(StoreOperator):
             help_texts = {**cls.settings_class.help(), **_CONNECTIONS}
             help_texts["name"] = "The artifact's name. Default: ``<dag_id>.<task_id>``."
             del help_texts["store"]
-            code = cls.settings_class.marked(CODE)
+            code = cls.settings_class.marked(CODE) + cls.settings_class.marked(CALLBACK)
             cls.template_fields = tuple(name for name in help_texts if name not in code)
             parameters = "\n".join(f":param {name}: {text}" for name, text in help_texts.items())
             cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{parameters}\n"
@@ -127,6 +124,9 @@ class JobOperator(StoreOperator):
         max_bad_rows: int | str = 0,
         reuse: bool | str = True,
         stage: bool | str = False,
+        expect: dict[str, str] | str | None = None,
+        check: Callable[..., str | None] | str | None = None,
+        require: str | None = None,
         store_conn_id: str = ArtifactStoreHook.default_conn_name,
         source_conn_id: str | None = None,
         **kwargs: Any,
@@ -141,6 +141,9 @@ class JobOperator(StoreOperator):
         self.max_bad_rows = max_bad_rows
         self.reuse = reuse
         self.stage = stage
+        self.expect = expect
+        self.check = check
+        self.require = require
         self.source_conn_id = source_conn_id
 
     def __setattr__(self, key: str, value: Any) -> None:
