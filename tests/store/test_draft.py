@@ -4,6 +4,7 @@ import pytest
 
 from feedmill.core.workers import Workers
 from feedmill.store.draft import Draft
+from tests.store.counting import counting_requests
 from tests.support import contents, publish_text, versions_in
 
 
@@ -108,3 +109,25 @@ def test_a_version_whose_files_share_one_origin_is_read_carried_on_and_pruned(an
     unrelated = publish_text(any_store, "name")
     any_store.prune(keep=1, days=0)
     assert versions_in(any_store) == {unrelated.version}
+
+
+def test_stored_files_can_be_read_before_the_manifest_is_written(any_store):
+    earlier = publish_text(any_store, "name", "old")
+    with Draft(any_store.history("name"), "files", None) as draft, Workers(1) as workers:
+        (draft.path / "new").write_text("new")
+        draft.carry(earlier, "data")
+        stored = draft.store_files(workers, settings={"size": 1})
+        assert contents(stored) == {"data": b"old", "new": b"new"}
+        assert not any_store.storage.exists(f"{stored.key}/_manifest.json")
+        draft.seal(workers, seconds=2.0)
+        draft.publish()
+    manifest = any_store.verify("name").manifest
+    assert (manifest.settings, manifest.seconds) == ({"size": 1}, 2.0)
+
+
+def test_publishing_does_not_list_the_earlier_versions(store, caplog):
+    caplog.set_level("INFO")
+    with counting_requests() as requests:
+        publish_text(store, "name")
+    assert requests.by_method()["create"] == 2
+    assert "name" not in requests.keys("files")

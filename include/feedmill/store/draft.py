@@ -1,7 +1,6 @@
 """A version that is being written. Nobody sees it until it is published, and a failure removes it."""
 
 import io
-import logging
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -9,15 +8,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self, cast
 
+from msgspec.structs import replace
+
 from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError, NotCurrentError
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft_files import DraftFiles
 from feedmill.store.formats import MANIFEST, FileRecord, Manifest, Producer, State, decode, encode, new_version
 from feedmill.store.history import History
-from feedmill.store.storage import space_of
-
-log = logging.getLogger(__name__)
 
 #: The folder of a draft in which a job's stages leave files for each other.
 EXCHANGE = "_exchange"
@@ -43,6 +41,7 @@ class Draft:
         self._key = history.version_key(self.version)
         self._workspace = ExitStack()
         self._last_file_bytes = 0
+        self._manifest: Manifest | None = None
         #: Numbers for the reference.
         self.stats: dict[str, Any] = {}
         #: Anything else that readers should find in the manifest.
@@ -117,12 +116,14 @@ class Draft:
         """Remove all that was written, carried, inherited or adopted so far, except the folder ``_exchange``."""
         self._files.discard(kept_folder=EXCHANGE)
 
-    def seal(self, workers: Workers, **provenance: Any) -> Artifact:
-        """Checksum the files and store them durably, and then write the manifest.
+    def store_files(self, workers: Workers, **provenance: Any) -> Artifact:
+        """Checksum the files and store them durably. Returns them as an artifact, which has no stored manifest yet.
+
+        No file may be added or changed after this.
 
         :param provenance: The manifest's optional fields, such as ``settings`` and ``inputs``.
         """
-        manifest = Manifest(
+        self._manifest = Manifest(
             name=self._history.name,
             partition=self._history.partition,
             version=self.version,
@@ -134,33 +135,43 @@ class Draft:
             details=self.details,
             **provenance,
         )
-        data = encode(manifest)
+        return self._as_read(encode(self._manifest))
+
+    def seal(self, workers: Workers, **provenance: Any) -> Artifact:
+        """Store the files, unless ``store_files`` has, and then write the manifest.
+
+        :param provenance: Optional fields of the manifest, beside those that ``store_files`` was given.
+        """
+        if self._manifest is None:
+            self.store_files(workers)
+        assert self._manifest is not None
+        data = encode(replace(self._manifest, stats=self.stats, details=self.details, **provenance))
         self._storage.create(f"{self._key}/{MANIFEST}", data)
-        # Decoded again, its values are those that any later reader gets.
-        self._sealed = Artifact(self._storage, self._key, decode(data, Manifest, MANIFEST))
+        self._sealed = self._as_read(data)
         return self._sealed
 
-    def publish(self, stage: bool = False) -> Artifact:
-        """Add the sealed version to the log. With ``stage`` it waits for a promotion."""
+    def publish(self, stage: bool = False, rejected: bool = False) -> Artifact:
+        """Add the sealed version to the log.
+
+        :param stage: Whether it waits for a promotion.
+        :param rejected: Whether it has failed a check, and so must not become current.
+        """
         # An entry can land although its write seems to fail, so from here on only a clear refusal removes files.
         self.kept = True
+        outcome: Any = {"rejected": True} if rejected else {}  # TEMPORARY: until record_publish takes it.
         try:
             self.artifact = self._history.record_publish(
-                self._sealed, self._producer, stage, self.based_on, self.needs, self.since
+                self._sealed, self._producer, stage, self.based_on, self.needs, self.since, **outcome
             )
         except (ConflictError, NotCurrentError):
             self.kept = any(entry.version == self.version for entry in self._history.entries(self.since))
             raise
-        self._log_space()
         return self.artifact
 
     def _note_closed(self, descriptor: int, xxh3: str) -> None:
         self._last_file_bytes = os.fstat(descriptor).st_size
         self.know_checksum(descriptor, xxh3)
 
-    def _log_space(self) -> None:
-        if not log.isEnabledFor(logging.INFO):
-            return
-        with suppress(OSError):
-            space = space_of(self._storage.files(self._history.name).values())
-            log.info("%s takes %s MB of the store.", self._history.name, f"{space / 1e6:,.1f}")
+    def _as_read(self, manifest: bytes) -> Artifact:
+        """Return the draft with a manifest that was decoded again, so that its values are those that readers get."""
+        return Artifact(self._storage, self._key, decode(manifest, Manifest, MANIFEST))
