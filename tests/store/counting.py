@@ -12,7 +12,7 @@ from feedmill.store.storage import Storage
 
 NAMES_PER_REQUEST = 1000
 
-_SINGLE_REQUESTS = ("is_there", "exists", "read", "open", "create", "put", "stat", "save", "copy", "tidy")
+_SINGLE_REQUESTS = ("is_there", "exists", "read", "read_range", "open", "create", "put", "stat", "save", "copy", "tidy")
 _LISTINGS = ("names", "files", "unfinished")
 
 

@@ -45,9 +45,12 @@ class DiskStorage(Storage):
     def is_there(self) -> bool:
         return os.path.isdir(self.url)
 
-    def names(self, folder: str) -> list[str]:
+    def check_writable(self) -> None:
+        pass
+
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
         try:
-            return os.listdir(self.local(folder))
+            return sorted(os.listdir(self.local(folder)))[:limit]
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -61,8 +64,29 @@ class DiskStorage(Storage):
                     found[f"{parent_key}/{name}"] = StoredFile(stat.st_size, stat.st_mtime, identity=stat.st_ino)
         return found
 
-    def exists(self, key: str) -> bool:
-        return self.local(key).exists()
+    def stat(self, key: str) -> StoredFile | None:
+        try:
+            stat = self.local(key).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return StoredFile(stat.st_size, stat.st_mtime, identity=stat.st_ino)
+
+    def read_range(self, key: str, start: int, stop: int) -> bytes:
+        with self.local(key).open("rb") as file:
+            file.seek(start)
+            return file.read(max(stop - start, 0))
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self.local(key)
+        make_folder(path.parent)
+        temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            temporary.write_bytes(data)
+            flush(temporary)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+        flush(path.parent)
 
     def read(self, key: str) -> bytes:
         return self.local(key).read_bytes()

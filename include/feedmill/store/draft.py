@@ -77,8 +77,12 @@ class Draft:
         """The versions whose removal would take files from this one, itself included."""
         return sorted(self._files.needs)
 
-    def create(self, name: str) -> BinaryIO:
-        """Open a new file for a long sequential write. Once closed it may be moved, but not changed."""
+    def create(self, name: str, local: bool = False) -> BinaryIO:
+        """Open a new file for a long sequential write. It must not be moved, changed or removed afterwards.
+
+        :param local: Whether the job needs it under ``path``, to seek in it or read it back. Otherwise, on object
+            storage, it is uploaded as it is written and never lies on this machine.
+        """
         from feedmill.compute.direct_io import DirectWriter  # It loads numpy.
 
         path = self.path / name

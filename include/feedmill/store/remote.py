@@ -33,7 +33,7 @@ def default_file_system(url: str, **options: object) -> tuple[AbstractFileSystem
             raise SettingsError(f"Cannot reach {without_credentials(url)}: {error}") from None
 
 
-def open_stream(fs: AbstractFileSystem, path: str, size: int) -> BinaryIO:
+def open_stream(fs: AbstractFileSystem, path: str, size: int, stop: int | None = None, head: bytes = b"") -> BinaryIO:
     """Open a remote file of about that size. While a large one is read in order, several ranges are fetched ahead."""
     if "s3" in fs.protocol and 0 < size <= _BLOCK_BYTES:
         # Opening it would take a request of its own.

@@ -85,14 +85,26 @@ class S3Storage(Storage):
         bucket, _, _ = self._root.partition("/")
         return self.fs.exists(bucket)
 
+    def check_writable(self) -> None:
+        self._require_conditional_writes()
+
+    def stat(self, key: str) -> StoredFile | None:
+        return self.files(key).get(key)
+
+    def read_range(self, key: str, start: int, stop: int) -> bytes:
+        return self.fs.cat_file(self.path_of(key), start=start, end=stop)
+
+    def put(self, key: str, data: bytes) -> None:
+        self.fs.pipe_file(self.path_of(key), data)
+
     @network_errors()
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
         folder_path = self.path_of(folder)
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(folder_path, detail=False)]
         except FileNotFoundError:
             return []
-        return [path.rpartition("/")[2] for path in paths if path != folder_path]
+        return sorted(path.rpartition("/")[2] for path in paths if path != folder_path)[:limit]
 
     @network_errors()
     def files(self, folder: str) -> dict[str, StoredFile]:

@@ -58,20 +58,32 @@ class Storage(ABC):
         """Return whether its folder or its bucket exists."""
 
     @abstractmethod
-    def names(self, folder: str) -> list[str]:
-        """Return the names in a folder. A folder that is not there has none."""
+    def check_writable(self) -> None:
+        """Raise an error that says why, if versions cannot be published here. It asks only once."""
+
+    @abstractmethod
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
+        """Return the names in a folder, or the first ``limit`` in sorted order. A folder that is not there has none."""
 
     @abstractmethod
     def files(self, folder: str) -> dict[str, StoredFile]:
         """Return every file in a folder and below it, by key."""
 
     @abstractmethod
+    def stat(self, key: str) -> StoredFile | None:
+        """Return what a listing would say of a file, or None if it is not there. A failure to find out is an error."""
+
     def exists(self, key: str) -> bool:
-        """Return whether a file exists. A failure to find out is an error, and not a no."""
+        """Return whether a file exists."""
+        return self.stat(key) is not None
 
     @abstractmethod
     def read(self, key: str) -> bytes:
         """Return a whole file, or raise FileNotFoundError."""
+
+    @abstractmethod
+    def read_range(self, key: str, start: int, stop: int) -> bytes:
+        """Return a range of a file with one request. It is shorter if the file ends first."""
 
     @abstractmethod
     def open(self, key: str, size: int) -> BinaryIO:
@@ -80,6 +92,10 @@ class Storage(ABC):
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole file unless it exists. Of several racing writers exactly one gets True."""
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> None:
+        """Write a whole file, or replace it. A reader gets the old bytes or the new."""
 
     @abstractmethod
     def workspace(self, folder: str) -> AbstractContextManager[Path]:

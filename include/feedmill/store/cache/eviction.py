@@ -4,10 +4,12 @@ import fcntl
 import gc
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from feedmill.store.cache.layout import cache_folder, cache_lock, size_bound
+from feedmill.store.formats import FileRecord
 from feedmill.store.locks import in_use, locked
 
 #: Measuring the whole cache for each of many tiny files would take longer than fetching them. So it is measured
@@ -69,3 +71,8 @@ def _evict_unlinked(copies: dict[Path, int], wanted_bytes: int) -> int:
                 path.unlink()
                 freed += copies.pop(path)
     return freed
+
+
+def drop_copies(records: Iterable[FileRecord] = ()) -> int:
+    """Drop the copies of those files, and all copies that nobody holds. Returns the bytes that were dropped."""
+    return 0  # TEMPORARY
