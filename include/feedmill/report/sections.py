@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any
 
 from feedmill.report.figures import Figure, FigureFunction, FigureTable, Numeral
-from feedmill.report.measures import numeric_stats, total_bytes
 from feedmill.report.numbers import change, size
 from feedmill.report.versions import Subject
 from feedmill.sources.bad_rows import REJECTS
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import FileRecord, InputRecord, Manifest, Producer
+from feedmill.store.measures import numeric_stats, total_bytes
 
 _SHOWN_FILES = 50
 _SHOWN_REJECTS = 20

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from feedmill.report.figures import KindReport
-from feedmill.report.measures import numeric_stats, total_bytes
 from feedmill.report.numbers import change, number, percentage, short, size
 from feedmill.report.versions import Subject
 from feedmill.store.artifact import Artifact
+from feedmill.store.measures import numeric_stats, total_bytes
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class Context:
     #: The version that was current when the run began. It stays the same if a conflict starts the job again.
     current_at_start: str | None
     exchange: Exchange
+    #: Returns the last good versions of this run's series, the newest first, without checking their files.
+    baseline: Callable[[], list[Artifact]]
 
 
 @dataclass(frozen=True)

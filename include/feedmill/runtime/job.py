@@ -1,10 +1,12 @@
 """The base class of every job."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from feedmill.core.settings import JobSettings
+from feedmill.runtime.checks.statistics import Statistic
 from feedmill.runtime.context import Context
 from feedmill.runtime.stages import Stage
 from feedmill.store.artifact import Artifact
@@ -23,11 +25,13 @@ class Summary:
     stats: dict[str, Any]
     #: What readers and later jobs need to know of the files. It stays in the manifest.
     details: dict[str, Any] = field(default_factory=dict)
+    #: What the default checks judge. The runner adds the amount ``rows_in``, unless one of these has that name.
+    statistics: Sequence[Statistic] = ()
 
 
 @dataclass(frozen=True)
 class UpToDate:
-    """What ``plan`` returns if it can tell that this version needs no successor. It is not for jobs with shards."""
+    """What ``plan`` or the last stage returns if this version needs no successor. It is not for jobs with shards."""
 
     artifact: Artifact
 
@@ -48,6 +52,8 @@ class Job(ABC, Generic[Settings, Plan]):
     libraries: ClassVar[tuple[str, ...]]
     #: The settings marked ``INPUT`` that ``plan`` adds to the inputs by itself, each under the setting's name.
     own_inputs: ClassVar[tuple[str, ...]] = ()
+    #: Whether servers read its versions. Each is then compared with the last ones, whoever made those, and from what.
+    is_served: ClassVar[bool] = False
 
     @classmethod
     def thread_bytes(cls, settings: Settings) -> int:

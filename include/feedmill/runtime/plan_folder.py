@@ -4,6 +4,7 @@ A plan is a folder among the name's versions, with a small record for the plan a
 files lie in a draft that it seals. Neither is ever published, so a prune clears whatever is left.
 """
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -111,9 +112,10 @@ class PlanFolder:
         return self._storage.exists(f"{self._key}/{stage}-{position}")
 
     def remove(self, drafts: list[str]) -> None:
-        """Remove the plan, and its tasks' drafts."""
-        for folder in [self._key, *map(self._history.version_key, drafts)]:
-            self._storage.remove_folder(folder)
+        """Remove the plan, and its tasks' drafts. If the storage fails, a prune clears what stays."""
+        with suppress(OSError):
+            for folder in [self._key, *map(self._history.version_key, drafts)]:
+                self._storage.remove_folder(folder)
 
     def _write(self, name: str, record: Any) -> bool:
         data = pack(record)

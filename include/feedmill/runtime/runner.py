@@ -14,6 +14,9 @@ from feedmill.core.settings import INPUT, JobSettings, parse_size
 from feedmill.core.shards import Shard
 from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError
+from feedmill.runtime.checks.baseline import Series
+from feedmill.runtime.checks.checker import Checker, failures
+from feedmill.runtime.checks.rejection import check_error
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.exchange import Exchange
 from feedmill.runtime.identity import RunIdentity
@@ -31,6 +34,7 @@ from feedmill.store.credentials import redacting_errors
 from feedmill.store.draft import Draft
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
 from feedmill.store.store import open_store
+from feedmill.store.vocabulary import StoredVocabulary, VocabularyConflictError, adopt_vocabularies
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +42,27 @@ log = logging.getLogger(__name__)
 PLAN = "plan"
 
 
-def run_job(settings: JobSettings, file_systems: FileSystems = default_file_system) -> Artifact:
-    """Run a job on this machine, and return its artifact. If another run publishes first, it may start again."""
-    first_start = None
+def run_job(
+    settings: JobSettings, file_systems: FileSystems = default_file_system, has_passed_checks: bool = False
+) -> Artifact:
+    """Run a job on this machine, and return its artifact. If another run publishes first, it may start again.
+
+    :param has_passed_checks: Whether this run has passed its checks once, and then lost a race for a vocabulary.
+    """
+    earlier_start = None
     while True:
         with Runner.open(settings, file_systems) as runner:
             if earlier := runner.published_by_earlier_try():
                 return runner.follow_up_earlier_try(earlier)
-            runner.start = StartingPoint.now(runner.history, first_start)
-            first_start = runner.start
+            runner.start = StartingPoint.now(runner.history, earlier_start)
+            earlier_start = runner.start
+            runner.has_passed_checks = has_passed_checks
             try:
                 artifact = _reuse_or_build(runner)
             except ConflictError as conflict:
                 log.info("%s Starting again.", conflict)
+                if isinstance(conflict, VocabularyConflictError):
+                    has_passed_checks = True
                 continue
             return runner.follow_up(artifact)
 
@@ -61,7 +73,10 @@ def _reuse_or_build(runner: "Runner") -> Artifact:
         return up_to_date
     if reusable := runner.reusable():
         return runner.reuse(reusable)
-    return runner.finish(runner.stages, started=time.time())
+    try:
+        return runner.finish(runner.stages, started=time.time())
+    finally:
+        runner.withdraw_unused_vocabularies()
 
 
 class Runner:
@@ -78,6 +93,8 @@ class Runner:
     #: Set by ``plan`` or ``construct_job``.
     job: Job[Any, Any]
     stages: list[Stage]
+    #: Whether the run may grow its vocabularies at once, so that it cannot lose a race for them a second time.
+    has_passed_checks = False
 
     def __init__(
         self, settings: JobSettings, file_systems: FileSystems, stack: ExitStack, is_sharded: bool, publishes: bool
@@ -91,6 +108,7 @@ class Runner:
         self.identity = RunIdentity.of(settings, self.job_class)
         self.memory = _budget_for(settings, self.job_class)
         self.workers = stack.enter_context(Workers(self.memory.threads))
+        self.series = Series(self.store, self.history, settings.source, self.job_class.is_served, self.workers)
         self.inputs = Inputs(self.store, self.workers, file_systems, settings.text_options())
         self.exchange = Exchange(self.history, self._exchange_draft, self.workers, self.memory, is_sharded)
         self.results = StageResults(self.exchange, self.workers)
@@ -117,8 +135,16 @@ class Runner:
         draft.since = self.start.log_length
         return draft
 
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.settings, self.series)
+
     def published_by_earlier_try(self) -> Artifact | None:
-        return self.history.published_by_earlier_try(self.store.producer)
+        """Return what an earlier try of this task has published, or raise its CheckError again."""
+        earlier = self.history.published_by_earlier_try(self.store.producer)
+        if earlier and earlier.not_current == "rejected" and failures(earlier.manifest.checks):
+            raise check_error(earlier)
+        return earlier
 
     def plan(self) -> Artifact | None:
         """Resolve the inputs and construct the job. Returns a version if the job says that it is up to date."""
@@ -132,11 +158,12 @@ class Runner:
 
     def reusable(self) -> Artifact | None:
         """Return the current version if it is whole, and was made from the same things."""
-        fingerprint = self.identity.fingerprint(self.inputs)
-        if fingerprint is None or not self.settings.reuse:
+        fingerprint = self.identity.fingerprint(self.inputs) if self.settings.reuse else None
+        if fingerprint is None:
             return None
         current = self.history.state().current
-        return reusable_version(self.history, current, lambda old: old.fingerprint == fingerprint, self.workers)
+        artifact = reusable_version(self.history, current, lambda old: old.fingerprint == fingerprint, self.workers)
+        return artifact if artifact and self.checker.lets_stand(artifact) else None
 
     def reuse(self, artifact: Artifact) -> Artifact:
         """Log that the current version stands for this run's."""
@@ -167,11 +194,28 @@ class Runner:
             self.row_totals.end_stage(stage, counts)
 
     def finish(self, stages: Sequence[Stage], started: float) -> Artifact:
-        """Run the stages that are left, and publish the draft."""
+        """Run the stages that are left, check the result and publish it. Raises CheckError if it is rejected."""
         draft = self.draft
-        self.workers.supervise(partial(self._build_and_seal, stages, started))
+        sealed = self.workers.supervise(partial(self._build_and_seal, stages, started))
+        if isinstance(sealed, UpToDate):
+            log.info("Nothing has changed: keeping %s.", sealed.artifact)
+            return sealed.artifact
         # Publishing stays on this thread, where a kill or a timeout is raised, so it cannot follow one.
-        return draft.publish(stage=self.settings.stage)
+        if failures(sealed.manifest.checks):
+            raise check_error(draft.publish(rejected=True))
+        stage = self.settings.stage
+        if self.inputs.vocabulary_versions():
+            if self.history.would_become_current(self.store.producer, stage):
+                adopt_vocabularies(sealed)
+            else:
+                stage = True  # Should a hold end just now, the version must still not get ahead of its vocabularies.
+        return draft.publish(stage=stage)
+
+    def withdraw_unused_vocabularies(self) -> None:
+        """Remove what this run has proposed for its vocabularies, unless its version was stored."""
+        if "draft" in vars(self) and not self.draft.kept:
+            for vocabulary in self._vocabularies():
+                vocabulary.withdraw()
 
     def follow_up(self, artifact: Artifact) -> Artifact:
         """Take the job's ``after_publish`` step, if it has one and the version is current."""
@@ -219,9 +263,14 @@ class Runner:
             memory=self.memory,
             current_at_start=self.start.first_current,
             exchange=self.exchange,
+            baseline=lambda: self.series.baseline,
         )
 
+    def _vocabularies(self) -> list[StoredVocabulary]:
+        return [self.inputs.vocabulary(name) for name in self.inputs.vocabulary_versions()]
+
     def _plan(self) -> Artifact | None:
+        _ = self.checker  # A function that cannot be loaded must not wait for the end of the job.
         given = self.settings.marked_values(INPUT)
         for role, source in given.items():
             if role not in self.job_class.own_inputs:
@@ -231,6 +280,8 @@ class Runner:
             return plan.artifact
         if forgotten := given.keys() - self.inputs.roles:
             raise TypeError(f"{self.job_class.__name__}.plan must add {sorted(forgotten)}, or reuse would ignore it.")
+        for vocabulary in self._vocabularies():
+            vocabulary.grows_at_once = self.has_passed_checks
         self.results.add(PLAN, self.job_class.plan, plan)
         self.construct_job(plan)
         return None
@@ -257,7 +308,7 @@ class Runner:
         method = self.identity.method
         return reusable_version(self.history, self.start.current, lambda old: old.method == method, self.workers)
 
-    def _build_and_seal(self, stages: Sequence[Stage], started: float) -> None:
+    def _build_and_seal(self, stages: Sequence[Stage], started: float) -> Artifact | UpToDate:
         *earlier, last = stages
         assert isinstance(last, Reduce)
         for stage in earlier:
@@ -265,11 +316,15 @@ class Runner:
         with self._checking_inputs_on_error():
             summary = self._run_last(last)
             self.exchange.release()
+            if isinstance(summary, UpToDate):
+                self.check_inputs()
+                return summary
             self.row_totals.write_rejects(self.draft.path)
-        self._seal(summary, started)
+        sealed = self._check_and_seal(summary, started)
         self.check_inputs()
+        return sealed
 
-    def _run_last(self, stage: Reduce) -> Summary:
+    def _run_last(self, stage: Reduce) -> Summary | UpToDate:
         run = self._run_for(stage, Shard(), 0)
         summary = stage.work(run)
         if summary is None and stage.fallback:
@@ -278,17 +333,19 @@ class Runner:
             self.part_names = PartNames()
             run = self._run_for(stage, Shard(), 0)
             summary = stage.fallback(run)
+        if isinstance(summary, UpToDate):
+            return summary
         if not isinstance(summary, Summary):
             raise TypeError(f"The last stage, {stage.name}, must return a Summary, not {summary!r}.")
         counts = self.row_totals.end_shard(stage, run.row_counter)
         self.row_totals.end_stage(stage, [counts])
         return summary
 
-    def _seal(self, summary: Summary, started: float) -> None:
+    def _check_and_seal(self, summary: Summary, started: float) -> Artifact:
         counts = self.row_totals.counts
         self.draft.stats = {"rows_in": counts.rows, "bad_rows": counts.bad, **summary.stats}
         self.draft.details = summary.details
-        self.draft.seal(
+        stored = self.draft.store_files(
             self.workers,
             settings=self.identity.settings,
             code=self.identity.code,
@@ -297,7 +354,13 @@ class Runner:
             fingerprint=self.identity.fingerprint(self.inputs),
             method=self.identity.method,
             seconds=round(time.time() - started, 3),
+            series=self.series.key,
+            baseline=[artifact.as_parent() for artifact in self.series.baseline],
         )
+        source = self.inputs.get("source")
+        source_artifacts = [origin.artifact for origin in source.origins if origin.artifact] if source else []
+        checks = self.checker.check(stored, summary.statistics, source_artifacts)
+        return self.draft.seal(self.workers, checks=checks)
 
     @contextmanager
     def _checking_inputs_on_error(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ them has tasks of its own, which call ``work``. The tasks share nothing but the 
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from feedmill.core.digests import digest
 from feedmill.core.settings import INPUT, JobSettings
 from feedmill.core.shards import Shard
 from feedmill.core.workers import Workers
-from feedmill.errors import ConflictError, DamagedError, DataError, InputChangedError
+from feedmill.errors import CheckError, ConflictError, DamagedError, DataError, InputChangedError
 from feedmill.runtime.identity import source_digest
 from feedmill.runtime.plan_folder import (
     START_AGAIN,
@@ -25,7 +25,7 @@ from feedmill.runtime.plan_folder import (
     ShardRecord,
     StoredFiles,
 )
-from feedmill.runtime.runner import PLAN, Runner
+from feedmill.runtime.runner import PLAN, Runner, run_job
 from feedmill.runtime.stages import Map, Stage
 from feedmill.runtime.starting_point import StartingPoint
 from feedmill.sources.splits import split_files
@@ -33,6 +33,7 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.draft import EXCHANGE
 from feedmill.store.formats import FileRecord, new_version, time_of
 from feedmill.store.remote import FileSystems, default_file_system
+from feedmill.store.vocabulary import VocabularyConflictError
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +91,22 @@ def finish(settings: JobSettings, plan_id: str, file_systems: FileSystems = defa
         planned = folder.read_plan()
         with _needing_a_new_plan():
             files = runner.workers.supervise(partial(_resume, runner, folder, planned, list(planned.tasks)))
-            artifact = _publish(runner, planned, files, time_of(plan_id)) if planned.tasks else _reuse(runner)
         try:
-            return runner.follow_up(artifact)  # It may read exchange files. A retry plans again for them.
-        finally:
-            with suppress(OSError):  # A prune clears what stays.
+            with _needing_a_new_plan():
+                artifact = _publish(runner, planned, files, time_of(plan_id)) if planned.tasks else _reuse(runner)
+        except CheckError:
+            folder.remove(files.drafts)
+            raise
+        except VocabularyConflictError as conflict:
+            log.warning("%s This task does the whole job again.", conflict)
+        else:
+            try:
+                return runner.follow_up(artifact)  # It may read exchange files. A retry plans again for them.
+            finally:
                 folder.remove(files.drafts)
+    artifact = run_job(settings, file_systems, has_passed_checks=True)
+    folder.remove(files.drafts)
+    return artifact
 
 
 def _agreement(runner: Runner) -> str:
@@ -249,6 +260,8 @@ def _needing_a_new_plan() -> Iterator[None]:
     """Make an error final if trying one task again cannot mend it."""
     try:
         yield
+    except VocabularyConflictError:
+        raise
     except (InputChangedError, ConflictError) as error:
         cause = str(error).removesuffix(" Nothing was published.")
         raise DataError(f"{cause} Nothing was published. {START_AGAIN}") from None

@@ -1,16 +1,19 @@
 """A stored table that numbers values. It only ever grows, so a number keeps its meaning from run to run."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from feedmill.core.ordering import natural_sorted
 from feedmill.core.parquet_options import PLAIN_PARQUET
 from feedmill.core.workers import Workers
-from feedmill.errors import ConflictError
+from feedmill.errors import ConflictError, DataError, MissingError
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
-from feedmill.store.formats import State
+from feedmill.store.formats import Parent, State
 from feedmill.store.history import History
+from feedmill.store.storage import Storage
 
 # pyarrow is slow to load, and is imported only where rows are read or written.
 if TYPE_CHECKING:
@@ -18,6 +21,22 @@ if TYPE_CHECKING:
 
 #: A vocabulary's kind, as manifests have it.
 _KIND = "numbering"
+#: The role under which a manifest names a vocabulary among its parents.
+VOCABULARY_ROLE = "vocabulary"
+
+
+class VocabularyConflictError(ConflictError, DataError):
+    """The numbers in a version mean something else in the current vocabulary. Only a new run can mend that."""
+
+
+class _Basis(NamedTuple):
+    """What a proposal was made from. Its manifest keeps this."""
+
+    log_length: int
+    #: The version that was current.
+    version: str | None
+    #: The lineage that it ends, if it begins a new one.
+    restarts_lineage: str | None
 
 
 class StoredVocabulary:
@@ -25,12 +44,19 @@ class StoredVocabulary:
 
     A vocabulary is an artifact whose Parquet parts list the values, in the column ``value``, in the numbers' order.
     Each growth adds one part, and takes over the earlier ones without copying them.
+
+    A run only proposes its growth, as a stored version that no entry of the log names. Other runs see it once
+    ``adopt_vocabularies`` has logged it, so a run whose version never becomes current changes no number.
     """
 
     def __init__(self, history: History) -> None:
         self._history = history
         #: None while the vocabulary is empty.
         self.artifact: Artifact | None = None
+        #: Whether a proposal is adopted as it is made.
+        self.grows_at_once = False
+        #: The version that this view has proposed, and the length of the log before that.
+        self._proposal: tuple[str, int] | None = None
         self._rows: pa.Table | None = None
         self._numbers: dict[str, int] = {}
         self.pin(history.state().current)
@@ -71,7 +97,7 @@ class StoredVocabulary:
         """Turn to a version, such as the one that another task of the same job has used. None is the empty one."""
         if version == self.version:
             return
-        self.artifact = self._history.load(version).expect(_KIND) if version else None
+        self.artifact = _load(self._history, version) if version else None
         self._rows = None
         self._numbers = {}
 
@@ -87,34 +113,54 @@ class StoredVocabulary:
         self.grow(missing, workers, restart)
 
     def grow(self, missing: Callable[[], "pa.Table"], workers: Workers, restart: bool = False) -> None:
-        """Add rows to the current version or, with ``restart``, begin a new vocabulary with them.
+        """Propose rows for the current version or, with ``restart``, a new vocabulary of them, and turn to that.
 
-        :param missing: Returns the rows that this view lacks. It is called again if another run grows it first.
+        A run calls it once for each vocabulary.
+
+        :param missing: Returns the rows that this view lacks. It may be called again, if another run grows it first.
         """
         while True:
-            state = self._history.state()
-            self.pin(None if restart else state.current)
+            log_length = self._history.length()
+            current = self._history.state().current
+            restarts_lineage = _load(self._history, current).details["lineage"] if restart and current else None
+            self.pin(None if restart else current)
             new_rows = missing()
             if self.artifact and len(new_rows) == 0:
                 return
+            self._propose(new_rows, _Basis(log_length, current, restarts_lineage), workers)
+            if not self.grows_at_once:
+                return
             try:
-                self._publish(new_rows, state, workers)
-            except ConflictError:
+                assert self.version is not None
+                if adoption := _plan_adoption(self._history, self.version):
+                    adoption.carry_out()
+            except VocabularyConflictError:
+                self.withdraw()
                 continue
             return
 
-    def _publish(self, new_rows: "pa.Table", based_on: State, workers: Workers) -> None:
-        """Publish this version's parts and one more, and turn to the result."""
+    def withdraw(self) -> None:
+        """Remove what this view has proposed, unless it was adopted. If the storage fails, a prune removes it."""
+        if self._proposal is None:
+            return
+        version, log_length = self._proposal
+        self._proposal = None
+        with suppress(OSError):
+            if all(entry.version != version for entry in self._history.entries(log_length)):
+                self._history.storage.remove_folder(self._history.version_key(version))
+
+    def _propose(self, new_rows: "pa.Table", basis: _Basis, workers: Workers) -> None:
+        """Store this version's parts and one more as a version that the log does not name yet, and turn to it."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         earlier = self.artifact
-        # With no producer, the vocabulary grows for a backfill or a test as it does for any run.
+        # With no producer, a backfill's growth is never superseded.
         with Draft(self._history, _KIND, producer=None) as draft:
-            draft.based_on = based_on
             draft.stats = {"values": len(self) + len(new_rows)}
             # After a rollback, the numbers of the versions that were left behind are given to other values.
-            draft.details = {"lineage": self.lineage if self._is_newest() else draft.version}
+            lineage = self.lineage if self._is_newest() else draft.version
+            draft.details = {"lineage": lineage, "basis": basis._asdict()}
             part_number = 0
             if earlier:
                 part_number = len(earlier.manifest.files)
@@ -122,15 +168,89 @@ class StoredVocabulary:
                     draft.carry(earlier, part.path)
             with draft.create(f"part-{part_number:05d}.parquet") as file:
                 pq.write_table(new_rows, file, **PLAIN_PARQUET)
-            draft.seal(workers)
-            published = draft.publish()
+            proposed = draft.seal(workers)
+            draft.kept = True
+        self._proposal = (proposed.version, basis.log_length)
         self._rows = pa.concat_tables([self.rows(), new_rows]) if earlier else new_rows
-        self.artifact = published
+        self.artifact = proposed
 
     def _is_newest(self) -> bool:
         """Return whether this view is of the version that was published last."""
         newest = next(self._history.versions(), None)
         return newest is not None and newest.version == self.version
+
+
+def adopt_vocabularies(artifact: Artifact) -> None:
+    """Make current what a version has proposed for its vocabularies, before that version first becomes current.
+
+    Raises VocabularyConflictError if its numbers have been given other meanings since.
+    """
+    parents = [parent for parent in artifact.manifest.parents if parent.role == VOCABULARY_ROLE]
+    if not parents:
+        return
+    with Workers() as workers:
+        # None is adopted unless all can be.
+        adoptions = list(workers.map_io(partial(_plan_adoption_of, artifact.storage), parents))
+        for _ in workers.map_io(_Adoption.carry_out, filter(None, adoptions)):
+            pass
+
+
+class _Adoption(NamedTuple):
+    """A proposal that can follow the current version of its vocabulary."""
+
+    history: History
+    proposal: Artifact
+    state: State
+
+    def carry_out(self) -> None:
+        origins = {file.origin.version for file in self.proposal.manifest.files if file.at_origin and file.origin}
+        needs = {self.proposal.version, *origins}
+        since = _Basis(**self.proposal.details["basis"]).log_length
+        try:
+            self.history.record_publish(self.proposal, None, False, self.state, needs, since)
+        except ConflictError:
+            raise _conflict(self.history) from None
+
+
+def _plan_adoption_of(storage: Storage, parent: Parent) -> _Adoption | None:
+    history = History(storage, parent.name)
+    try:
+        return _plan_adoption(history, parent.version)
+    except MissingError:  # A prune has taken the proposal.
+        raise _conflict(history) from None
+
+
+def _plan_adoption(history: History, version: str) -> _Adoption | None:
+    """Return how to make a version current, or None if the current one has its numbers already."""
+    state = history.state()
+    if state.current == version:
+        return None
+    used = _load(history, version)
+    current = _load(history, state.current) if state.current else None
+    if current and _has_grown_from(current, used):
+        return None
+    if "basis" in used.details:
+        basis = _Basis(**used.details["basis"])
+        restarts_current = current is not None and basis.restarts_lineage == current.details["lineage"]
+        if basis.version == state.current or restarts_current:
+            return _Adoption(history, used, state)
+    raise _conflict(history)
+
+
+def _has_grown_from(later: Artifact, earlier: Artifact) -> bool:
+    if later.details["lineage"] != earlier.details["lineage"]:
+        return False
+    earlier_parts = [part.xxh3 for part in earlier.manifest.files]
+    later_parts = [part.xxh3 for part in later.manifest.files]
+    return later_parts[: len(earlier_parts)] == earlier_parts
+
+
+def _conflict(history: History) -> VocabularyConflictError:
+    return VocabularyConflictError(f"Another run has changed {history} since this version took its numbers from it.")
+
+
+def _load(history: History, version: str) -> Artifact:
+    return history.load(version).expect(_KIND)
 
 
 def _table_of(values: list[str]) -> "pa.Table":

@@ -1,0 +1,214 @@
+"""Holds each statistic to its limits. Nothing here reads or writes."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from statistics import median
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedmill.core.digests import digest
+from feedmill.core.rules import Rule
+from feedmill.errors import SettingsError
+from feedmill.runtime.checks.statistics import Statistic
+from feedmill.store.formats import Bounds, CheckRecord
+
+#: How many good versions make a baseline: a week of days.
+BASELINE_VERSIONS = 7
+
+# A shorter baseline may have seen only weekdays, or only a weekend, so its amounts get this much more room.
+_UNSEEN_DAYS_FACTOR = 1.6
+_MAX_NAMES_LISTED = 40
+
+#: One version's records, by their names.
+Records = Mapping[str, CheckRecord]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Decides for each statistic whether it passes."""
+
+    #: The newest first.
+    baseline: Sequence[Records]
+    #: The user's rules, by name or pattern.
+    rules: Mapping[str, Rule]
+    #: Whether a person has accepted a change in an artifact that this one is made from. That explains this one's.
+    source_change_accepted: bool = False
+
+    def judge_all(self, statistics: Sequence[Statistic]) -> list[CheckRecord]:
+        """Return a record for each statistic. Raise SettingsError if a rule is for none of them."""
+        self._require_known_names([statistic.name for statistic in statistics])
+        return [self._judge(statistic) for statistic in statistics]
+
+    def judge_again(self, records: Records) -> list[CheckRecord]:
+        """Hold a stored version to the user's rules alone."""
+        self._require_known_names(list(records))
+        judged = []
+        for record in records.values():
+            rule = self._rule_for(record.name)
+            if rule and not rule.waives and record.value is not None:
+                judged.append(self._held_to_rule(rule, self._with_baseline(record)))
+        return judged
+
+    def _require_known_names(self, names: list[str]) -> None:
+        for pattern, rule in self.rules.items():
+            if not rule.waives and not any(_matches(pattern, name) for name in names):
+                listed = ", ".join(names[:_MAX_NAMES_LISTED])
+                more = " and more" if len(names) > _MAX_NAMES_LISTED else ""
+                raise SettingsError(f"expect has a rule for {pattern}, but the statistics are {listed}{more}.")
+
+    def _judge(self, statistic: Statistic) -> CheckRecord:
+        record = self._with_baseline(unjudged_record(statistic))
+        if statistic.value is None:
+            return record
+        rule = self._rule_for(statistic.name)
+        if rule and not rule.waives:
+            return self._held_to_rule(rule, record)
+
+        required = self._required_limits(statistic, record)
+        usual = _usual_limits(statistic, self._comparable_with(record))
+        record = _held_to(_intersection(required, usual), record, statistic.hint)
+        if rule and record.status != "unchecked":
+            return replace(record, status="waived", reason=None)
+        if record.status == "failed" and self.source_change_accepted and _is_within(record.value, required):
+            return replace(record, status="accepted")
+        return record
+
+    def _with_baseline(self, record: CheckRecord) -> CheckRecord:
+        values = [past.value for past in self._comparable_with(record) if past.value is not None]
+        return replace(record, baseline=median(values) if values else None)
+
+    def _held_to_rule(self, rule: Rule, record: CheckRecord) -> CheckRecord:
+        limits = _limits_of_rule(rule, record.baseline, self._comparable_with(record))
+        return _held_to(limits, record, f"expect has {rule.text}.")
+
+    def _comparable_with(self, record: CheckRecord) -> list[CheckRecord]:
+        same_name = [version[record.name] for version in self.baseline if record.name in version]
+        return [past for past in same_name if past.basis == record.basis]
+
+    def _rule_for(self, name: str) -> Rule | None:
+        """Return the rule of that very name, or else of the longest pattern that matches it."""
+        if name in self.rules:
+            return self.rules[name]
+        patterns = [pattern for pattern in self.rules if _matches(pattern, name)]
+        return self.rules[max(patterns, key=len)] if patterns else None
+
+    def _required_limits(self, statistic: Statistic, record: CheckRecord) -> Bounds | None:
+        """Return the fixed limits, widened to the last good version if that lay beyond them."""
+        required = statistic.required
+        last = self.baseline[0].get(record.name) if self.baseline else None
+        if required is None or statistic.is_change or last is None or last.basis != record.basis:
+            return required
+        if last.value is None or last.value in required:
+            return required
+        return _span([required, last.allows or Bounds(last.value, last.value)])
+
+
+def unjudged_record(statistic: Statistic) -> CheckRecord:
+    """Return what the manifest keeps of a statistic, with no limits yet."""
+    is_number = statistic.value is not None and isfinite(statistic.value)
+    return CheckRecord(
+        name=statistic.name,
+        value=_as_builtin(statistic.value) if is_number else None,
+        status="unchecked",
+        allows=statistic.allows if is_number else None,
+        basis=None if statistic.basis is None else digest(statistic.basis),
+        is_main=statistic.is_main,
+    )
+
+
+def _as_builtin(number: Any) -> float:
+    return number.item() if hasattr(number, "item") else number
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Whether a name fits a pattern, in which only ``*`` is special: a slot's name may have brackets."""
+    expression = ".*".join(map(re.escape, pattern.split("*")))
+    return re.fullmatch(expression, name) is not None
+
+
+def _usual_limits(statistic: Statistic, earlier: Sequence[CheckRecord]) -> Bounds | None:
+    """Return the limits that the baseline sets, or None if none of its versions was large enough to."""
+    ranges = [past.allows for past in earlier if past.allows]
+    if not ranges:
+        return None
+    limits = _span(ranges)
+    if statistic.is_amount and len(ranges) < BASELINE_VERSIONS:
+        low = None if limits.low is None else limits.low / _UNSEEN_DAYS_FACTOR
+        high = None if limits.high is None else limits.high * _UNSEEN_DAYS_FACTOR
+        return Bounds(low, high)
+    return limits
+
+
+def _limits_of_rule(rule: Rule, baseline: float | None, earlier: Sequence[CheckRecord]) -> Bounds | None:
+    if not rule.is_relative:
+        return Bounds(rule.low, rule.high)
+    if baseline is None:
+        return None
+    # It takes days for the median to follow a change that was accepted or waived.
+    accepted = [past.value for past in earlier if past.status in ("failed", "accepted", "waived")]
+    ranges = []
+    for centre in [baseline, *accepted]:
+        if centre is not None:
+            low = None if rule.low is None else centre + rule.low * abs(centre)
+            high = None if rule.high is None else centre + rule.high * abs(centre)
+            ranges.append(Bounds(low, high))
+    return _span(ranges)
+
+
+def _span(ranges: Sequence[Bounds]) -> Bounds:
+    """Return the least range that includes all of these."""
+    lows = _closed(bounds.low for bounds in ranges)
+    highs = _closed(bounds.high for bounds in ranges)
+    low = min(lows) if len(lows) == len(ranges) else None
+    high = max(highs) if len(highs) == len(ranges) else None
+    return Bounds(low, high)
+
+
+def _intersection(first: Bounds | None, second: Bounds | None) -> Bounds | None:
+    if first is None or second is None:
+        return first or second
+    low = max(_closed([first.low, second.low]), default=None)
+    high = min(_closed([first.high, second.high]), default=None)
+    return Bounds(low, high)
+
+
+def _closed(ends: Iterable[float | None]) -> list[float]:
+    return [end for end in ends if end is not None]
+
+
+def _is_within(value: float | None, limits: Bounds | None) -> bool:
+    return limits is None or (value is not None and value in limits)
+
+
+def _held_to(limits: Bounds | None, record: CheckRecord, hint: str) -> CheckRecord:
+    if limits is None:
+        return record
+    if _is_within(record.value, limits):
+        return replace(record, status="passed", limits=limits)
+    reason = f"{_describe_failure(record, limits)} {hint}".strip()
+    return replace(record, status="failed", limits=limits, reason=reason)
+
+
+def _describe_failure(record: CheckRecord, limits: Bounds) -> str:
+    """Say which statistic moved from what to what, and past which limit."""
+    if record.value is None:
+        return f"{record.name} is not a finite number."
+    value = _text(record.value)
+    if record.baseline is None or record.baseline == record.value:
+        movement = f"is {value}"
+    else:
+        verb = "fell" if record.value < record.baseline else "rose"
+        movement = f"{verb} from {_text(record.baseline)} to {value}"
+    if limits.low is not None and record.value < limits.low:
+        return f"{record.name} {movement}, below the limit of {_text(limits.low)}."
+    assert limits.high is not None
+    return f"{record.name} {movement}, above the limit of {_text(limits.high)}."
+
+
+def _text(number: float) -> str:
+    if 1000 <= abs(number) < 1e15:
+        return f"{number:,.0f}"
+    return f"{round(number, 12):.4g}"  # The rule >0 has the least float for its limit.
