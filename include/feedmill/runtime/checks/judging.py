@@ -1,7 +1,7 @@
 """Holds each statistic to its limits. Nothing here reads or writes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from statistics import median
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from feedmill.core.digests import digest
 from feedmill.core.rules import Rule
 from feedmill.errors import SettingsError
-from feedmill.runtime.checks.statistics import Statistic
+from feedmill.runtime.checks.statistics import Statistic, span
 from feedmill.store.formats import Bounds, CheckRecord
 
 #: How many good versions make a baseline: a week of days.
@@ -66,6 +66,8 @@ class Judge:
         rule = self._rule_for(statistic.name)
         if rule and not rule.waives:
             return self._held_to_rule(rule, record)
+        if statistic.is_exempt:
+            return record
 
         required = self._required_limits(statistic, record)
         usual = _usual_limits(statistic, self._comparable_with(record))
@@ -103,7 +105,7 @@ class Judge:
             return required
         if last.value is None or last.value in required:
             return required
-        return _span([required, last.allows or Bounds(last.value, last.value)])
+        return span([required, last.allows or Bounds(last.value, last.value)])
 
 
 def unjudged_record(statistic: Statistic) -> CheckRecord:
@@ -134,7 +136,7 @@ def _usual_limits(statistic: Statistic, earlier: Sequence[CheckRecord]) -> Bound
     ranges = [past.allows for past in earlier if past.allows]
     if not ranges:
         return None
-    limits = _span(ranges)
+    limits = span(ranges)
     if statistic.is_amount and len(ranges) < BASELINE_VERSIONS:
         low = None if limits.low is None else limits.low / _UNSEEN_DAYS_FACTOR
         high = None if limits.high is None else limits.high * _UNSEEN_DAYS_FACTOR
@@ -155,28 +157,15 @@ def _limits_of_rule(rule: Rule, baseline: float | None, earlier: Sequence[CheckR
             low = None if rule.low is None else centre + rule.low * abs(centre)
             high = None if rule.high is None else centre + rule.high * abs(centre)
             ranges.append(Bounds(low, high))
-    return _span(ranges)
-
-
-def _span(ranges: Sequence[Bounds]) -> Bounds:
-    """Return the least range that includes all of these."""
-    lows = _closed(bounds.low for bounds in ranges)
-    highs = _closed(bounds.high for bounds in ranges)
-    low = min(lows) if len(lows) == len(ranges) else None
-    high = max(highs) if len(highs) == len(ranges) else None
-    return Bounds(low, high)
+    return span(ranges)
 
 
 def _intersection(first: Bounds | None, second: Bounds | None) -> Bounds | None:
     if first is None or second is None:
         return first or second
-    low = max(_closed([first.low, second.low]), default=None)
-    high = min(_closed([first.high, second.high]), default=None)
-    return Bounds(low, high)
-
-
-def _closed(ends: Iterable[float | None]) -> list[float]:
-    return [end for end in ends if end is not None]
+    lows = [low for low in (first.low, second.low) if low is not None]
+    highs = [high for high in (first.high, second.high) if high is not None]
+    return Bounds(max(lows, default=None), min(highs, default=None))
 
 
 def _is_within(value: float | None, limits: Bounds | None) -> bool:

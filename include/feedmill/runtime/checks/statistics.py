@@ -1,12 +1,13 @@
 """The numbers by which a job's output is judged, and the usual ways to say how far each may move."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any, Literal
 
 from feedmill.store.formats import Bounds
 
-__all__ = ["MIN_ROWS", "Bounds", "Statistic", "amount", "magnitude", "mean", "share"]
+__all__ = ["MIN_ROWS", "Bounds", "Statistic", "amount", "magnitude", "mean", "share", "span"]
 
 #: A statistic of fewer rows is mostly chance, and sets no limits for later versions.
 MIN_ROWS = 1000
@@ -34,6 +35,8 @@ class Statistic:
     required: Bounds | None = None
     #: Whether it measures a change from the current version. Accepting one change then says nothing of the next.
     is_change: bool = False
+    #: Whether no default limit holds for this version, which still passes ``allows`` on to later ones.
+    is_exempt: bool = False
     #: Whether it grows with the traffic, and so with the day of the week.
     is_amount: bool = False
     #: Any JSON value of the settings that give it its meaning. It is compared only with versions that have the same.
@@ -92,6 +95,15 @@ def share(
     low = max(0.0, sqrt(value - fall) - chance) ** 2
     high = min(1.0, sqrt(value + rise) + chance) ** 2
     return Statistic(name=name, value=value, allows=_if_large(_bounds(low, high, direction), rows), **fields)
+
+
+def span(ranges: Sequence[Bounds]) -> Bounds:
+    """Return the least range that includes all of these."""
+    lows = [bounds.low for bounds in ranges if bounds.low is not None]
+    highs = [bounds.high for bounds in ranges if bounds.high is not None]
+    low = min(lows) if len(lows) == len(ranges) else None
+    high = max(highs) if len(highs) == len(ranges) else None
+    return Bounds(low, high)
 
 
 def _bounds(low: float, high: float, direction: Direction) -> Bounds:
