@@ -33,6 +33,7 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import redacting_errors
 from feedmill.store.draft import Draft
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
+from feedmill.store.status import why_not_current
 from feedmill.store.store import open_store
 from feedmill.store.vocabulary import StoredVocabulary, VocabularyConflictError, adopt_vocabularies
 
@@ -202,10 +203,10 @@ class Runner:
             return sealed.artifact
         # Publishing stays on this thread, where a kill or a timeout is raised, so it cannot follow one.
         if failures(sealed.manifest.checks):
-            raise check_error(draft.publish(rejected=True))
+            raise check_error(draft.publish(stage=True))  # TEMPORARY
         stage = self.settings.stage
         if self.inputs.vocabulary_versions():
-            if self.history.would_become_current(self.store.producer, stage):
+            if why_not_current(self.history.state(), self.store.producer, stage) is None:  # TEMPORARY
                 adopt_vocabularies(sealed)
             else:
                 stage = True  # Should a hold end just now, the version must still not get ahead of its vocabularies.
