@@ -5,7 +5,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
-from feedmill.graph.walks import part_writer
+from feedmill.graph.walks import sizes
 from tests.graph.artifacts import walks_of
 from tests.support import SAMPLES, contents, lines_of, rejects_of, run_sharded
 
@@ -82,7 +82,7 @@ def test_pairs_are_the_readers_and_can_be_encoded_as_slots(store, communities):
 
 @pytest.mark.parametrize("case", ["node2vec", "starts", "pairs", "ready-made", "ready-made pairs"])
 def test_shards_give_the_single_tasks_rows(store, write, communities, monkeypatch, caplog, case):
-    monkeypatch.setattr(part_writer, "_PART_VALUES", 1 << (18 if "pairs" in case else 15))
+    monkeypatch.setattr(sizes, "PART_VALUES", 1 << (18 if "pairs" in case else 15))
     pairs = {"format": "pairs", "neg_sample_type": "unigram", "win_size": 1, "neg_num": 1}
     lines = "".join(f"{'x' * 200}{line % 97}\t{line % 31}\n" for line in range(11_000)) + "1\t\t2\n"
     settings = {

@@ -9,7 +9,7 @@ import feedmill
 from feedmill import SkipGramReader
 from feedmill.errors import MissingError, SettingsError
 from feedmill.graph import corpus
-from feedmill.graph.walks import part_writer
+from feedmill.graph.walks import part_writer, sizes
 from tests.graph.artifacts import walks_of
 
 
@@ -70,7 +70,7 @@ def test_negatives_follow_their_distribution(store, communities, kind, stored):
 
 @pytest.mark.parametrize("origin", ["parquet", "text", "files", "graph"])
 def test_ranks_split_an_epoch_whatever_the_source_the_batches_and_the_threads(store, communities, monkeypatch, origin):
-    monkeypatch.setattr(part_writer, "_PART_VALUES", 4000)
+    monkeypatch.setattr(sizes, "PART_VALUES", 4000)
     monkeypatch.setattr(part_writer, "_BATCH_VALUES", 900)
     monkeypatch.setattr(corpus, "BLOCK_BYTES", 3000)
     whole = rows_of(SkipGramReader(communities, seed=3, threads=1))

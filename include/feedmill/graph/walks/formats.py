@@ -13,7 +13,7 @@ from feedmill.compute.intrinsics import copy_bytes
 from feedmill.compute.kernels import kernel, u64
 from feedmill.core.parquet_options import PLAIN_PARQUET
 from feedmill.errors import SettingsError
-from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, walk_array
+from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, int32_array, walk_array
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.statistics import WalkStatistics
 from feedmill.sources.bad_rows import quote
@@ -62,7 +62,9 @@ class ListFormat(_ParquetWalkFormat):
     schema = pa.schema([pa.field("walk", WALK_TYPE, nullable=False)])
 
     def encode(self, walks: pa.ListArray, key: int, first_walk: int) -> EncodedWalks:
-        return EncodedWalks(pa.record_batch([walks], schema=self.schema), WalkStatistics.of(walks))
+        return EncodedWalks(
+            pa.record_batch([walks], schema=self.schema), WalkStatistics.of(FlatWalks.of(walks).offsets)
+        )
 
 
 class PairFormat(_ParquetWalkFormat):
@@ -86,8 +88,9 @@ class PairFormat(_ParquetWalkFormat):
         partners = dst[:, 0].astype(np.int32)
         negatives = dst[:, 1:].astype(np.int32).ravel()
         negative_offsets = np.arange(len(src) + 1) * self._negative_count
-        batch = pa.record_batch([centres, partners, walk_array(negatives, negative_offsets)], schema=self.schema)
-        return EncodedWalks(batch, WalkStatistics.of(walks, pairs=len(src)))
+        columns = [int32_array(centres), int32_array(partners), walk_array(negatives, negative_offsets)]
+        batch = pa.record_batch(columns, schema=self.schema)
+        return EncodedWalks(batch, WalkStatistics.of(FlatWalks.of(walks).offsets, pairs=len(src)))
 
 
 @kernel
@@ -136,4 +139,4 @@ class LineFormat(WalkFormat):
         flat_walks = FlatWalks.of(walks)
         text = np.empty(_text_size(flat_walks.nodes, self._id_offsets), np.uint8)
         _write_lines(flat_walks, self._id_offsets, self._id_bytes, text)
-        return EncodedWalks(text.data, WalkStatistics.of(walks))
+        return EncodedWalks(text.data, WalkStatistics.of(flat_walks.offsets))

@@ -1,13 +1,16 @@
 """A graph in compressed sparse rows, as the walking kernels take it."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from feedmill.compute.arrays import Array, Float32Array, Int32Array, Int64Array, UInt32Array
 from feedmill.compute.intrinsics import prefetch
 from feedmill.compute.kernels import i64, inline, u64
 from feedmill.compute.random_numbers import uniform_index
+from feedmill.core.workers import Workers
 from feedmill.graph.alias import ENTRY_WORDS, AliasTable, choose, empty_alias_table
 from feedmill.graph.files import ALIAS_FILE, INDICES_FILE, INDPTR_FILE, WEIGHTS_FILE
 from feedmill.store.artifact import Artifact
@@ -29,19 +32,34 @@ class CsrGraph(NamedTuple):
     directed: bool
 
     @classmethod
-    def mapped(cls, artifact: Artifact) -> Self:
-        """Map a verified graph artifact's files into memory."""
+    def mapped(cls, artifact: Artifact, workers: Workers, for_node2vec: bool) -> Self:
+        """Map the files of a verified graph artifact that a walk reads. From object storage they are fetched at once.
 
-        def map_array(name: str) -> Array:
-            return np.asarray(np.load(artifact.file(name), mmap_mode="r"))
-
+        A weighted first-order walk finds its neighbours in the alias tables, so ``indices`` is then left empty.
+        """
+        names = [INDPTR_FILE, INDICES_FILE]
         if artifact.details["weighted"]:
-            weights = map_array(WEIGHTS_FILE)
-            alias = np.asarray(np.memmap(artifact.file(ALIAS_FILE), np.uint32, "r")).reshape(-1, ENTRY_WORDS)
-        else:
-            weights = _read_only(np.empty(0, np.float32))
-            alias = _read_only(empty_alias_table())
-        return cls(map_array(INDPTR_FILE), map_array(INDICES_FILE), weights, alias, artifact.details["directed"])
+            names = [*names, WEIGHTS_FILE, ALIAS_FILE] if for_node2vec else [INDPTR_FILE, ALIAS_FILE]
+        fetch = partial(artifact.file, check=workers.raise_if_cancelled)
+        paths = dict(zip(names, workers.map_io(fetch, names), strict=True))
+
+        def map_array(name: str, dtype: DTypeLike) -> Array:
+            return np.asarray(np.load(paths[name], mmap_mode="r")) if name in paths else _read_only(np.empty(0, dtype))
+
+        alias = _read_only(empty_alias_table())
+        if ALIAS_FILE in paths:
+            alias = np.asarray(np.memmap(paths[ALIAS_FILE], np.uint32, "r")).reshape(-1, ENTRY_WORDS)
+        return cls(
+            indptr=map_array(INDPTR_FILE, np.int64),
+            indices=map_array(INDICES_FILE, np.int32),
+            weights=map_array(WEIGHTS_FILE, np.float32),
+            alias=alias,
+            directed=artifact.details["directed"],
+        )
+
+    @property
+    def arc_count(self) -> int:
+        return int(self.indptr[-1])
 
     @property
     def node_count(self) -> int:
@@ -53,18 +71,20 @@ class CsrGraph(NamedTuple):
         arcs = self.alias if len(self.alias) else self.indices
         return self.indptr.nbytes + arcs.nbytes
 
-    def degrees(self) -> Int32Array:
-        """Return each node's count of arcs."""
-        degrees = np.empty(self.node_count, np.int32)
-        return np.subtract(self.indptr[1:], self.indptr[:-1], out=degrees, casting="unsafe")
-
     def copied(self) -> Self:
         """Copy what a walk reads into memory, where huge pages and narrow offsets make walking a third faster."""
-        offset_type = np.uint32 if len(self.indices) < 2**32 else np.int64
+        offset_type = np.uint32 if self.arc_count < 2**32 else np.int64
         indptr = _read_only(self.indptr.astype(offset_type))
         if len(self.alias):
             return self._replace(indptr=indptr, alias=_read_only(self.alias.copy()))
         return self._replace(indptr=indptr, indices=_read_only(self.indices.copy()))
+
+
+def read_degrees(artifact: Artifact) -> Int32Array:
+    """Return each node's count of arcs in a graph artifact."""
+    indptr = np.load(artifact.file(INDPTR_FILE), mmap_mode="r")
+    degrees = np.empty(len(indptr) - 1, np.int32)
+    return np.subtract(indptr[1:], indptr[:-1], out=degrees, casting="unsafe")
 
 
 def _read_only(array: Array) -> Array:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from feedmill.compute.arrays import spans
 from feedmill.compute.random_numbers import stream_key
 from feedmill.core.workers import Workers
 from feedmill.graph.settings import WalkSettings
 from feedmill.graph.walk_batches import VisitCounter
+from feedmill.graph.walks import sizes
 from feedmill.graph.walks.formats import EncodedWalks, WalkFormat
 from feedmill.graph.walks.statistics import WalkStatistics
 from feedmill.graph.walks.walker import Walker
@@ -16,22 +16,7 @@ from feedmill.runtime.context import Run
 from feedmill.runtime.parts import Parts
 
 # Counted in node numbers written.
-_PART_VALUES = 1 << 23
 _BATCH_VALUES = 1 << 18
-
-
-def values_per_step(settings: WalkSettings) -> int:
-    """Return about how many node numbers are written for each step of a walk."""
-    if settings.format != "pairs":
-        return 1
-    mean_partners = settings.win_size + 1
-    return mean_partners * (2 + settings.neg_num)
-
-
-def part_spans(settings: WalkSettings, walk_count: int) -> list[range]:
-    """Return the numbers of the walks in each part. They depend neither on the threads nor on the shards."""
-    walk_values = settings.walk_len * values_per_step(settings)
-    return spans(walk_count, max(1, _PART_VALUES // walk_values))
 
 
 class WalkPartWriter:
@@ -50,7 +35,7 @@ class WalkPartWriter:
         """Walk and write some of the ``part_spans``, each on one thread."""
         # Long ids make text large. A batch gets half of a thread's memory at most.
         batch_values = min(_BATCH_VALUES, self._run.memory.per_thread // (2 * self._format.node_bytes))
-        batch_walks = max(1, batch_values // (self._settings.walk_len * values_per_step(self._settings)))
+        batch_walks = max(1, batch_values // (self._settings.walk_len * sizes.values_per_step(self._settings)))
 
         def write_part(named_part: tuple[str, range]) -> WalkStatistics:
             name, part = named_part
@@ -75,12 +60,12 @@ class WalkPartWriter:
     def write_blocks(self, blocks: Iterable[EncodedWalks]) -> list[WalkStatistics]:
         """Write what ``encode_block`` returned, in order."""
         statistics: list[WalkStatistics] = []
-        with Parts(self._run, self._format.suffix, _PART_VALUES, self._format.open) as parts:
+        with Parts(self._run, self._format.suffix, sizes.PART_VALUES, self._format.open) as parts:
             for block in blocks:
                 if not block.statistics.walks:
                     continue
                 node_count = block.statistics.walks + block.statistics.steps
-                parts.writer_for(node_count * values_per_step(self._settings)).write(block.content)
+                parts.writer_for(node_count * sizes.values_per_step(self._settings)).write(block.content)
                 if len(statistics) < parts.count:
                     statistics.append(WalkStatistics())
                 statistics[-1].add(block.statistics)

@@ -20,7 +20,7 @@ from feedmill.graph.corpus import DEGREES_FILE, Corpus
 from feedmill.graph.files import NODES_FILE, read_node_ids
 from feedmill.graph.settings import WalkSettings, sample_walks
 from feedmill.graph.walk_batches import FlatWalks
-from feedmill.graph.walks.graph import CsrGraph
+from feedmill.graph.walks.graph import CsrGraph, read_degrees
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.walker import Walker
 from feedmill.store.address import SCHEME
@@ -99,7 +99,8 @@ class SkipGramReader:
         if self._artifact.kind != "graph":
             return Corpus(self._artifact)
         starts = None if self._settings.train_files is None else self._read_starts(workers)
-        return Walker(CsrGraph.mapped(self._artifact), self._settings, starts, workers)
+        graph = CsrGraph.mapped(self._artifact, workers, self._settings.is_node2vec)
+        return Walker(graph, self._settings, starts, workers)
 
     def _read_starts(self, workers: Workers) -> Int32Array:
         """Return the nodes that ``train_files`` names, as the first nodes of one-step walks from them."""
@@ -117,7 +118,7 @@ class SkipGramReader:
 
     def _read_degrees(self) -> Int32Array:
         if isinstance(self._walks, Walker):
-            return self._walks.graph.degrees()
+            return read_degrees(self._artifact)
         if not self._artifact.has(DEGREES_FILE):
             raise SettingsError(f'{self._artifact} was made with no graph, and neg_sample_type="outdegree" needs one.')
         return np.load(self._artifact.file(DEGREES_FILE))

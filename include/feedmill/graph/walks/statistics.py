@@ -1,10 +1,15 @@
-"""Counts of walks, steps and pairs, which add up over batches, parts and shards."""
+"""Counts of walks, steps, pairs and visited nodes, which add up over batches, parts and shards."""
 
 from typing import Self
 
 import msgspec
 import numpy as np
-import pyarrow as pa
+
+from feedmill.compute.arrays import Int32Array, Int64Array
+from feedmill.runtime.context import Run
+
+# Each shard's exchange file with a bit for each node.
+_VISITED = "visited"
 
 
 class WalkStatistics(msgspec.Struct):
@@ -15,8 +20,8 @@ class WalkStatistics(msgspec.Struct):
     pairs: int = 0
 
     @classmethod
-    def of(cls, walks: pa.ListArray, pairs: int = 0) -> Self:
-        steps_of_each = np.diff(walks.offsets.to_numpy()) - 1
+    def of(cls, walk_offsets: Int32Array, pairs: int = 0) -> Self:
+        steps_of_each = np.diff(walk_offsets) - 1
         steps, counts = np.unique(steps_of_each, return_counts=True)
         return cls(dict(zip(steps.tolist(), counts.tolist(), strict=True)), pairs)
 
@@ -32,3 +37,17 @@ class WalkStatistics(msgspec.Struct):
     @property
     def steps(self) -> int:
         return sum(steps * count for steps, count in self.walks_by_steps.items())
+
+
+def save_visited(run: Run, visits: Int64Array) -> None:
+    """Note which nodes this shard has visited."""
+    with run.exchange.create(_VISITED) as file:
+        file.write(np.packbits(visits > 0).data)
+
+
+def count_visited(run: Run, node_count: int) -> int:
+    """Return how many nodes any shard has visited."""
+    visited = np.packbits(np.zeros(node_count, np.bool_))
+    for file in run.exchange.files(_VISITED):
+        visited |= np.frombuffer(file.read(), np.uint8)
+    return int(np.bitwise_count(visited).sum())
