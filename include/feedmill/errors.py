@@ -1,6 +1,11 @@
 """The errors that feedmill raises. Each is also the built-in kind that a caller would expect."""
 
+import json
 import traceback
+from collections.abc import Sequence
+
+_SHOWN_CHARACTERS = 200
+_MOST_BYTES_OF_A_CHARACTER = 4
 
 
 class FeedmillError(Exception):
@@ -49,6 +54,37 @@ class ConflictError(FeedmillError, RuntimeError):
 
 class Cancelled(BaseException):
     """The job was told to stop. Like KeyboardInterrupt, it passes through ``except Exception``."""
+
+
+def quote(text: bytes | str) -> str:
+    """Return a user's text for a message: on one line, short, and with control characters escaped."""
+    if isinstance(text, bytes):
+        text = text[: _MOST_BYTES_OF_A_CHARACTER * _SHOWN_CHARACTERS].decode(errors="replace")
+    if len(text) > _SHOWN_CHARACTERS:
+        text = text[:_SHOWN_CHARACTERS] + "…"
+    return json.dumps(text, ensure_ascii=False)
+
+
+def setting(name: str, value: object) -> str:
+    """Return a setting with its value, for a message. The command shows it as its option."""
+    written = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
+    return f"{name}={written}"
+
+
+def question(
+    url: str, line: int | None, row: bytes | str | Sequence[bytes] | None, doubt: str, advice: str
+) -> SettingsError:
+    """Return the error for input that has more than one reading.
+
+    :param row: The row as it is written, or its cells.
+    :param doubt: What could be read in two ways, as a clause.
+    :param advice: Sentences that name the setting for each reading.
+    """
+    location = url if line is None else f"{url} line {line}"
+    if row is None:
+        return SettingsError(f"{location}: {doubt}.\n{advice}")
+    text = row if isinstance(row, bytes | str) else b" ".join(row)
+    return SettingsError(f"{location}: {doubt}: {quote(text)}.\n{advice}")
 
 
 def describe_exception(error: BaseException) -> str:

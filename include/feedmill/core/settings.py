@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from feedmill.core.rules import parse_rules
-from feedmill.core.text_options import TextOptions, encoding_named
+from feedmill.core.text_options import UTF8, Quoting, TextOptions, encoding_named, parse_separator
 from feedmill.errors import SettingsError
 
 Checked = TypeVar("Checked", bound=Struct)
@@ -66,7 +66,9 @@ def checked(values: Mapping[str, Any], struct_type: type[Checked], location: str
     try:
         return msgspec.convert(builtins, struct_type, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingsError(f"{location}: {str(error).replace('$.', '')}") from None
+        from feedmill.core.validation import explain  # Only a wrong setting waits for its imports.
+
+        raise SettingsError(f"{location}: {explain(str(error), builtins, struct_type)}") from None
 
 
 class _Source(Struct, forbid_unknown_fields=True):
@@ -125,8 +127,30 @@ class JobSettings(_Source, kw_only=True):
         _CONTEXT,
         Meta(description="A marker file, such as _SUCCESS, that must lie beside the input. Default: as before."),
     ] = None
+    encoding: Annotated[str, Meta(description="The encoding of the text files, such as cp1252, or else bytes.")] = UTF8
+    separator: Annotated[
+        str | None,
+        Meta(
+            description="What stands between cells, such as ; or ::. A space is any run of blanks. Default: detect it."
+        ),
+    ] = None
+    decimal: Annotated[Literal[".", ","], Meta(description="The decimal mark of numbers in text.")] = "."
+    header: Annotated[
+        bool | None, Meta(description="Whether the first row of text names the columns. Default: detect it.")
+    ] = None
+    missing: Annotated[
+        list[str] | str | None, Meta(description="More cells that stand for no value in text, such as NULL or NA.")
+    ] = None
+    quoting: Annotated[
+        Quoting | None,
+        Meta(description="A quote in a quoted cell is doubled (csv) or follows a backslash. Default: detect it."),
+    ] = None
 
     def __post_init__(self) -> None:
+        if self.separator is not None:
+            self.separator = parse_separator(self.separator)
+        if isinstance(self.missing, str):
+            self.missing = [self.missing]
         if self.memory is not None:
             self.memory = parse_size(self.memory)
         self.text_options()  # Refuses an unknown encoding.
@@ -163,9 +187,9 @@ class JobSettings(_Source, kw_only=True):
         return self.function if self.name is None else self.name
 
     def text_options(self) -> TextOptions:
-        """Return how the user's text is written. A job declares those of these settings that apply to it."""
-        given = TextOptions(**{name: getattr(self, name) for name in TextOptions._fields if hasattr(self, name)})
-        return given._replace(encoding=encoding_named(given.encoding))
+        """Return how the user's text is written."""
+        encoding = encoding_named(self.encoding)
+        return TextOptions(encoding, self.separator, self.decimal, self.header, tuple(self.missing or ()), self.quoting)
 
     def marked_values(self, mark: Meta) -> dict[str, Any]:
         """Return the settings that carry a mark and have a value."""

@@ -5,12 +5,14 @@ import logging
 import shutil
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from feedmill.runtime.exchange import Exchange
 from feedmill.runtime.stages import Map, Stage
 from feedmill.sources.bad_rows import REJECTS, PendingBadRow, RowCounter, RowCounts, ShardCounts
+from feedmill.sources.reading_log import ReadingLog
 from feedmill.store.draft import Draft
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ class RowTotals:
         self._limit = limit
         self._exchange = exchange
         self._attempt = 0
+        self._reading = ReadingLog()
         self.counts = RowCounts()
 
     def new_counter(self, draft: Draft) -> RowCounter:
@@ -47,6 +50,8 @@ class RowTotals:
         if stage.rows == "counted":
             self.counts += counts
             counts = self.counts
+            for shard in shards:
+                self._reading.merge(shard.reading)
         if was_meant_to_read:
             counts.raise_if_over_limit(self._limit)
         if stage.rows == "counted":
@@ -56,7 +61,19 @@ class RowTotals:
     def discard(self) -> None:
         """Forget every row so far, as a fallback reads them again."""
         self.counts = RowCounts()
+        self._reading = ReadingLog()
         self._attempt += 1
+
+    def describe_reading(self, *others: ReadingLog) -> dict[str, Any]:
+        """Log how the counted stages read the input, and return that for the manifest.
+
+        :param others: What was noted outside any stage, such as the files that a listing skipped.
+        """
+        reading = ReadingLog()
+        for part in (*others, self._reading):
+            reading.merge(part)
+        reading.write_to_log()
+        return reading.as_json()
 
     def write_rejects(self, folder: Path) -> None:
         """Check the totals, and write the bad rows of all shards to the artifact's folder."""

@@ -8,21 +8,11 @@ from pathlib import Path
 import msgspec
 
 from feedmill.errors import DataError
+from feedmill.errors import quote as quote  # TEMPORARY: import it from feedmill.errors.
+from feedmill.sources.reading_log import ReadingLog
 
 #: The file of an artifact that lists its bad rows.
 REJECTS = "_rejects.jsonl"
-
-_SHOWN_CHARACTERS = 200
-_MOST_BYTES_OF_A_CHARACTER = 4
-
-
-def quote(text: bytes | str) -> str:
-    """Return a user's text for a message: on one line, short, and with control characters escaped."""
-    if isinstance(text, bytes):
-        text = text[: _MOST_BYTES_OF_A_CHARACTER * _SHOWN_CHARACTERS].decode(errors="replace")
-    if len(text) > _SHOWN_CHARACTERS:
-        text = text[:_SHOWN_CHARACTERS] + "…"
-    return json.dumps(text, ensure_ascii=False)
 
 
 class BadRow(msgspec.Struct):
@@ -101,6 +91,7 @@ class ShardCounts(msgspec.Struct):
     last_file_lines: int = 0
     #: Whether it started in the middle of that file.
     continues_last_file: bool = False
+    reading: ReadingLog = msgspec.field(default_factory=ReadingLog)
 
     def located(self, lines_before_shard: int) -> RowCounts:
         first_bad = self.first_bad.located(lines_before_shard) if self.first_bad else None
@@ -124,6 +115,11 @@ class RowCounter:
     @property
     def rows(self) -> int:
         return self.counts.rows
+
+    @property
+    def reading(self) -> ReadingLog:
+        """Takes how each file was read, and what was skipped."""
+        return self.counts.reading
 
     @property
     def good(self) -> int:

@@ -127,6 +127,12 @@ class JobOperator(StoreOperator):
         expect: dict[str, str] | str | None = None,
         check: Callable[..., str | None] | str | None = None,
         require: str | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        decimal: str = ".",
+        header: bool | str | None = None,
+        missing: list[str] | str | None = None,
+        quoting: str | None = None,
         store_conn_id: str = ArtifactStoreHook.default_conn_name,
         source_conn_id: str | None = None,
         **kwargs: Any,
@@ -144,6 +150,12 @@ class JobOperator(StoreOperator):
         self.expect = expect
         self.check = check
         self.require = require
+        self.encoding = encoding
+        self.separator = separator
+        self.decimal = decimal
+        self.header = header
+        self.missing = missing
+        self.quoting = quoting
         self.source_conn_id = source_conn_id
 
     def __setattr__(self, key: str, value: Any) -> None:
