@@ -19,6 +19,7 @@ import msgspec.inspect
 import feedmill
 from feedmill.core.machine import collecting_seldom
 from feedmill.core.settings import JobSettings
+from feedmill.core.spelling import in_command_spelling
 from feedmill.core.workers import cancel_on_sigterm, show_bars
 from feedmill.errors import Cancelled, FeedmillError, SettingsError, describe_exception
 from feedmill.store.credentials import redact
@@ -71,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _message_of(error: Exception) -> str:
     if isinstance(error, FeedmillError | OSError | MemoryError):
-        return str(error) or "out of memory"
+        return in_command_spelling(str(error)) or "out of memory"
     return f"unexpected {describe_exception(error)}"
 
 

@@ -26,7 +26,7 @@ def test_the_manifest_describes_files_parents_and_task(store):
         (draft.path / "_notes").write_bytes(b"")
         draft.stats = {"loss": np.float32(0.25), "gain": float("nan")}
     manifest = json.loads((draft.path / "_manifest.json").read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     assert manifest["files"] == [
         {"path": "_notes", "role": "side", "size": 0, "xxh3": xxhash.xxh3_64_hexdigest(b"")},
         {"path": "deep/rows", "role": "data", "size": 4, "xxh3": xxhash.xxh3_64_hexdigest(b"rows")},
@@ -113,7 +113,7 @@ def test_a_missing_file_a_damaged_log_and_a_newer_format_are_named(store):
     (artifact.path / "data").unlink()
     with pytest.raises(DamagedError, match="data is missing"):
         store.verify("name")
-    (artifact.path / "_manifest.json").write_text('{"format": 2}')
+    (artifact.path / "_manifest.json").write_text('{"format": 3}')
     with pytest.raises(DataError, match="Upgrade feedmill"):
         store.show("name")
     (artifact.path.parents[1] / "log" / "0000000001.json").write_text("")

@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO, Self
 
 from feedmill.core.workers import Workers
 from feedmill.errors import DamagedError, DataError, MissingError
+from feedmill.store import leases
 from feedmill.store.backends import check_store_url, storage_at
 from feedmill.store.cache.copies import checked_copy, version_folder
 from feedmill.store.cache.layout import require_room
@@ -21,6 +23,7 @@ from feedmill.store.status import REASONS
 from feedmill.store.storage import Storage, StoredFile, checksum
 
 _MAX_DAMAGED_FILES_NAMED = 10
+_FOLDER_IN_STORE = re.compile(r"(.*[^/:])/([^/]+/versions/[^/]+)")
 
 
 class _FileIndex:
@@ -51,6 +54,8 @@ class Artifact:
     not_current: Reason | None = None
     #: Whether the publish, the promotion or the rollback that returned it moved the current version.
     moved: bool = False
+    #: Whether the promotion that returned it has left its name held.
+    held: bool = False
     _index: _FileIndex = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -81,8 +86,10 @@ class Artifact:
             check_store_url(location)  # Before it is split, perhaps in the middle of a secret.
         else:
             location = os.path.abspath(uri)
-        parent, key = posixpath.split(location)
-        return cls.stored(storage_at(parent, file_systems), key)
+        # If the folder lies in a store, the storage must reach the log and the leases beside it.
+        in_store = _FOLDER_IN_STORE.fullmatch(location)
+        root, key = in_store.groups() if in_store else posixpath.split(location)
+        return cls.stored(storage_at(root, file_systems), key)
 
     # What the manifest says
 
@@ -122,7 +129,15 @@ class Artifact:
             reference["partition"] = self.partition
         if self.not_current:
             reference["not_current"] = REASONS[self.not_current]
+        if self.held:
+            reference["held"] = True
         return reference
+
+    @property
+    def base(self) -> str | None:
+        """For a table, the version that its deltas start from. A base names itself."""
+        base = self.details.get("base")
+        return base if isinstance(base, str) and VERSION.fullmatch(base) else None
 
     def as_parent(self, role: str | None = None) -> Parent:
         """Return how the manifest of a version that was made from this one names it."""
@@ -150,6 +165,22 @@ class Artifact:
         if record.at_origin and record.origin:
             return f"{self._sibling_key(record.origin.version)}/{record.origin.path}"
         return f"{self.key}/{name}"
+
+    # Keeping
+
+    def lease(self) -> leases.Lease:
+        """Keep every prune from this version until the lease is released or dropped.
+
+        Raises PrunedError if a prune was quicker.
+        """
+        return leases.take_lease(self.storage, self.key)
+
+    def reserve(self, holder: str, seconds: float) -> None:
+        """Keep every prune from this version for a time in which no process lives to renew a lease."""
+        leases.reserve(self.storage, self.key, holder, seconds)
+
+    def end_reservation(self, holder: str) -> None:
+        leases.end_reservation(self.storage, self.key, holder)
 
     # Reading
 

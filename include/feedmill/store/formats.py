@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from feedmill.errors import DamagedError, DataError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "_manifest.json"
 
 #: A version's id, as ``new_version`` makes it.
@@ -122,7 +122,8 @@ class CheckRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: None if it is not a finite number, or if the check is a function.
     value: float | None
     #: ``unchecked`` means that there was no rule for it, or no baseline.
-    status: Literal["passed", "failed", "waived", "unchecked"]
+    #: ``accepted`` means that a change which was accepted upstream explains it.
+    status: Literal["passed", "failed", "waived", "unchecked", "accepted"]
     #: What it had to lie within.
     limits: Bounds | None = None
     #: Its median over the baseline.
@@ -159,6 +160,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     method: str | None = None
     #: The job's version and its libraries' releases. Older manifests lack it.
     code: dict[str, Any] = {}
+    #: How its inputs were read, and what was skipped.
+    reading: dict[str, Any] = {}
     checks: list[CheckRecord] = []
     #: The versions that the checks compared it with, the newest first.
     baseline: list[Parent] = []
@@ -173,13 +176,20 @@ class State(Struct, frozen=True):
     held: bool = False
     #: For each DAG, the time of the latest run that has published here.
     latest_runs: dict[str, datetime] = {}
+    #: The versions that nothing may remove.
+    pins: list[str] = []
+    #: A trainer's dumps that a following table skips, each with the version that was refused for it.
+    refused_dumps: dict[str, str] = {}
+    #: Whether the log has ended in a damaged entry since a version last became current. ``current`` is then only
+    #: the last one that is known.
+    in_doubt: bool = False
 
 
 class Entry(Struct, frozen=True, kw_only=True):
     """One event in the log of a name and partition."""
 
-    action: Literal["publish", "reuse", "rollback", "promote", "prune"]
-    #: Empty for a prune.
+    action: Literal["publish", "reuse", "rollback", "promote", "reject", "pin", "unpin", "prune", "remove"]
+    #: Empty for a prune or a removal.
     version: str
     time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
     producer: Producer | None = None
@@ -188,10 +198,29 @@ class Entry(Struct, frozen=True, kw_only=True):
     state: State
     #: Whether it made another version current.
     moved: bool = False
-    #: The versions and the attempts that a prune removes.
+    #: The versions and the attempts that a prune or a removal deletes.
     pruned: list[str] = []
     #: Whether a prune leaves no version at all.
     emptied: bool = False
+    #: A published version's ``Artifact.base``. Entries of format 1 lack it, and ``based_on`` and ``parents`` too.
+    base: str | None = None
+    #: The version that a published delta was applied to.
+    based_on: str | None = None
+    #: A published version's parents, so that its lineage outlives its manifest.
+    parents: list[Parent] = []
+    #: Why a version was rejected.
+    reason: str | None = None
+
+
+class RollbackRequest(Struct, frozen=True, kw_only=True):
+    """A rollback whose target is chosen and verified. Any writer that finds one stored logs it first."""
+
+    version: str
+    producer: Producer | None
+    #: How long the log was before the choice.
+    after: int
+    #: Its entry gets this time, which tells it from any other rollback's.
+    time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
 def encode(record: Struct) -> bytes:

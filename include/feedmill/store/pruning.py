@@ -83,8 +83,7 @@ def _plan_and_log(history: History, policy: RetentionPolicy, workers: Workers) -
     while True:
         # Listed before the log is read, so that a version published in between is not taken for abandoned.
         folders = _list_version_folders(history)
-        unread = range(len(entries) + 1, history.length() + 1)
-        entries += workers.map_io(history.entry, unread)
+        entries = list(history.all_entries())[::-1]
         plan = _plan(history, policy, folders, entries)
         if policy.dry_run or not plan.entry.pruned:
             return plan

@@ -8,7 +8,7 @@ from typing import Any
 from feedmill.core.settings import checked
 from feedmill.core.workers import Workers
 from feedmill.errors import MissingError, SettingsError
-from feedmill.store import catalog
+from feedmill.store import catalog, decisions
 from feedmill.store.address import Address
 from feedmill.store.artifact import Artifact
 from feedmill.store.backends import storage_at
@@ -105,8 +105,10 @@ class Store:
 
     @contextmanager
     def open(self, target: Target) -> Iterator[Artifact]:
-        """Give a checked version, whose files lie under its ``path`` while the block lasts."""
-        yield self.show(target).verify()
+        """Give a checked version, whose files lie under its ``path``. No prune takes it while the block lasts."""
+        artifact = self.show(target)
+        with artifact.lease():
+            yield artifact.verify()
 
     # Changing
 
@@ -132,15 +134,39 @@ class Store:
                 draft.seal(workers, parents=parent_records)
                 draft.publish(stage)
 
-    def rollback(self, name: str, version: str | None = None) -> Artifact:
-        """Return to the version that was current before, or to a chosen one, and hold the name."""
-        history, version = self._history_and_version(name, version)
-        return history.rollback(version, self.producer)
+    def rollback(self, name: str, version: str | None = None, *, past_base: bool = False) -> Artifact:
+        """Return to the version that was current before, or to a chosen one, and hold the name.
 
-    def promote(self, name: str, version: str | None = None) -> Artifact:
-        """End any hold, and make the chosen version current, or else the newest one that waits."""
+        :param past_base: Return to what a table served before its current base, and so past all of that one's deltas.
+        """
         history, version = self._history_and_version(name, version)
-        return history.promote(version, self.producer)
+        return decisions.roll_back(history, version, past_base, self.producer)
+
+    def promote(
+        self, name: str, version: str | None = None, *, force: bool = False, end_hold: bool | None = None
+    ) -> Artifact:
+        """Make the chosen version current, or else the newest staged one, or else only end a hold.
+
+        :param force: Promote a table even if that undoes later deltas.
+        :param end_hold: Whether a hold ends. Default: yes, unless a staged version is chosen, or a task chooses one.
+        """
+        history, version = self._history_and_version(name, version)
+        return decisions.promote(history, version, force, end_hold, self.producer)
+
+    def reject(self, name: str, version: str | None = None, reason: str | None = None) -> Artifact:
+        """Record that the chosen version, or else the newest one that waits, must not be served."""
+        history, version = self._history_and_version(name, version)
+        return decisions.reject(history, version, reason, self.producer)
+
+    def pin(self, name: str, version: str | None = None) -> Artifact:
+        """Keep the chosen version, or else the current one, from every prune and removal."""
+        history, version = self._history_and_version(name, version)
+        return decisions.pin(history, version, self.producer)
+
+    def unpin(self, name: str, version: str | None = None) -> Artifact:
+        """End the pin of the chosen version, or else of the only pinned one."""
+        history, version = self._history_and_version(name, version)
+        return decisions.unpin(history, version, self.producer)
 
     def prune(
         self,
