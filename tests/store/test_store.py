@@ -124,6 +124,7 @@ def test_a_missing_file_a_damaged_log_and_a_newer_format_are_named(store):
 def test_numbers_keep_their_meaning_under_racing_growth(store):
     def grow(racer):
         vocabulary = StoredVocabulary(store.history("classes"))
+        vocabulary.grows_at_once = True
         with Workers(1) as workers:
             vocabulary.extend([f"only {racer}", "shared"], workers)
         return vocabulary.numbers
