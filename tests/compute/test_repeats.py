@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from feedmill.compute.repeats import SAMPLE_SIZE, RepeatSample, RepeatSampler, merge_samples
+from feedmill.compute.repeat_sample import SAMPLE_SIZE, RepeatSample, merge_samples
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.runtime.packing import pack, unpack
 
 SHAPES = {

@@ -138,6 +138,16 @@ def swap_bytes(typing_context: Any, word: Any) -> Any:
 
 
 @intrinsic
+def add_unordered(typing_context: Any, total: Any, number: Any) -> Any:
+    """Add two float64s. The compiler may regroup a loop's additions, and so can vectorise its sum."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(*args, flags=("reassoc",))
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
 def bytes_at(typing_context: Any, address: Any, size: Any) -> Any:
     """View memory that the caller keeps alive as an array of bytes. ``numba.carray`` would need numba's runtime."""
     array_type = types.Array(types.uint8, 1, "C")

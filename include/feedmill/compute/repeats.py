@@ -7,12 +7,9 @@ A hash's top bits come from a few of the row's bytes, and the others from all of
 nearly every row. Rows that agree in them are hashed whole, which costs time but still tells them apart.
 """
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,8 +17,7 @@ from feedmill.compute.arrays import ByteArray, Int64Array, UInt64Array
 from feedmill.compute.intrinsics import load_word
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.compute.random_numbers import mix_bits
-
-SAMPLE_SIZE = 1024
+from feedmill.compute.repeat_sample import SAMPLE_SIZE, RepeatSample, merge_samples
 
 _TABLE_SLOTS = 4 * SAMPLE_SIZE
 _MAX_TABLE_ENTRIES = 2 * SAMPLE_SIZE
@@ -30,46 +26,6 @@ _MAX_HASH = 2**64 - 1
 _WHOLE_ROW_BITS = 2**56 - 1
 _WORD_BYTES = 8
 _ODD_MULTIPLIER = 0x9E3779B97F4A7C15
-
-#: If rows arrive independently, even three times the traffic adds under 0.2 to the doubled share.
-_NATURAL_RISE = 0.25
-_STANDARD_ERRORS = 4
-
-
-class RepeatSample(msgspec.Struct, frozen=True):
-    """The smallest hashes of some rows, in ascending order, and how many rows have each."""
-
-    hashes: list[int] = []
-    counts: list[int] = []
-
-    @property
-    def repeated_share(self) -> float:
-        """The share of the sampled rows that repeat an earlier one. Where rows repeat, more traffic raises it."""
-        return 1 - len(self.counts) / sum(self.counts) if self.counts else 0.0
-
-    @property
-    def doubled_share(self) -> float:
-        """The share of the distinct rows that occur an even number of times.
-
-        It is 1 for an export that was written twice. Rows that repeat by chance keep it under a half at any traffic.
-        """
-        return sum(count % 2 == 0 for count in self.counts) / len(self.counts) if self.counts else 0.0
-
-    @property
-    def max_doubled_share(self) -> float:
-        """The highest ``doubled_share`` that chance and more traffic can give other data of the same kind."""
-        # That of the difference between two shares near a half.
-        standard_error = math.sqrt(0.5 / max(len(self.counts), 1))
-        return min(1.0, self.doubled_share + max(_NATURAL_RISE, _STANDARD_ERRORS * standard_error))
-
-
-def merge_samples(samples: Iterable[RepeatSample]) -> RepeatSample:
-    """Return the sample of all the rows that some samples were taken from."""
-    counts: Counter[int] = Counter()
-    for sample in samples:
-        counts.update(dict(zip(sample.hashes, sample.counts, strict=True)))
-    hashes = sorted(counts)[:SAMPLE_SIZE]
-    return RepeatSample(hashes, [counts[row_hash] for row_hash in hashes])
 
 
 class _Table(NamedTuple):

@@ -1,13 +1,14 @@
 """Writes a MultiSlot artifact: lines in parts of a chosen size, the proto and the summary."""
 
-import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from typing import BinaryIO, NamedTuple
 
 from feedmill.compute.arrays import ByteArray
+from feedmill.compute.repeat_sample import RepeatSample, merge_samples
 from feedmill.core.settings import parse_size
 from feedmill.errors import DataError
+from feedmill.runtime.checks.statistics import Statistic
 from feedmill.runtime.context import Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.parts import Parts
@@ -16,8 +17,6 @@ from feedmill.slots.encode.statistics import SlotStatistics, describe_slots, mer
 from feedmill.slots.proto import PROTO_FILE, SlotShape, describe_feed
 from feedmill.slots.settings import SlotSettings
 from feedmill.sources.values.characters import NEWLINE
-
-log = logging.getLogger(__name__)
 
 _GZIP_LEVEL = 1
 #: zlib's ``wbits`` for the largest window, with a gzip header.
@@ -30,6 +29,9 @@ class EncodedShard(NamedTuple):
     line_count: int
     part_count: int
     statistics: SlotStatistics
+    repeats: RepeatSample
+    #: Whether any of that sample is of encoded lines, and so depends on the spec.
+    repeats_are_encoded: bool = False
 
 
 def write_parts(run: Run, batches: Iterable[EncodedLines], settings: SlotSettings) -> tuple[int, int]:
@@ -84,13 +86,16 @@ def merge_shards(shards: list[EncodedShard]) -> EncodedShard:
     if not line_count:
         raise DataError("No good row of the input gave a sample.")
     part_count = sum(shard.part_count for shard in shards)
-    return EncodedShard(line_count, part_count, merge_statistics([shard.statistics for shard in shards]))
+    statistics = merge_statistics([shard.statistics for shard in shards])
+    repeats = merge_samples(shard.repeats for shard in shards)
+    return EncodedShard(line_count, part_count, statistics, repeats, any(shard.repeats_are_encoded for shard in shards))
 
 
 def finish_artifact(
     run: Run,
     encoded: EncodedShard,
     shapes: list[SlotShape],
+    checked: list[Statistic],
     has_instance_ids: bool,
     vocabulary_slots: Collection[str] = (),
 ) -> Summary:
@@ -98,13 +103,13 @@ def finish_artifact(
 
     The shuffle mixes artifacts only if their ``details["slots"]`` are equal. So the caller must add to that whatever
     else decides the meaning of the values.
+
+    :param checked: The statistics that the runner is to check.
     """
     run.draft.write_side_file(PROTO_FILE, describe_feed(shapes).encode())
     slot_statistics = describe_slots(encoded.statistics, shapes, encoded.line_count, vocabulary_slots)
-    unfilled = [slot["name"] for slot in slot_statistics if slot["fill_rate"] == 0]
-    if unfilled:
-        log.warning("No row has a value for these slots, so check their columns' names: %s", ", ".join(unfilled))
     return Summary(
         stats={"rows_out": encoded.line_count, "slots": len(shapes), "parts": encoded.part_count},
         details={"slots": {"shapes": shapes, "instance_ids": has_instance_ids}, "slot_statistics": slot_statistics},
+        statistics=checked,
     )

@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta
 
 from feedmill.core.settings import CODE, INPUT, JobSettings, parse_size
-from feedmill.core.text_options import UTF8, DecimalMark, Encoding, Separator
 from feedmill.runtime.functions import job_function
 
 
@@ -28,9 +27,6 @@ class SlotSettings(JobSettings, kw_only=True):
     instance_id: Annotated[
         str | None, Meta(description="The column, or the generator's first slot, that starts each line as its id.")
     ] = None
-    encoding: Encoding = UTF8
-    separator: Separator = None
-    decimal: DecimalMark = "."
     part_size: Annotated[int | str, Meta(description="How much text a part holds, before any gzip.")] = "128MB"
     gzip: Annotated[bool, Meta(description="Compress the parts. Paddle unzips them by itself.")] = False
     fitted_as: Annotated[

@@ -2,12 +2,17 @@
 
 import msgspec
 
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import SettingsError
+from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import spec_statistics
 from feedmill.slots.encode.encoder import BatchEncoder
+from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.fit.moments import MomentsByKey
+from feedmill.slots.inputs.batch import FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards, write_parts
 from feedmill.slots.settings import SlotSettings
@@ -60,19 +65,36 @@ class SpecStages:
         encoder = self._encoder
         if self._fitter:
             self._fitter.prepare_encoder(run)
-        batches = read_batches(run, "Encoding", self._files, self._spec, encoder.wanted, encoder.encode)
+        repeats = RepeatSampler()
+        has_read_tables = False
+
+        def encode_table(fields: FieldBatch, reject: RejectRows) -> EncodedLines:
+            """A table has no lines, and only some of its columns are read. So its encoded lines stand for its rows."""
+            nonlocal has_read_tables
+            has_read_tables = True
+            return encoder.encode(fields, reject, repeats)
+
+        batches = read_batches(
+            run, "Encoding", self._files, self._spec, encoder.wanted, encoder.encode, repeats, encode_table
+        )
         line_count, part_count = write_parts(run, batches, self._settings)
-        return EncodedShard(line_count, part_count, encoder.take_statistics())
+        return EncodedShard(line_count, part_count, encoder.take_statistics(), repeats.sample(), has_read_tables)
 
     def summarise(self, run: Run) -> Summary:
         """Write the proto, and describe the artifact."""
         slots = self._spec.slots
+        encoded = merge_shards(run.results(self.encode))
+        vocabularies = self._fitter.vocabulary_histories(run) if self._fitter else {}
+        checked = spec_statistics(slots, self._encoder.features, encoded.statistics, encoded.line_count, vocabularies)
+        repeats_basis = msgspec.to_builtins(slots) if encoded.repeats_are_encoded else None
+        checked += repeat_statistics(encoded.repeats, encoded.line_count, repeats_basis)
         summary = finish_artifact(
             run,
-            merge_shards(run.results(self.encode)),
+            encoded,
             [slot.shape() for slot in slots],
+            checked,
             has_instance_ids=self._settings.instance_id is not None,
-            vocabulary_slots={str(slot.name) for slot in slots if slot.has_vocabulary},
+            vocabulary_slots=vocabularies,
         )
         summary.details["slots"]["spec"] = msgspec.to_builtins(slots)
         if self._fitter:

@@ -19,9 +19,6 @@ class MultiSlotEncodeOperator(JobOperator):
         generator: type | str | None = None,
         generator_args: dict[str, Any] | None = None,
         instance_id: str | None = None,
-        encoding: str = "utf-8",
-        separator: str | None = None,
-        decimal: str = ".",
         part_size: int | str = "128MB",
         gzip: bool | str = False,
         fitted_as: str | None = None,
@@ -35,9 +32,6 @@ class MultiSlotEncodeOperator(JobOperator):
         self.generator = generator
         self.generator_args = generator_args
         self.instance_id = instance_id
-        self.encoding = encoding
-        self.separator = separator
-        self.decimal = decimal
         self.part_size = part_size
         self.gzip = gzip
         self.fitted_as = fitted_as

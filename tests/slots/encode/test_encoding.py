@@ -102,7 +102,7 @@ def test_numbers_read_back_exactly(encode):
     rows = encode(text, {"name": "x", "type": "float"}, {"name": "id"})
     assert np.array_equal(np.float32([float(x) for (x,), _ in rows]), floats)
     assert [id_ for _, (id_,) in rows] == [str(id_) for id_ in ids]
-    assert encode("x\n0.05\n-120\n", {"name": "x", "type": "float"}) == [[["0.05"]], [["-120"]]]
+    assert encode("x\n0.05\n-120\n", {"name": "x", "type": "float"}, name="short") == [[["0.05"]], [["-120"]]]
 
 
 def test_lists_padding_and_arithmetic(encode):

@@ -60,7 +60,7 @@ def test_a_constant_day_is_scaled_when_it_runs_again(day, job, tmp_path):
 
 def test_a_blank_first_day_does_not_leave_later_days_unscaled(job):
     slot = {**X, "fill": 0}
-    assert values_of(job("x,y\n,1\n,1\n", slot, partition=1)) == [0, 0]
+    assert values_of(job("x,y\n,1\n,1\n", slot, partition=1, expect={"x.fill_rate": "any"})) == [0, 0]
     assert values_of(job("x,y\n100,1\n300,1\n", slot, partition=2)) == [-1, 1]
 
 
@@ -97,7 +97,9 @@ def test_a_small_but_real_deviation_is_kept(day, values):
 def test_what_the_first_release_stored_for_a_constant_day_is_fitted_again(day, store, caplog, mean, deviation):
     row = {"value": '{"column": "x"}', "mean": mean, "std": deviation}
     with Workers(1) as workers:
-        StoredVocabulary(store.history("clicks.moments")).grow(lambda: pa.Table.from_pylist([row]), workers)
+        stored = StoredVocabulary(store.history("clicks.moments"))
+        stored.grows_at_once = True
+        stored.grow(lambda: pa.Table.from_pylist([row]), workers)
     with pytest.raises(MissingError, match="has not been fitted"):
         day(1, X, [100], freeze=True)
     assert "encode those inputs again" in caplog.text

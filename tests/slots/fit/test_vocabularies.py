@@ -8,7 +8,7 @@ import pytest
 import feedmill
 from feedmill.errors import DataError, MissingError, SettingsError
 from tests.slots.rows import can_mix, values_of
-from tests.support import run_sharded, task_of
+from tests.support import run_sharded
 
 WORD = {"name": "word", "vocabulary": {}}
 X = {"name": "x", "type": "float", "standardise": True}
@@ -115,12 +115,3 @@ def test_bad_rows_and_refused_input_teach_nothing(job, store):
     artifact = job(text, *slots, name="clicks", max_bad_rows=1)
     assert (table_of(store), artifact.stats["rows_in"], artifact.stats["bad_rows"]) == (["a"], 3, 1)
     assert list(artifact.details["slots"]["moments"].values()) == [[2, 1]]
-
-
-def test_a_trial_under_airflow_keeps_no_mean_and_restarts_nothing(store, write):
-    trial = feedmill.Store(store.url, task_of(test=True))
-    source = write("rows", "word,x\na,1\nb,3\n")
-    assert values_of(feedmill.encode_slots(source, spec={"slots": [X]}, store=trial)) == [-1, 1]
-    assert [entry["name"] for entry in store.ls()] == ["encode_slots"]
-    with pytest.raises(SettingsError, match="does not restart"):
-        feedmill.encode_slots(source, spec={"slots": [WORD]}, store=trial, restart_vocabularies=True)

@@ -8,7 +8,7 @@ from tests.support import lines_of, run_sharded
 @pytest.mark.parametrize(
     ("slots", "message"),
     [
-        ("[]", "length >= 1"),
+        ("[]", "a list of 1 to 20000 items"),
         ("[{name: a, hsah: {}}]", "unknown field `hsah`"),
         ("[{name: a}, {name: a}]", "two slots are named 'a'"),
         ("[{name: a, log1p: true}]", "need type: float"),

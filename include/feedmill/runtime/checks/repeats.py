@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedmill.compute.repeats import RepeatSample
+from feedmill.compute.repeat_sample import RepeatSample
 from feedmill.runtime.checks.statistics import MIN_ROWS, Bounds, Statistic
 
 

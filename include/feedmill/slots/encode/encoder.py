@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, Borrowed, ByteArray, Int32Array, Int64Array, Scratch
+from feedmill.compute.arrays import Array, BoolArray, Borrowed, ByteArray, Float64Array, Int32Array, Int64Array, Scratch
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.core.memory import MemoryBudget
 from feedmill.core.per_thread import PerThread
 from feedmill.errors import DataError, SettingsError
@@ -32,8 +32,8 @@ from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.floats import quote_number
 from feedmill.sources.values.interner import StringInterner
 
-#: An item's start, end and value, and its text in the lines of the two batches that a thread has in flight.
-_BYTES_PER_ITEM = 16 + 2 * MAX_VALUE_BYTES
+#: An item's start, end and two values, and its text in the lines of the two batches that a thread has in flight.
+_BYTES_PER_ITEM = 24 + 2 * MAX_VALUE_BYTES
 #: Offsets of items and of text are 32 bits wide.
 _MAX_BATCH_SIZE = 2**31
 
@@ -43,6 +43,7 @@ _ITEM_TEXT = Scratch()
 _ITEM_STARTS = Scratch()
 _ITEM_ENDS = Scratch()
 _ITEM_VALUES = Scratch()
+_NUMBERS_AS_READ = Scratch()
 _CROSS_TEXT = Scratch()
 _CROSS_STARTS = Scratch()
 _CROSS_ENDS = Scratch()
@@ -55,6 +56,8 @@ class VocabularyLookup(NamedTuple):
     interner: StringInterner
     first_id: int
     unknown_id: int
+    #: How many of its values it held before this run.
+    earlier_size: int
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class _ParsedBatch:
     blanks: Int64Array
     #: For each item that came from a column, a key of ITEM_ERRORS, or 0.
     item_errors: ByteArray
+    #: For those items too, see ``read_values``.
+    numbers_as_read: Borrowed[Float64Array]
     #: What ``check_lengths`` found, for each slot and for each row.
     is_uniform: BoolArray
     wrong_length_features: Int32Array
@@ -99,7 +104,7 @@ class BatchEncoder:
         self._item_capacity = 1
         self._lookups: dict[int, VocabularyLookup] = {}
         self._float_caches = PerThread(new_float_cache, collect=False)
-        self._statistics = PerThread(partial(new_statistics, len(spec.slots)))
+        self._statistics = PerThread(self._new_statistics)
 
     def use_moments(self, feature: int, mean: float, deviation: float) -> None:
         """Standardise a feature. A deviation of 0 means that all its numbers are the mean, so that each gives 0."""
@@ -113,8 +118,11 @@ class BatchEncoder:
     def use_vocabulary(self, feature: int, lookup: VocabularyLookup) -> None:
         self._lookups[feature] = lookup
 
-    def encode(self, fields: FieldBatch, reject: RejectRows) -> EncodedLines:
-        """Reject the bad rows, and return the lines of the others."""
+    def encode(self, fields: FieldBatch, reject: RejectRows, repeats: RepeatSampler | None = None) -> EncodedLines:
+        """Reject the bad rows, and return the lines of the others.
+
+        :param repeats: Is given those lines.
+        """
         parsed = self._parse_good_rows(fields, reject)
         row_count = len(parsed.fields.row_offsets)
         if row_count == 0:
@@ -122,9 +130,20 @@ class BatchEncoder:
         items = self._join_crosses(parsed) if self._crosses else parsed.items
         statistics = self._statistics.get()
         hash_items(self._program, items)
-        self._look_up_vocabularies(items, statistics)
-        add_items(self._program, self._slot_of_feature, parsed.blanks, items, parsed.is_uniform, statistics)
-        return EncodedLines(row_count, write_lines(self._program, items, parsed.is_uniform, self._float_caches.get()))
+        self._look_up_vocabularies(items, parsed.blanks, statistics)
+        add_items(
+            self._program,
+            self._slot_of_feature,
+            parsed.blanks,
+            items,
+            parsed.numbers_as_read,
+            parsed.is_uniform,
+            statistics,
+        )
+        text, line_offsets = write_lines(self._program, items, parsed.is_uniform, self._float_caches.get())
+        if repeats:
+            repeats.add_rows(text, line_offsets[:-1], line_offsets[1:])
+        return EncodedLines(row_count, text)
 
     def items_to_fit(self, fields: FieldBatch, reject: RejectRows) -> Borrowed[FeatureItems]:
         """Reject the bad rows, and return the others' items, as far as a vocabulary or a mean needs them."""
@@ -135,7 +154,7 @@ class BatchEncoder:
 
     def take_statistics(self) -> SlotStatistics:
         """Return the statistics of all that was encoded since the last call. No thread may be encoding."""
-        return merge_statistics([new_statistics(len(self.spec.slots)), *self._statistics.take_all()])
+        return merge_statistics([self._new_statistics(), *self._statistics.take_all()])
 
     def check_fills(self) -> None:
         """Raise SettingsError if a fill would make a row bad, so that the spec is blamed and not some row."""
@@ -146,6 +165,9 @@ class BatchEncoder:
         wrong_items = np.flatnonzero(parsed.item_errors)
         if len(wrong_items):
             raise SettingsError(f"The spec's fill is wrong in {self._explain_item(parsed, wrong_items[0])}.")
+
+    def _new_statistics(self) -> SlotStatistics:
+        return new_statistics(len(self.spec.slots), len(self.wanted))
 
     def _parse_good_rows(self, fields: FieldBatch, reject: RejectRows) -> _ParsedBatch:
         """Parse a batch and reject its bad rows. Those are rare, so it is then simply parsed again without them."""
@@ -178,7 +200,8 @@ class BatchEncoder:
         items, item_count = self._gather(fields, blanks)
 
         item_errors = np.zeros(item_count, np.uint8)
-        read_values(program, items, fields, items.values.view(np.float64), item_errors)
+        numbers_as_read = _NUMBERS_AS_READ.borrow(item_count, np.float64)
+        read_values(program, items, fields, items.values.view(np.float64), numbers_as_read, item_errors)
 
         cross_text_size = 0
         if self._crosses:
@@ -189,7 +212,9 @@ class BatchEncoder:
         is_uniform = np.empty(len(program.slots), np.bool_)
         wrong_length_features = np.full(row_count, NO_FEATURE, np.int32)
         check_lengths(program, items.offsets, is_uniform, wrong_length_features)
-        return _ParsedBatch(fields, items, cross_text_size, blanks, item_errors, is_uniform, wrong_length_features)
+        return _ParsedBatch(
+            fields, items, cross_text_size, blanks, item_errors, numbers_as_read, is_uniform, wrong_length_features
+        )
 
     def _text_end(self, fields: FieldBatch) -> int:
         """Return where a batch's text ends, with the constants after it."""
@@ -235,14 +260,19 @@ class BatchEncoder:
         join_crosses(self._program, items, text_end, np.empty(len(self.features), np.int64))
         return items
 
-    def _look_up_vocabularies(self, items: FeatureItems, statistics: SlotStatistics) -> None:
-        """Set the values of the items that have a vocabulary, and count those that it does not know."""
+    def _look_up_vocabularies(self, items: FeatureItems, blanks: Int64Array, statistics: SlotStatistics) -> None:
+        """Set the values of the items that have a vocabulary, and count those that are new to it or unknown."""
         for feature, lookup in self._lookups.items():
             cells, ids = items_of_feature(items, feature)
             places = lookup.interner.find(cells)
             is_unknown = places < 0
             ids[:] = np.where(is_unknown, lookup.unknown_id, places + lookup.first_id)
-            statistics.records["unknown"][self._slot_of_feature[feature]] += np.count_nonzero(is_unknown)
+            fill_count = 0 if self.features[feature].transforms.fill is None else blanks[feature]
+            unknown_count = np.count_nonzero(is_unknown)
+            record = statistics.records[self._slot_of_feature[feature]]
+            record["looked_up"] += len(places) - fill_count
+            record["unknown"] += unknown_count
+            record["new"] += unknown_count + np.count_nonzero(places >= lookup.earlier_size)
 
     def _require_memory(self, fields: FieldBatch, item_count: int, cross_text_size: int = 0) -> None:
         """Raise an error if a batch is too large. It advises only what can help with this spec."""

@@ -17,7 +17,7 @@ from feedmill.compute.arrays import (
 )
 from feedmill.compute.kernels import i64, inline, kernel, u32, u64
 from feedmill.slots.encode.program import EncoderProgram, FeatureRecord, SlotRecord
-from feedmill.slots.inputs.batch import FieldBatch
+from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import SPACE
 from feedmill.sources.values.words import find_either
@@ -154,7 +154,7 @@ def _gather_lists(
     for row in range(len(batch.row_offsets)):
         first = count
         offsets[row] = first
-        cell, end_cell = _cells_of_field(batch, batch.row_offsets[row] + column)
+        cell, end_cell = cells_of_field(batch, batch.row_offsets[row] + column)
         while cell < end_cell and count - first < max_length:
             position = i64(starts[u64(cell)])
             end = i64(ends[u64(cell)])
@@ -176,14 +176,6 @@ def _gather_lists(
                 count += 1
     offsets[len(batch.row_offsets)] = count
     return blanks
-
-
-@inline
-def _cells_of_field(batch: FieldBatch, field: int) -> tuple[int, int]:
-    """Return the start and the end of a field's cells."""
-    if len(batch.list_offsets) == 0:
-        return field, field + 1
-    return i64(batch.list_offsets[u64(field)]), i64(batch.list_offsets[u64(field + 1)])
 
 
 @inline

@@ -28,13 +28,17 @@ class EncodedLines(NamedTuple):
 
 def write_lines(
     program: EncoderProgram, items: FeatureItems, is_uniform: BoolArray, float_cache: UInt64Array
-) -> ByteArray:
-    """Return the lines of a batch whose items all have their values. ``is_uniform`` is from ``check_lengths``."""
+) -> tuple[ByteArray, Int64Array]:
+    """Return the lines of a batch whose items all have their values, and where each starts and the last one ends.
+
+    :param is_uniform: From ``check_lengths``.
+    """
     out = np.empty(_max_text_size(program, items) + PADDING, np.uint8)  # Only what is written takes memory.
     single_id_runs = np.empty(len(program.slots), np.int64)
     pads = program.slots["pad"].copy()
-    size = _write_lines(program, items, is_uniform, pads, single_id_runs, float_cache, out)
-    return out[:size]
+    line_offsets = np.zeros(items.offsets.shape[1], np.int64)
+    _write_lines(program, items, is_uniform, pads, single_id_runs, float_cache, out, line_offsets)
+    return out[: line_offsets[-1]], line_offsets
 
 
 def _max_text_size(program: EncoderProgram, items: FeatureItems) -> int:
@@ -58,8 +62,9 @@ def _write_lines(
     single_id_runs: Int64Array,
     float_cache: UInt64Array,
     out: Padded[ByteArray],
-) -> int:
-    """Write the lines, and return their size.
+    line_offsets: Int64Array,
+) -> None:
+    """Write the lines, and where each one ends.
 
     The features of a uniform slot have one item in each row, so a row's values lie ``row_count`` apart, and no offsets
     need be read. The commonest slots hold a single id, and whole runs of those are written by one loop.
@@ -97,7 +102,7 @@ def _write_lines(
                 position = _put_values(out, position, pads, index, pad_count, 0, slot.is_float, float_cache)
             index += max(run_length, 1)
         out[u64(position - 1)] = NEWLINE  # In place of the last space.
-    return position
+        line_offsets[u64(row + 1)] = position
 
 
 @inline

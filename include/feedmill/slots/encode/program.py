@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill.compute.arrays import Array, ByteArray, Float64Array
-from feedmill.slots.inputs.batch import WantedColumn
+from feedmill.slots.inputs.batch import BARE_WORDS, LITERALS, NO_BRACKETS, WantedColumn
 from feedmill.slots.proto import Name
 from feedmill.slots.spec.model import ColumnSpec, HashSpec, SlotSpec, SlotsSpec
 
@@ -53,6 +53,7 @@ _FEATURE_RECORD = np.dtype(
         ("has_pad", np.bool_),
         ("log1p", np.bool_),
         ("allow_zero", np.bool_),
+        ("is_measured", np.bool_),
     ],
     align=True,
 )
@@ -96,6 +97,13 @@ class Feature(NamedTuple):
         return len(self.factors) > 0
 
     @property
+    def is_measured(self) -> bool:
+        """Whether the mean of its values may say something. They are numbers, or integers that could be a label."""
+        if self.kind != ID or self.slot is None:
+            return self.kind in (NUMBER, BUCKET)
+        return self.slot.dense or (self.slot.allow_zero and self.slot.pad is None)
+
+    @property
     def title(self) -> str:
         """The feature's name in messages."""
         column = self.transforms.column
@@ -109,8 +117,18 @@ class Feature(NamedTuple):
         """Return the column that the feature reads, and the form in which it can take it."""
         name = str(self.transforms.column)
         if self.transforms.split or self.kind not in (ID, NUMBER, BUCKET):
-            return WantedColumn(name, "text")
-        return WantedColumn(name, "id" if self.kind == ID else "number")
+            return WantedColumn(name, "text", self._bracket_rule())
+        return WantedColumn(name, "id" if self.kind == ID else "number", self._bracket_rule())
+
+    def _bracket_rule(self) -> int:
+        """Return which cells in brackets are lists. ``[deleted]`` is one only where the spec expects lists."""
+        transforms = self.transforms
+        if self.slot is None or transforms.split not in (None, ",", " "):
+            return NO_BRACKETS
+        if transforms.split == "," or (transforms.split is None and (transforms.max_length or transforms.width)):
+            return BARE_WORDS
+        is_one_text = self.slot.dense and not transforms.width and self.kind not in (ID, NUMBER, BUCKET)
+        return NO_BRACKETS if is_one_text else LITERALS
 
 
 def list_features(spec: SlotsSpec, instance_id: str | None) -> list[Feature]:
@@ -221,4 +239,5 @@ def _feature_fields(feature: Feature, constants: bytearray, boundaries: list[flo
         "log1p": bool(transforms.log1p),
         # Until a column's mean is known, nobody can say which of its numbers will come out as 0.
         "allow_zero": slot is None or slot.keeps_zeros or bool(transforms.standardise),
+        "is_measured": feature.is_measured,
     }

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, ByteArray, Int64Array, UInt64Array
+from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float64Array, Int64Array, UInt64Array
 from feedmill.compute.kernels import inline, kernel, u32
+from feedmill.slots.encode.column_statistics import add_column_numbers, merge_columns, new_columns
 from feedmill.slots.encode.distinct import REGISTERS, add_to_sketch, estimate_distinct
 from feedmill.slots.encode.formatting import as_float32
 from feedmill.slots.encode.items import FeatureItems, count_rows, slot_length
@@ -36,7 +37,9 @@ _STATISTICS = {
     "fields": _COUNT,
     "blanks": _COUNT,
     "values": _COUNT,
-    "unknown": _COUNT,  # Values that were not in the slot's vocabulary.
+    "looked_up": _COUNT,  # Values that were looked up in a vocabulary, without fills.
+    "new": _COUNT,  # Those that it did not hold before this run.
+    "unknown": _COUNT,  # Those that it still does not hold.
     # These three are kept only for a generator, whose slots get their types from their values.
     "has_floats": _FLAG,
     "has_non_ids": _FLAG,  # Integers that are negative or too large, which only a float slot can hold.
@@ -52,18 +55,20 @@ _RECORD = np.dtype([(name, statistic.dtype) for name, statistic in _STATISTICS.i
 
 
 class SlotStatistics(NamedTuple):
-    """The statistics of all slots, with a row for each in both arrays."""
+    """The statistics of all slots, with a row for each in the first two arrays."""
 
     records: Array
     #: The registers from which the count of distinct values is estimated.
     sketches: ByteArray
+    #: A record from ``new_columns`` for each feature, or for each column of a generator's slots.
+    columns: Array
 
 
-def new_statistics(slot_count: int) -> SlotStatistics:
+def new_statistics(slot_count: int, column_count: int) -> SlotStatistics:
     """Return the statistics of no rows."""
     records = np.zeros(slot_count, _RECORD)
     records[:] = tuple(statistic.initial for statistic in _STATISTICS.values())
-    return SlotStatistics(records, np.zeros((slot_count, REGISTERS), np.uint8))
+    return SlotStatistics(records, np.zeros((slot_count, REGISTERS), np.uint8), new_columns(column_count))
 
 
 def merge_statistics(parts: list[SlotStatistics]) -> SlotStatistics:
@@ -73,7 +78,7 @@ def merge_statistics(parts: list[SlotStatistics]) -> SlotStatistics:
     for name, statistic in _STATISTICS.items():
         records[name] = statistic.merge.reduce(stacked[name])
     sketches = reduce(np.maximum, [part.sketches for part in parts])
-    return SlotStatistics(records, sketches)
+    return SlotStatistics(records, sketches, merge_columns(np.stack([part.columns for part in parts])))
 
 
 @inline
@@ -137,16 +142,21 @@ def add_items(
     slot_of_feature: Int64Array,
     blanks: Int64Array,
     items: FeatureItems,
+    numbers_as_read: Float64Array,
     is_uniform: BoolArray,
     statistics: SlotStatistics,
 ) -> None:
-    """Add a batch: each feature's blank fields, and the values that are written, padding included."""
+    """Add a batch: each feature's blank fields and numbers, and the values that are written, padding included."""
     row_count = count_rows(items)
     for feature in range(len(blanks)):
         index = slot_of_feature[feature]
         if index != NO_SLOT:
             statistics.records[index].fields += row_count
             statistics.records[index].blanks += blanks[feature]
+        column = statistics.columns[feature]
+        column.blanks += blanks[feature]
+        if program.features[feature].is_measured:
+            add_column_numbers(column, numbers_as_read[items.offsets[feature, 0] : items.offsets[feature, row_count]])
 
     for index in range(len(program.slots)):
         slot = program.slots[index]
@@ -183,7 +193,7 @@ def describe_slots(
         extremes = _extremes(record)
         description = {
             **shape._asdict(),
-            "fill_rate": 1 - int(record["blanks"]) / max(int(record["fields"]), 1),
+            "fill_rate": fill_rate_of(record),
             "min_length": int(record["min_length"]),
             "mean_length": value_count / row_count,
             "max_length": int(record["max_length"]),
@@ -195,6 +205,11 @@ def describe_slots(
             description["unknown_rate"] = int(record["unknown"]) / value_count
         descriptions.append(description)
     return descriptions
+
+
+def fill_rate_of(record: StatisticsRecord) -> float:
+    """Return the share of a slot's fields that held a value."""
+    return 1 - int(record["blanks"]) / max(int(record["fields"]), 1)
 
 
 def _extremes(record: StatisticsRecord) -> list[float]:

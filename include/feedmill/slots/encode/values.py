@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from feedmill.compute.arrays import ByteArray, Float64Array, Padded, UInt64Array
+from feedmill.compute.arrays import Array, ByteArray, Float64Array, Padded, UInt64Array
 from feedmill.compute.intrinsics import load_word, prefetch
 from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.encode.items import PREFETCH_BYTES, TILE_ROWS, FeatureItems, count_rows, tile_range
@@ -31,11 +31,17 @@ _MAX_SHORT_INTEGER_DIGITS = 8
 
 @kernel
 def read_values(
-    program: EncoderProgram, items: FeatureItems, batch: FieldBatch, numbers: Float64Array, errors: ByteArray
+    program: EncoderProgram,
+    items: FeatureItems,
+    batch: FieldBatch,
+    numbers: Float64Array,
+    as_read: Float64Array,
+    errors: ByteArray,
 ) -> None:
     """Give values to the items of ids, numbers and buckets, and check the instance ids.
 
     :param numbers: ``items.values``, viewed as float64.
+    :param as_read: Is set, for a measured feature's item, to its number before any transform, or to NaN for a fill.
     :param errors: Starts as zeros. Is set to a key of ITEM_ERRORS for each item that is wrong.
     """
     text, starts, ends = items.cells
@@ -46,14 +52,26 @@ def read_values(
             cells = Cells(text, starts[start:end], ends[start:end])
             if feature.kind == ID:
                 _read_ids(feature, cells, batch, items.values[start:end], errors[start:end])
+                if feature.is_measured:
+                    _copy_without_fills(cells, batch, items.values[start:end], as_read[start:end])
             elif feature.kind == INSTANCE_ID:
                 _check_words(cells, errors[start:end])
             elif (feature.kind == NUMBER) | (feature.kind == BUCKET):
                 _parse_numbers(cells, batch, numbers[start:end])
+                _copy_without_fills(cells, batch, numbers[start:end], as_read[start:end])
                 _transform_numbers(feature, numbers[start:end], errors[start:end])
             if feature.kind == BUCKET:
                 boundaries = program.boundaries[feature.boundaries_start : feature.boundaries_end]
                 _find_buckets(boundaries, numbers[start:end], items.values[start:end])
+
+
+@inline
+def _copy_without_fills(cells: Cells, batch: FieldBatch, values: Array, copies: Float64Array) -> None:
+    starts = cells.starts
+    text_size = batch.text_size
+    for item in range(len(copies)):
+        value = np.float64(values[item])
+        copies[item] = value if starts[item] < text_size else math.nan
 
 
 @inline

@@ -1,14 +1,16 @@
 """The stages ``count`` and ``fit``, which make a first pass over the input for vocabularies and means."""
 
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from feedmill.errors import MissingError, SettingsError
+from feedmill.errors import MissingError
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import VocabularyHistory
 from feedmill.slots.encode.encoder import BatchEncoder
 from feedmill.slots.encode.items import items_of_feature
 from feedmill.slots.fit.counting import CountedTable, StoredCounts, ValueCounter, frequent_values
@@ -33,10 +35,16 @@ class CountedShard(Struct):
     sums: dict[str, ColumnSums]
 
 
+class Fitted(Struct):
+    """What a run encodes with, beside the vocabularies themselves."""
+
+    moments: MomentsByKey
+    #: How many values each vocabulary held before the run.
+    earlier_sizes: dict[str, int]
+
+
 def plan_fitting(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> MomentsByKey:
     """Add the vocabularies and the means to the run's inputs, and return the means that are already fitted."""
-    if _is_test(context) and settings.restart_vocabularies:
-        raise SettingsError("A test does not restart vocabularies, which other runs rely on. Run the task itself.")
     owner = _owner(settings, context)
     for name in SpecVocabularies(encoder.spec, owner, context).specs:
         vocabulary = context.inputs.add_vocabulary(name)
@@ -81,7 +89,7 @@ class Fitter:
         """Return the stages that fit, or none if this run fits nothing."""
         if not (self._fits_means or self._grows_vocabularies):
             return []
-        # What is fitted outlives the run. With "checked", the input must meet max_bad_rows before anything is.
+        # With "checked", input that does not meet max_bad_rows is refused before it is read a second time.
         return [Map("count", self.count, over=self._files, rows="checked"), Reduce("fit", self.fit)]
 
     def count(self, run: Run) -> CountedShard:
@@ -110,8 +118,8 @@ class Fitter:
                 sums = {key: sums[key] + batch_sums[key] for key in sums}
             return CountedShard(counter.finish(), sums)
 
-    def fit(self, run: Run) -> MomentsByKey:
-        """Fit the means that are missing, and grow the vocabularies. Returns the means of this run."""
+    def fit(self, run: Run) -> Fitted:
+        """Fit the means that are missing, and grow the vocabularies."""
         shards = run.results(self.count)
         moments = self._fit_moments(run, shards) if self._keys_by_feature else {}
 
@@ -120,41 +128,57 @@ class Fitter:
             for table in shard.tables:
                 counted[table.vocabulary].append(StoredCounts(file, table))
         self.vocabularies.require_memory()
+        earlier_sizes = {}
         for name, spec in self.vocabularies.specs.items():
             values = frequent_values(run, counted[name], spec.min_count, f"Without a higher min_count, {name}")
-            self.vocabularies.grow(name, values, self._settings.restart_vocabularies)
-        return moments
+            earlier_sizes[name] = self.vocabularies.grow(name, values, self._settings.restart_vocabularies)
+        return Fitted(moments, earlier_sizes)
 
     def prepare_encoder(self, run: Run) -> None:
         """Give the encoder its means and vocabularies. Call it after the stages that fit."""
-        moments = self._moments_of_run(run)
+        fitted = self._fitted(run)
         for feature, key in self._keys_by_feature.items():
-            self._encoder.use_moments(feature, *moments[key])
-        self.vocabularies.load_into(self._encoder)
+            self._encoder.use_moments(feature, *fitted.moments[key])
+        self.vocabularies.load_into(self._encoder, fitted.earlier_sizes)
+
+    def vocabulary_histories(self, run: Run) -> dict[str, VocabularyHistory]:
+        """Return what the checks need to know of each slot's vocabularies, by the slot's name."""
+        earlier_sizes = self._fitted(run).earlier_sizes
+        names_by_slot = defaultdict(list)
+        for feature, name in self.vocabularies.names_by_feature(self._encoder).items():
+            slot = self._encoder.features[feature].slot
+            assert slot is not None
+            names_by_slot[str(slot.name)].append(name)
+        histories = {}
+        for slot_name, names in names_by_slot.items():
+            basis = [self._settings.freeze, *(self.vocabularies.stored(name).lineage for name in names)]
+            histories[slot_name] = VocabularyHistory(basis, was_empty=any(earlier_sizes[name] == 0 for name in names))
+        return histories
 
     def describe(self, run: Run) -> dict[str, Any]:
         """Return what two artifacts must share, beside their spec, for their values to mean the same."""
-        moments = self._moments_of_run(run)
+        moments = self._fitted(run).moments
         return {
             "vocabularies": {name: self.vocabularies.stored(name).lineage for name in self.vocabularies.specs},
             "moments": {key: moments[key] for key in self._keys_by_feature.values()},
         }
 
-    def _moments_of_run(self, run: Run) -> MomentsByKey:
-        has_fit_stage = self._fits_means or self._grows_vocabularies
-        return run.result(self.fit) if has_fit_stage else self._stored_moments
+    def _fitted(self, run: Run) -> Fitted:
+        if self._fits_means or self._grows_vocabularies:
+            return run.result(self.fit)
+        sizes = {name: len(self.vocabularies.stored(name)) for name in self.vocabularies.specs}
+        return Fitted(self._stored_moments, sizes)
 
     def _counting_encoder(self, run: Run) -> BatchEncoder:
         """Return the encoder for the first pass. Decoding Parquet is most of its cost, so it reads only what it must.
 
-        If any bad row fails the run, the other slots cannot change the result. They are checked all the same before
-        a step that cannot be taken back, but not before a vocabulary merely grows.
+        If any bad row fails the run, the other slots cannot change the result, as a run that fails keeps nothing.
         """
         if not all(map(is_parquet, self._files)):
             return self._encoder
         settings = self._settings
         slots = self._encoder.spec.slots
-        if settings.max_bad_rows or settings.restart_vocabularies or self._fits_means:
+        if settings.max_bad_rows:
             slots = [slot for slot in slots if slot.is_fitted or not _accepts_any_row(slot)]
             return BatchEncoder(SlotsSpec(slots), settings.instance_id, run.memory)
         return BatchEncoder(SlotsSpec([slot for slot in slots if slot.is_fitted]), None, run.memory)
@@ -162,8 +186,7 @@ class Fitter:
     def _fit_moments(self, run: Run, shards: list[CountedShard]) -> MomentsByKey:
         sums = {key: sum((shard.sums[key] for shard in shards), ColumnSums()) for key in shards[0].sums}
         stored = run.inputs.vocabulary(_moments_name(self._owner))
-        # A mean stays for good, so that of a test is not kept.
-        return fit_moments(stored, sums, run.workers, refit=self._settings.refit, keep=not _is_test(run))
+        return fit_moments(stored, sums, run.workers, refit=self._settings.refit)
 
 
 def _owner(settings: SlotSettings, context: Context) -> str:
@@ -173,12 +196,6 @@ def _owner(settings: SlotSettings, context: Context) -> str:
 
 def _moments_name(owner: str) -> str:
     return f"{owner}.moments"
-
-
-def _is_test(context: Context) -> bool:
-    """Return whether the run is one of ``airflow tasks test``."""
-    producer = context.store.producer
-    return producer is not None and producer.test
 
 
 def _moments_keys(encoder: BatchEncoder) -> dict[int, str]:

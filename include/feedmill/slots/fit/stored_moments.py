@@ -27,13 +27,12 @@ def _read_all(stored: StoredVocabulary) -> MomentsByKey:
     return {row["value"]: (row["mean"], row["std"]) for row in stored.rows().to_pylist()}
 
 
-def fit_moments(
-    stored: StoredVocabulary, sums: dict[str, ColumnSums], workers: Workers, refit: bool, keep: bool
-) -> MomentsByKey:
+def fit_moments(stored: StoredVocabulary, sums: dict[str, ColumnSums], workers: Workers, refit: bool) -> MomentsByKey:
     """Return the moments of each column that was summed: the stored ones if there are any, and otherwise its own.
 
+    The new ones are proposed for keeping, apart from those of columns that do not vary.
+
     :param refit: Forget all stored moments first.
-    :param keep: Store the new moments, apart from those of columns that do not vary.
     """
 
     def rows_to_add() -> pa.Table:
@@ -44,7 +43,7 @@ def fit_moments(
     forgets_moments = refit and len(stored) > 0
     if refit:
         stored.pin(None)
-    if keep and (forgets_moments or len(rows_to_add())):
+    if forgets_moments or len(rows_to_add()):
         stored.grow(rows_to_add, workers, refit)
 
     moments = read_moments(stored) | _new_moments(stored, sums)

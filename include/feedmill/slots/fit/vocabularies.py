@@ -49,21 +49,28 @@ class SpecVocabularies:
         size = self.value_count() * BYTES_PER_VALUE + 2 * stored_bytes
         self._context.memory.require(size, "Holding the vocabularies")
 
-    def load_into(self, encoder: BatchEncoder) -> None:
-        """Give an encoder its vocabularies."""
+    def load_into(self, encoder: BatchEncoder, earlier_sizes: dict[str, int]) -> None:
+        """Give an encoder its vocabularies, with the size that each had before this run."""
         self.require_memory()
         loaded = self._context.workers.map(self._interner, self.specs)
         interners = dict(zip(self.specs, loaded, strict=True))
         for feature, name in self.names_by_feature(encoder).items():
             spec = self.specs[name]
-            encoder.use_vocabulary(feature, VocabularyLookup(interners[name], spec.first_id, spec.unknown_id))
+            lookup = VocabularyLookup(interners[name], spec.first_id, spec.unknown_id, earlier_sizes[name])
+            encoder.use_vocabulary(feature, lookup)
 
-    def grow(self, name: str, values: pa.Array, restart: bool) -> None:
-        """Append those of the values that a vocabulary lacks, or with ``restart`` begin it again with all of them."""
+    def grow(self, name: str, values: pa.Array, restart: bool) -> int:
+        """Append those of the values that a vocabulary lacks, or with ``restart`` begin it again with all of them.
+
+        Returns how many values come before the new ones.
+        """
+        earlier_size = 0
 
         def rows_to_add() -> pa.Table:
+            nonlocal earlier_size
+            earlier_size = len(self.stored(name))
             new_values = values
-            if len(self.stored(name)) and len(values):
+            if earlier_size and len(values):
                 new_values = values.filter(self._are_unknown(name, values))
             try:
                 return pa.table({"value": new_values.cast(pa.large_string())})
@@ -71,6 +78,7 @@ class SpecVocabularies:
                 raise DataError(f"{name} holds text, but a value is not UTF-8. Use hash for bytes.") from None
 
         self.stored(name).grow(rows_to_add, self._context.workers, restart)
+        return earlier_size
 
     def _artifact_name(self, vocabulary: str) -> str:
         return f"{self._owner}.vocabulary.{vocabulary}"

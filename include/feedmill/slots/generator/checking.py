@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from feedmill.compute.arrays import Int64Array, Scratch, offsets_of
 from feedmill.errors import SettingsError
 from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.encode.statistics import SlotStatistics, new_statistics
+from feedmill.slots.generator.columns import add_sample_numbers
 from feedmill.slots.generator.sample_lines import (
     SLOT_ERRORS,
     SampleArrays,
@@ -25,25 +27,44 @@ from feedmill.sources.values.characters import NEWLINE
 
 log = logging.getLogger(__name__)
 
-#: The name that PaddleRec's generators give to a first slot that holds the instance id.
-_USUAL_INSTANCE_ID = "ins_id"
+#: The names that PaddleRec's generators give to a first slot that holds the instance id.
+_USUAL_INSTANCE_IDS = ("ins_id", "insid")
+#: Up to this width, each place in a slot has statistics of its own. A wider slot is most likely one vector.
+_MAX_COLUMNS_IN_SLOT = 64
 _SAMPLES_THAT_VOTE = 20
 #: The longest text of a uint32, with the space after it.
 _MAX_COUNT_BYTES = 11
 
 _LINES = Scratch()
+_NUMBERS = Scratch()
+_GATHERED_NUMBERS = Scratch()
 
 
-def usual_names(samples: FlatSamples) -> list[Name]:
-    """Return the slot names that most of the first samples have, or none if there are no samples.
+class UsualSample(NamedTuple):
+    """What a generator's first samples look like."""
+
+    #: The names that every sample must have, with any instance id's first.
+    names: list[Name]
+    #: Each one's count of values, or 0 if that varies.
+    lengths: list[int]
+
+
+def usual_sample(samples: FlatSamples) -> UsualSample | None:
+    """Return the slots that most of the first samples have, or None if there are no samples.
 
     With a vote, an odd first sample is the bad row, and not all that follow it.
     """
-    votes = Counter(samples.name_list_indices[:_SAMPLES_THAT_VOTE])
-    if not votes:
-        return []
-    winner, _ = votes.most_common(1)[0]
-    return list(samples.name_lists[winner])
+    voters = samples.name_list_indices[:_SAMPLES_THAT_VOTE]
+    if not voters:
+        return None
+    winner, _ = Counter(voters).most_common(1)[0]
+    arrays = _index_samples(samples)
+    ranges = pairwise(arrays.slot_offsets.tolist())
+    lengths = np.array(
+        [arrays.lengths[start:end] for index, (start, end) in zip(voters, ranges, strict=False) if index == winner]
+    )
+    is_fixed = (lengths == lengths[0]).all(axis=0)
+    return UsualSample(list(samples.name_lists[winner]), np.where(is_fixed, lengths[0], 0).tolist())
 
 
 class CheckedSamples(NamedTuple):
@@ -56,21 +77,28 @@ class CheckedSamples(NamedTuple):
 class SampleChecker:
     """Holds samples to one list of slots. It keeps no state, so threads can share it.
 
-    :param names: The names that every sample must have, with any instance id's first.
     :param id_slots: The slots that are known to have no float in any sample.
     """
 
-    def __init__(self, names: list[Name], instance_id: str | None, id_slots: Collection[str] = ()) -> None:
+    def __init__(self, usual: UsualSample, instance_id: str | None, id_slots: Collection[str] = ()) -> None:
+        names = usual.names
         if instance_id not in (None, names[0]):
             raise SettingsError(f"instance_id must be the first slot, but the generator's first is {names[0]!r}.")
         self._names = names
-        self.has_instance_ids = len(names) > 1 and names[0] == (instance_id or _USUAL_INSTANCE_ID)
-        slot_names = names[1:] if self.has_instance_ids else names
-        self._slots = [str(name) for name in slot_names]
+        self.has_instance_ids = len(names) > 1 and names[0] in (instance_id, *_USUAL_INSTANCE_IDS)
+        self._first_place = 1 if self.has_instance_ids else 0
+        self._slots = [str(name) for name in names[self._first_place :]]
+        lengths = usual.lengths[self._first_place :]
+        column_counts = [length if 0 < length <= _MAX_COLUMNS_IN_SLOT else 1 for length in lengths]
+        self._column_offsets = offsets_of(np.array(column_counts))
         self._rules = SlotRules(self.has_instance_ids, np.array([name in id_slots for name in self._slots]))
 
     def new_statistics(self) -> SlotStatistics:
-        return new_statistics(len(self._slots))
+        return new_statistics(len(self._slots), int(self._column_offsets[-1]))
+
+    def columns_of_slots(self) -> list[range]:
+        """Return which of the statistics' columns each slot has."""
+        return [range(start, end) for start, end in pairwise(self._column_offsets.tolist())]
 
     def check(self, samples: FlatSamples) -> CheckedSamples:
         """Add the bad rows to ``samples.errors``, and return the other rows' lines. A bad row loses all its samples."""
@@ -84,6 +112,10 @@ class SampleChecker:
             errors = SampleErrors(np.zeros(len(rows), np.int32), np.zeros(len(rows), np.int32))
             size = write_sample_lines(arrays, chosen, self._rules, statistics, errors, out)
             if not errors.codes.any():
+                gathered = _GATHERED_NUMBERS.borrow(len(arrays.numbers), np.float64)
+                add_sample_numbers(
+                    arrays, chosen, self._first_place, self._column_offsets, gathered, statistics.columns
+                )
                 return CheckedSamples(EncodedLines(len(chosen), out[:size].copy()), statistics)
             for sample in np.flatnonzero(errors.codes).tolist():
                 cause = f"slot {self._names[errors.slots[sample]]} {SLOT_ERRORS[errors.codes[sample]]}"
@@ -135,4 +167,5 @@ def _index_samples(samples: FlatSamples) -> SampleArrays:
         value_offsets=offsets_of(lengths),
         text_offsets=np.concatenate([[0], np.flatnonzero(text == NEWLINE) + 1]),
         text=text,
+        numbers=_NUMBERS.borrow(int(lengths.sum()), np.float64),
     )

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from feedmill.compute.arrays import BoolArray, ByteArray, Int32Array, Int64Array, Padded, UInt32Array
+import numpy as np
+
+from feedmill.compute.arrays import BoolArray, ByteArray, Float64Array, Int32Array, Int64Array, Padded, UInt32Array
 from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.encode.lines import put_count, put_space
 from feedmill.slots.encode.statistics import SlotStatistics, StatisticsRecord, add_id, add_length, add_number
@@ -38,6 +40,8 @@ class SampleArrays(NamedTuple):
     #: Value v is ``text[text_offsets[v] : text_offsets[v + 1] - 1]``. A newline follows it.
     text_offsets: Int64Array
     text: Padded[ByteArray]
+    #: ``write_sample_lines`` puts each value's number here.
+    numbers: Float64Array
 
 
 class SlotRules(NamedTuple):
@@ -115,8 +119,7 @@ def _check_slot(
     sketch = statistics.sketches[slot]
     add_length(record, length, 1)
     for value in range(first_value, first_value + length):
-        start, end = _text_range(samples, value)
-        error = _check_number(samples.text, start, end, rules.is_id_slot[slot], record, sketch)
+        error = _check_number(samples, value, rules.is_id_slot[slot], record, sketch)
         if error:
             return error
     return _NO_ERROR
@@ -124,11 +127,14 @@ def _check_slot(
 
 @inline
 def _check_number(
-    text: Padded[ByteArray], start: int, end: int, is_id_slot: bool, record: StatisticsRecord, sketch: ByteArray
+    samples: SampleArrays, index: int, is_id_slot: bool, record: StatisticsRecord, sketch: ByteArray
 ) -> int:
     """Add a value to its slot's statistics as an id, a float or another integer, and return its error."""
+    text = samples.text
+    start, end = _text_range(samples, index)
     value, is_id = parse_unsigned(text, start, end)
     if is_id:
+        samples.numbers[u64(index)] = np.float64(value)
         add_id(record, sketch, value)
         record.has_zeros |= value == 0
         return _NO_ERROR
@@ -136,6 +142,7 @@ def _check_number(
     number = f32(parse_float(text, start, end, POINT))
     if not abs(number) <= FLOAT32_MAX:
         return _NOT_NUMBER
+    samples.numbers[u64(index)] = number
     add_number(record, sketch, number)
     record.has_zeros |= abs(number) < SMALLEST_KEPT
     if _is_written_as_float(text, start, end):

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedmill.errors import DataError
 from feedmill.slots.encode.statistics import merge_statistics
-from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, usual_names
+from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, usual_sample
 from feedmill.slots.generator.hash_watch import HashWatch
 from feedmill.slots.generator.samples import FlatSamples, RowErrors, Sample, flatten_samples
 from feedmill.slots.proto import describe_feed
@@ -56,8 +56,9 @@ def write_samples(generate: GenerateSamples, lines: Iterable[Any], origin: str) 
         source.raise_first_error()
         return None
 
-    names = usual_names(first_batch)
-    checker = SampleChecker(names, instance_id=None)
+    usual = usual_sample(first_batch)
+    assert usual is not None  # No batch is empty.
+    checker = SampleChecker(usual, instance_id=None)
     statistics = checker.new_statistics()
     held: list[tuple[FlatSamples, CheckedSamples]] = []
     for batch in chain([first_batch], batches):
@@ -72,7 +73,7 @@ def write_samples(generate: GenerateSamples, lines: Iterable[Any], origin: str) 
             break
 
     if held:  # No float came, so the rows with negative integers are bad.
-        strict_checker = SampleChecker(names, None, checker.slots_without_floats(statistics))
+        strict_checker = SampleChecker(usual, None, checker.slots_without_floats(statistics))
         for batch, _ in held:
             strict_checker.check(batch)
     source.raise_first_error()

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import msgspec
+
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.core.processes import Processes
 from feedmill.errors import DataError, SettingsError
+from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import generator_statistics
 from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.encode.statistics import merge_statistics
-from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, usual_names
+from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, UsualSample, usual_sample
 from feedmill.slots.generator.samples import FlatSamples
 from feedmill.slots.generator.worker import run_generator
-from feedmill.slots.inputs.batch import reject_with_causes
+from feedmill.slots.inputs.batch import reject_with_causes, sample_lines
 from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards, write_parts
-from feedmill.slots.proto import Name
 from feedmill.slots.settings import SlotSettings
 from feedmill.sources.bad_rows import PendingBadRow
 from feedmill.sources.files import InputFile
@@ -50,23 +54,23 @@ class GeneratorStages:
 
     def stages(self) -> list[Stage]:
         return [
-            Reduce("trial", self.find_names, rows="ignored"),
+            Reduce("trial", self.find_slots, rows="ignored"),
             Map("encode", self.encode, over=self._files),
             Reduce("summarise", self.summarise, fallback=self.encode_again),
         ]
 
-    def find_names(self, run: Run) -> list[Name]:
+    def find_slots(self, run: Run) -> UsualSample:
         """Try the generator on the first lines, so that every thread and shard holds its samples to the same slots."""
 
-        def names_in_block(rows: BlockRows, samples: FlatSamples) -> list[Name]:
-            names = usual_names(samples)
-            if not names:  # Otherwise bad rows are left for encode, which reports them in their order.
+        def usual_in_block(rows: BlockRows, samples: FlatSamples) -> UsualSample | None:
+            usual = usual_sample(samples)
+            if usual is None:  # Otherwise bad rows are left for encode, which reports them in their order.
                 reject_with_causes(rows, samples.errors)
-            return names
+            return usual
 
-        for names in self._run_generator(run, "Trying the generator", names_in_block, _TRIAL_BLOCK_BYTES):
-            if names:
-                return names
+        for usual in self._run_generator(run, "Trying the generator", usual_in_block, _TRIAL_BLOCK_BYTES):
+            if usual is not None:
+                return usual
         run.row_counter.raise_if_over_limit()
         raise DataError("The generator yielded no samples. What it prints is not part of the artifact.")
 
@@ -80,7 +84,7 @@ class GeneratorStages:
         checker = self._checker(run)
         if checker.has_misplaced_integers(encoded.statistics):
             return None
-        return finish_artifact(run, encoded, checker.shapes(encoded.statistics), checker.has_instance_ids)
+        return self._finish(run, encoded, checker)
 
     def encode_again(self, run: Run) -> Summary:
         """Encode the whole input, now that it is known which slots hold ids."""
@@ -95,7 +99,16 @@ class GeneratorStages:
                 "A slot has negative or huge integers, and its only floats were in bad rows, so it could hold ids or "
                 "numbers. Yield floats for a slot of numbers, and for ids integers from 0 to 2^64 - 1."
             )
-        return finish_artifact(run, encoded, checker.shapes(encoded.statistics), checker.has_instance_ids)
+        return self._finish(run, encoded, checker)
+
+    def _finish(self, run: Run, encoded: EncodedShard, checker: SampleChecker) -> Summary:
+        shapes = checker.shapes(encoded.statistics)
+        basis = _basis_of(self._settings)
+        checked = generator_statistics(
+            shapes, checker.columns_of_slots(), encoded.statistics, encoded.line_count, basis
+        )
+        checked += repeat_statistics(encoded.repeats, encoded.line_count)
+        return finish_artifact(run, encoded, shapes, checked, checker.has_instance_ids)
 
     @cached_property
     def _processes(self) -> Processes:
@@ -105,13 +118,15 @@ class GeneratorStages:
         return self._context.exchange.keep_open(processes)
 
     def _checker(self, run: Run, id_slots: Collection[str] = ()) -> SampleChecker:
-        return SampleChecker(run.result(self.find_names), self._settings.instance_id, id_slots)
+        return SampleChecker(run.result(self.find_slots), self._settings.instance_id, id_slots)
 
     def _write_samples(self, run: Run, title: str, checker: SampleChecker) -> EncodedShard:
         """Run the generator over this shard's lines, reject the bad rows, and write the others' samples."""
         statistics = checker.new_statistics()
+        repeats = RepeatSampler()
 
         def check_block(rows: BlockRows, samples: FlatSamples) -> CheckedSamples:
+            sample_lines(rows, repeats)
             checked = checker.check(samples)
             reject_with_causes(rows, samples.errors)
             return checked
@@ -123,7 +138,7 @@ class GeneratorStages:
                 yield checked.lines
 
         line_count, part_count = write_parts(run, batches(), self._settings)
-        return EncodedShard(line_count, part_count, statistics)
+        return EncodedShard(line_count, part_count, statistics, repeats.sample())
 
     def _run_generator(
         self, run: Run, title: str, work: Callable[[BlockRows, FlatSamples], Result], block_bytes: int
@@ -171,6 +186,16 @@ class _SubprocessDeath:
         else:
             location = f"{first.file} line {first.line}"
         return OSError(f"{self._error} It was handling {location}.")
+
+
+def _basis_of(settings: SlotSettings) -> Any:
+    """Return what gives a generator's statistics their meaning. An edit of its code is checked as new data is."""
+    generator = settings.generator
+    class_name = generator.rpartition(":")[2] if isinstance(generator, str) else generator.__name__
+    try:
+        return [class_name, msgspec.to_builtins(settings.generator_args, order="deterministic")]
+    except (TypeError, ValueError):  # Other objects have no text that is the same in every run.
+        return [class_name]
 
 
 def _text_of(rows: BlockRows) -> bytes:

@@ -4,6 +4,7 @@ import io
 from typing import Any
 
 from feedmill.slots.generator.base import MultiSlotDataGenerator, generate_samples
+from feedmill.slots.generator.construction import construct_generator
 from feedmill.slots.generator.samples import FlatSamples, RowErrors, flatten_samples
 
 #: This process's one generator, under the name of the pass over the input that it serves.
@@ -17,21 +18,8 @@ def run_generator(generator_class: Any, arguments: dict[str, Any], pass_name: st
     """
     if pass_name not in _generators:
         _generators.clear()
-        _generators[pass_name] = _construct(generator_class, arguments)
+        _generators[pass_name] = construct_generator(generator_class, arguments)
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", "surrogateescape", newline="\n")
     errors: RowErrors = {}
     samples = generate_samples(_generators[pass_name], lines, errors)
     return flatten_samples(samples, errors)
-
-
-def _construct(generator_class: Any, arguments: dict[str, Any]) -> MultiSlotDataGenerator:
-    if not (isinstance(generator_class, type) and issubclass(generator_class, MultiSlotDataGenerator)):
-        name = getattr(generator_class, "__name__", generator_class)
-        raise TypeError(f"{name} must derive from feedmill.MultiSlotDataGenerator")
-    has_constructor = generator_class.__init__ is not object.__init__
-    if has_constructor or not hasattr(generator_class, "init"):
-        return generator_class(**arguments)
-    # PaddleRec's readers have init in place of a constructor, and call it from their main block.
-    generator: Any = generator_class()
-    generator.init(**arguments)
-    return generator

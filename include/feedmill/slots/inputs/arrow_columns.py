@@ -8,6 +8,7 @@ import pyarrow as pa
 from feedmill.compute.arrays import Array, Borrowed, ByteArray, Int64Array, Scratch, UInt32Array
 from feedmill.errors import DataError
 from feedmill.slots.inputs.batch import NO_LISTS, FieldBatch, WantedColumn
+from feedmill.slots.inputs.brackets import with_bracket_lists
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.ids import TEXT, binary_parts
 
@@ -43,7 +44,7 @@ class _ColumnCells(NamedTuple):
 
 
 def batch_from_arrow(arrays: dict[str, pa.Array], wanted: list[WantedColumn], url: str) -> Borrowed[FieldBatch]:
-    """Return the wanted columns as a batch. A null is an empty cell.
+    """Return the wanted columns as a batch. A null is an empty cell, and so is NaN where text is wanted.
 
     :param url: The file that the columns are from, for messages.
     """
@@ -56,7 +57,7 @@ def batch_from_arrow(arrays: dict[str, pa.Array], wanted: list[WantedColumn], ur
         raise DataError(f"{url}: {row_count} of its rows hold {text_size:,} bytes, and the limit for a batch is 2 GiB.")
 
     first_fields = {column: index * row_count for index, column in enumerate(order)}
-    return FieldBatch(
+    batch = FieldBatch(
         _concatenate(columns, text_size),
         text_size,
         row_offsets=np.arange(row_count, dtype=np.uint32),
@@ -64,6 +65,7 @@ def batch_from_arrow(arrays: dict[str, pa.Array], wanted: list[WantedColumn], ur
         list_offsets=_list_offsets(columns, row_count),
         binary_size=sum(column.size for column in columns if column.is_binary),
     )
+    return with_bracket_lists(batch, wanted, text_size)
 
 
 def _convert(array: pa.Array, wanted: WantedColumn, url: str) -> _ColumnCells:
@@ -133,7 +135,8 @@ def _floats_as_text(floats: pa.Array) -> pa.Array:
     is_whole = pc.equal(pc.floor(numbers), numbers)
     is_exact = pc.less(pc.abs(numbers), _EXACT_INTEGER_LIMITS[floats.type.bit_width])
     integers = pc.if_else(pc.and_(is_whole, is_exact), numbers, None).cast(pa.int64())
-    return pc.coalesce(integers.cast(pa.large_string()), floats.cast(pa.large_string()))
+    others = pc.if_else(pc.is_nan(numbers), None, floats.cast(pa.large_string()))
+    return pc.coalesce(integers.cast(pa.large_string()), others)
 
 
 def _concatenate(columns: list[_ColumnCells], text_size: int) -> Borrowed[Cells]:

@@ -7,11 +7,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Borrowed, Int64Array, UInt32Array
+from feedmill.compute.kernels import i64, inline, u64
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.rows import BlockRows
 from feedmill.sources.values.cells import Cells
 
 NO_LISTS = np.empty(0, np.uint32)
+
+# Which cells in brackets are lists to a feature.
+NO_BRACKETS = 0
+LITERALS = 1  # Those whose items are all numbers or quoted.
+BARE_WORDS = 2  # Also those such as [red, blue].
 
 #: Rejects the rows that a mask marks, given a function that says what is wrong with a row.
 RejectRows = Callable[[BoolArray, Callable[[int], str]], object]
@@ -22,6 +29,7 @@ class WantedColumn(NamedTuple):
 
     name: str
     form: Literal["text", "id", "number"]
+    brackets: int = NO_BRACKETS
 
 
 class FieldBatch(NamedTuple):
@@ -43,12 +51,26 @@ class FieldBatch(NamedTuple):
     decimal_mark: int = ord(".")
 
 
+@inline
+def cells_of_field(batch: FieldBatch, field: int) -> tuple[int, int]:
+    """Return the start and the end of a field's cells."""
+    if len(batch.list_offsets) == 0:
+        return field, field + 1
+    return i64(batch.list_offsets[u64(field)]), i64(batch.list_offsets[u64(field + 1)])
+
+
 class SlotTextLayout(Dialect, ABC):
     """How one text file is written, and where it has the wanted columns."""
 
     @abstractmethod
     def to_batch(self, rows: BlockRows) -> FieldBatch:
         """Reject the rows that are written in another way, and return the rest."""
+
+
+def sample_lines(rows: BlockRows, repeats: RepeatSampler) -> None:
+    """Give the sampler a block's rows as they are written, each up to the start of the next."""
+    if len(rows):
+        repeats.add_rows(rows.cells.text, rows.line_starts, np.append(rows.line_starts[1:], np.uint32(rows.block.size)))
 
 
 def reject_with_causes(rows: BlockRows, causes: dict[int, str]) -> None:

@@ -58,6 +58,8 @@ def _value_at(value: Any, path: KeyPath) -> Any:
 
 def cell_texts(value: Any, column: str) -> list[bytes]:
     """Return the text of a value, or of each item of a list. Booleans give 1 and 0, and nulls nothing."""
+    if isinstance(value, _FloatText) and value == "NaN":  # As Python writes a missing value of pandas.
+        return []
     texts = []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, str):

@@ -5,9 +5,10 @@ from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import DataError
 from feedmill.runtime.context import Run
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows, SlotTextLayout, WantedColumn
+from feedmill.slots.inputs.batch import FieldBatch, RejectRows, SlotTextLayout, WantedColumn, sample_lines
 from feedmill.slots.inputs.delimited import detect_delimited
 from feedmill.slots.inputs.named_text import detect_named_format, named_text_layout
 from feedmill.slots.spec.model import SlotsSpec, TextFormat
@@ -29,17 +30,25 @@ def read_batches(
     spec: SlotsSpec,
     wanted: list[WantedColumn],
     work: Callable[[FieldBatch, RejectRows], Result],
+    repeats: RepeatSampler | None = None,
+    table_work: Callable[[FieldBatch, RejectRows], Result] | None = None,
 ) -> Iterator[Result]:
-    """Yield what ``work`` makes of each batch in this shard's part of the files, in order. It runs on all threads."""
+    """Yield what ``work`` makes of each batch in this shard's part of the files, in order. It runs on all threads.
+
+    :param repeats: Is given the lines of text files.
+    :param table_work: Takes the place of ``work`` for Parquet, ORC and Arrow.
+    """
 
     def work_on_text(rows: BlockRows, layout: SlotTextLayout) -> Result:
+        if repeats:
+            sample_lines(rows, repeats)
         return work(layout.to_batch(rows), rows.reject)
 
     for are_parquet, splits in groupby(split_files(files, run.shard), lambda split: is_parquet(split.file)):
         if are_parquet:
             from feedmill.slots.inputs.parquet import read_parquet
 
-            yield from read_parquet(run, title, list(splits), wanted, work)
+            yield from read_parquet(run, title, list(splits), wanted, table_work or work)
         else:
             yield from read_rows(run, title, list(splits), partial(_detect_layout, spec, wanted), work_on_text)
 

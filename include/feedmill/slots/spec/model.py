@@ -117,10 +117,6 @@ class SlotSpec(ColumnTransforms, kw_only=True):
         return self.dense or self.allow_zero
 
     @property
-    def has_vocabulary(self) -> bool:
-        return any(column.vocabulary for column in self.outputs())
-
-    @property
     def is_fitted(self) -> bool:
         """Whether the slot's values depend on something that is learnt from data."""
         return any(column.vocabulary or column.standardise for column in self.outputs())
