@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf, nextafter
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?%?"
-_BOUND = re.compile(rf"(?P<sign>>=|<=|>|<|==?) *(?P<number>{_NUMBER})")
+_BOUND = re.compile(rf"(?P<sign>>=|<=|>|<|={{0,2}}) *(?P<number>{_NUMBER})")
 _RANGE = re.compile(rf"(?P<low>{_NUMBER}) *\.\. *(?P<high>{_NUMBER})")
 _CHANGE = re.compile(r"(?P<sign>\+-|\+/-|±|\+|-) *(?P<number>\d+(?:\.\d+)?%)")
 
@@ -44,8 +44,6 @@ def _parse_rule(text: str) -> Rule | None:
     spelling = text.strip().lower()
     if spelling == "any":
         return Rule(text)
-    if match := _BOUND.fullmatch(spelling):
-        return _bound(text, match["sign"], _number(match["number"]))
     if match := _RANGE.fullmatch(spelling):
         low = _number(match["low"])
         high = _number(match["high"])
@@ -55,6 +53,8 @@ def _parse_rule(text: str) -> Rule | None:
         fall = None if match["sign"] == "+" else -change
         rise = None if match["sign"] == "-" else change
         return Rule(text, fall, rise, is_relative=True)
+    if match := _BOUND.fullmatch(spelling):
+        return _bound(text, match["sign"], _number(match["number"]))
     return None
 
 

@@ -8,7 +8,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from feedmill.report.numbers import percentage, short
+from feedmill.store.formats import Bounds
 
 BLUE = "#3b82f6"
 GREEN = "#22a565"
@@ -110,6 +111,42 @@ def line(xs: Sequence[float], ys: Sequence[float], x: str, y: str) -> Markup:
             _use_logarithmic_scale(axes)
 
     return _svg(draw, x, y)
+
+
+class JudgedPoint(NamedTuple):
+    """A statistic of one version, and what it had to lie within."""
+
+    label: str
+    value: float
+    limits: Bounds | None
+
+    @property
+    def is_beyond_limits(self) -> bool:
+        return self.limits is not None and self.value not in self.limits
+
+
+def points_within_limits(points: Sequence[JudgedPoint]) -> Markup:
+    """Draw a line of values, each before a bar that spans its limits. One that lies beyond them is red."""
+    values = [point.value for point in points]
+    ends = [end for point in points if point.limits for end in (point.limits.low, point.limits.high) if end is not None]
+    bottom = min(0, *values, *ends)
+    top = max(*values, *ends)
+    top += 0.05 * ((top - bottom) or 1)
+
+    def draw(axes: Axes) -> None:
+        for place, point in enumerate(points):
+            if point.limits:
+                low = bottom if point.limits.low is None else point.limits.low
+                high = top if point.limits.high is None else point.limits.high
+                axes.bar(place, high - low, bottom=low, color=_FAINT_GREY, width=_BAR_WIDTH)
+        colours = [RED if point.is_beyond_limits else BLUE for point in points]
+        axes.plot(values, color=BLUE)
+        axes.scatter(range(len(points)), values, s=22, c=colours, zorder=3, clip_on=False)
+        axes.set_ylim(bottom, top)
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+        _label_bars(axes, [point.label for point in points])
+
+    return _svg(draw, "", "")
 
 
 def ring(part: float, whole: float) -> Markup:

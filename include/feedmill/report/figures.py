@@ -75,6 +75,8 @@ class Figure:
     table: FigureTable | None = None
     #: Whether it takes the page's whole width.
     wide: bool = False
+    #: Whether its table shows only on a click.
+    folded: bool = False
 
 
 #: Returns None if its figure does not apply to the version. If it raises, its name is the title of a card that says so.

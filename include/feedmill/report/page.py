@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from feedmill.report import sections
+from feedmill.report import checks, sections
 from feedmill.report.figures import Figure, FigureFunction, KindReport
 from feedmill.report.numbers import number
 from feedmill.report.tiles import tiles_of
@@ -34,6 +34,8 @@ def artifact_page(store: Store, artifact: Artifact, note: str = "") -> bytes:
         made_by=sections.made_by(artifact.manifest.producer),
         note=note,
         reasons=REASONS,
+        checks=_draw_all([checks.checks], subject),
+        series=checks.series_charts(subject),
         tiles=tiles_of(subject, kind_report),
         figures=_draw_all([*kind_report.figures, sections.rejected_rows], subject),
         details=_draw_all(sections.DETAILS, subject),

@@ -5,12 +5,13 @@ from functools import cached_property
 
 from feedmill.errors import FeedmillError
 from feedmill.store.artifact import Artifact
-from feedmill.store.formats import Entry
+from feedmill.store.formats import Entry, Parent
 from feedmill.store.history import History
 from feedmill.store.status import Status
 from feedmill.store.store import Store
 
 _RECENT_VERSIONS = 10
+_BASELINES_DRAWN = 2
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,20 @@ class Subject:
             if listed.entry.version == self.artifact.version:
                 return listed.status
         return None
+
+    @cached_property
+    def series(self) -> list[Artifact]:
+        """This version, its baseline and the baseline of the oldest of those, the oldest first."""
+        newest_first = [self.artifact]
+        for _ in range(_BASELINES_DRAWN):
+            baseline = [self._load_parent(parent) for parent in newest_first[-1].manifest.baseline]
+            newest_first += [artifact for artifact in baseline if artifact]
+            if not any(baseline):
+                break
+        return newest_first[::-1]
+
+    def _load_parent(self, parent: Parent) -> Artifact | None:
+        return _load_if_possible(self._store.history(parent.name, parent.partition), parent.version)
 
     @cached_property
     def previous(self) -> Artifact | None:

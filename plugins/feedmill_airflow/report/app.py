@@ -29,6 +29,8 @@ def report(dag_id: str, run_id: str, task_id: str, map_index: str = "") -> HTMLR
         match _outcome(dag_id, run_id, task_id, index):
             case Returned() as returned:
                 page = _page_of(returned, dag_id, run_id, task_id)
+            case Failed(rejected=Returned() as rejected):
+                page = _page_of(rejected, dag_id, run_id, task_id)
             case Failed(error, final=True):
                 page = message_page("This task failed", "Another try would fail the same way, so none was made.", error)
             case Failed(error):

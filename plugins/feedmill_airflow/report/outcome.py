@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from feedmill.errors import FeedmillError, describe_exception
+from feedmill.errors import CheckError, FeedmillError, describe_exception
 from feedmill_airflow.airflow_internals import masked
 from feedmill_airflow.hooks.task import running_task
 
@@ -35,14 +35,20 @@ class Failed(msgspec.Struct, tag=True):
     error: str
     #: Whether another try would fail the same way.
     final: bool
+    #: The version that a check has rejected.
+    rejected: Returned | None = None
 
 
 def record_artifact(artifact: "Artifact", store_conn_id: str) -> None:
     _record(Returned(store_conn_id, artifact.name, artifact.partition, artifact.version, artifact.moved))
 
 
-def record_failure(error: BaseException, final: bool) -> None:
-    _record(Failed(error_text(error), final))
+def record_failure(error: BaseException, final: bool, store_conn_id: str) -> None:
+    rejected = None
+    if isinstance(error, CheckError):
+        reference = error.reference
+        rejected = Returned(store_conn_id, reference["name"], reference.get("partition"), reference["version"], False)
+    _record(Failed(error_text(error), final, rejected))
 
 
 def error_text(error: BaseException) -> str:
