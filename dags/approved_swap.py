@@ -3,7 +3,7 @@
 
 Loads vectors into a new version of a served table, but leaves that version staged. Check it in the **Report** tab of
 `stage`, then answer under **Required Actions**. If you approve, it becomes current and servers pick it up. If you
-reject it, or nobody answers in three days, they keep what they have.
+reject it, or nobody answers in three days, it is recorded as rejected, and they keep what they have.
 
 By default it reads the sample's embeddings, so run `graph_embeddings` first.
 """
@@ -11,10 +11,10 @@ By default it reads the sample's embeddings, so run `graph_embeddings` first.
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.providers.standard.operators.hitl import HITLBranchOperator
 from airflow.sdk import DAG, Param
 
-from feedmill_airflow.operators import ParamDictSwapOperator, PromoteOperator
+from feedmill_airflow.operators import ParamDictSwapOperator, PromoteOperator, RejectOperator
 from feedmill_airflow.templates import name_param
 
 RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(minutes=1)}
@@ -45,7 +45,7 @@ with DAG(
         execution_timeout=timedelta(hours=6),
         **RETRIES,
     )
-    approve = ApprovalOperator(
+    approve = HITLBranchOperator(
         task_id="approve",
         subject="Serve the new version of {{ params.table }}?",
         body=(
@@ -53,8 +53,12 @@ with DAG(
             "Version `{{ staged.version }}` has {{ staged.stats['keys'] }} keys. "
             "The **Report** tab of `stage` shows what has changed."
         ),
-        defaults=ApprovalOperator.REJECT,
+        options=["Approve", "Reject"],
+        options_mapping={"Approve": "promote", "Reject": "reject"},
+        defaults="Reject",
         # Less than the seven days for which prune keeps a staged version.
         response_timeout=timedelta(days=3),
     )
-    staged >> approve >> PromoteOperator(task_id="promote", artifact=staged.output, **RETRIES)
+    promote = PromoteOperator(task_id="promote", artifact=staged.output, **RETRIES)
+    reject = RejectOperator(task_id="reject", artifact=staged.output, reason="Not approved.", **RETRIES)
+    staged >> approve >> [promote, reject]

@@ -1,6 +1,7 @@
 """Two forms that change which version of an artifact is current."""
 
 from datetime import timedelta
+from typing import Any
 
 from airflow.sdk import DAG, Param
 
@@ -16,7 +17,7 @@ The **Report** tab of any task that published there lists its versions.
 PROMOTE = """
 ### Promote a version
 
-Makes a staged or held version current, and ends the hold that a rollback began.
+Makes a version current, and ends the hold that a rollback began. Name the version to accept one that was rejected.
 """
 ADDRESS = (
     "{{ params.name }}"
@@ -24,12 +25,11 @@ ADDRESS = (
     "{% if params.version %}@{{ params.version }}{% endif %}"
 )
 
-for action, operator, doc, default_version in [
-    ("rollback", RollbackOperator, ROLLBACK, "the one that was current before"),
-    ("promote", PromoteOperator, PROMOTE, "the newest one that waits"),
-]:
-    with DAG(
-        f"{action}_artifact",
+
+def form(dag_id: str, doc: str, default_version: str, **more_params: Any) -> DAG:
+    """Return a DAG whose form asks for a version."""
+    return DAG(
+        dag_id,
         schedule=None,
         # It runs only when a person asks, and then must not wait to be unpaused.
         is_paused_upon_creation=False,
@@ -45,6 +45,15 @@ for action, operator, doc, default_version in [
             "version": Param(
                 None, type=["null", "string"], title="Version", description=f"Default: {default_version}."
             ),
+            **more_params,
         },
-    ):
-        operator(task_id=action, artifact=ADDRESS)
+    )
+
+
+PAST_BASE = Param(False, type="boolean", title="Past the base", description="Leave a table's base and all its deltas.")
+with form("rollback_artifact", ROLLBACK, "the one that was current before", past_base=PAST_BASE):
+    RollbackOperator(task_id="rollback", artifact=ADDRESS, past_base="{{ params.past_base }}")
+
+FORCE = Param(False, type="boolean", title="Force", description="Promote a table's base although it undoes deltas.")
+with form("promote_artifact", PROMOTE, "the newest one that is staged", force=FORCE):
+    PromoteOperator(task_id="promote", artifact=ADDRESS, force="{{ params.force }}", end_hold=True)

@@ -145,7 +145,7 @@ def test_a_damaged_baseline_does_not_block_its_replacement(day):
 def test_only_statistics_with_the_same_basis_are_compared(measured):
     measured(amount("walks", 10_000, basis=1), amount("nodes", 10_000))
     measured(amount("walks", 100, basis=2), amount("nodes", 10_000))
-    with pytest.raises(feedmill.CheckError, match="failed a check.*\n- nodes fell"):
+    with pytest.raises(feedmill.CheckError, match=r"failed a check.*\n- nodes fell"):
         measured(amount("walks", 1, basis=3), amount("nodes", 100))
 
 
@@ -202,7 +202,7 @@ def test_a_share_may_move_by_chance_but_not_vanish(rate):
         (">100", 101, 100),
         ("<= 1e2", 100, 101),
         ("90..110", 110, 111),
-        ("100", 100, 101),
+        ("==100", 100, 101),
         ("+-30%", 70, 131),
         ("-10%", 1000, 89),
         ("+10%", 1, 111),

@@ -13,7 +13,7 @@ from tests.support import task_of, versions_in
 
 SPEC = {"slots": [{"name": "word", "vocabulary": {}}]}
 VOCABULARY = "words.vocabulary.word"
-FIRST_ID = 2
+FIRST_ID = 3
 
 
 @pytest.fixture

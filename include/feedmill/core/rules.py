@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf, nextafter
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?%?"
-_BOUND = re.compile(rf"(?P<sign>>=|<=|>|<|={{0,2}}) *(?P<number>{_NUMBER})")
+_BOUND = re.compile(rf"(?P<sign>>=|<=|>|<|==?) *(?P<number>{_NUMBER})")
 _RANGE = re.compile(rf"(?P<low>{_NUMBER}) *\.\. *(?P<high>{_NUMBER})")
 _CHANGE = re.compile(r"(?P<sign>\+-|\+/-|±|\+|-) *(?P<number>\d+(?:\.\d+)?%)")
 

@@ -6,7 +6,7 @@ from feedmill_airflow.operators.params import ParamDictSwapOperator
 from feedmill_airflow.operators.prune import PruneOperator
 from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
 from feedmill_airflow.operators.slots import MultiSlotEncodeOperator
-from feedmill_airflow.operators.versions import PromoteOperator, RollbackOperator
+from feedmill_airflow.operators.versions import PromoteOperator, RejectOperator, RollbackOperator
 
 __all__ = [
     "AlbumAugmentOperator",
@@ -17,6 +17,7 @@ __all__ = [
     "ParamDictSwapOperator",
     "PromoteOperator",
     "PruneOperator",
+    "RejectOperator",
     "RollbackOperator",
     "TrainEmbeddingsOperator",
 ]
