@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from feedmill.report.figures import Figure, FigureFunction, FigureTable, Numeral
 from feedmill.report.numbers import change, size
 from feedmill.report.versions import Subject
 from feedmill.sources.bad_rows import REJECTS
+from feedmill.sources.reading_log import Form
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import FileRecord, InputRecord, Manifest, Producer
 from feedmill.store.measures import numeric_stats, total_bytes
@@ -82,6 +85,19 @@ def inputs(subject: Subject) -> Figure | None:
     return Figure("Inputs", _note_if_cut(manifest.inputs), table=FigureTable([], rows))
 
 
+def how_it_was_read(subject: Subject) -> Figure | None:
+    """Show the forms that the input files had, and what was skipped."""
+    reading = subject.artifact.manifest.reading
+    rows = []
+    for form in reading.get("forms", []):
+        rows.append([form["files"], str(msgspec.convert(form, Form)), form["example"]])
+    for skipped in reading.get("skipped", []):
+        rows.append([skipped["count"], f"skipped: {skipped['what']}", skipped["example"]])
+    if not rows:
+        return None
+    return Figure("How the input was read", table=FigureTable(["Count", "Read as", "Such as"], rows), wide=True)
+
+
 def parents(subject: Subject) -> Figure | None:
     """List the artifacts that the version was made from."""
     manifest = subject.artifact.manifest
@@ -122,7 +138,7 @@ def versions(subject: Subject) -> Figure | None:
 
 
 #: The lower half of the page, in order.
-DETAILS: Sequence[FigureFunction] = (statistics, settings, inputs, parents, files, versions)
+DETAILS: Sequence[FigureFunction] = (statistics, settings, how_it_was_read, inputs, parents, files, versions)
 
 
 def made_by(producer: Producer | None) -> str:

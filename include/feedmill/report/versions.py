@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
+from feedmill.core.ordering import natural_sorted
 from feedmill.errors import FeedmillError
+from feedmill.store.address import is_valid_name
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import Entry, Parent
 from feedmill.store.history import History
-from feedmill.store.status import Status
+from feedmill.store.status import PublishedVersion, Status
 from feedmill.store.store import Store
 
 _RECENT_VERSIONS = 10
 _BASELINES_DRAWN = 2
+_PARTITIONS_TRIED = 3
 
 
 @dataclass(frozen=True)
@@ -33,30 +37,25 @@ class Subject:
         self._store = store
         self._history = store.history(artifact.name, artifact.partition)
         self.state = self._history.state()
+        self._published = self._history.find(artifact.version)
 
     @cached_property
     def versions(self) -> list[ListedVersion]:
         """The newest versions of the name, the newest first, and this one even if it is older."""
-        listed: list[ListedVersion] = []
-        found_this = False
-        for published in self._history.versions():
-            is_this = published.version == self.artifact.version
-            if is_this:
-                found_this = True
-            if is_this or len(listed) < _RECENT_VERSIONS:
-                artifact = _load_if_possible(self._history, published.version)
-                listed.append(ListedVersion(published.entry, published.status, artifact))
-            if found_this and len(listed) >= _RECENT_VERSIONS:
-                break
-        return listed
+        published = list(islice(self._history.versions(), _RECENT_VERSIONS))
+        if self._published and all(recent.version != self.artifact.version for recent in published):
+            published.append(self._published)
+        return [ListedVersion(each.entry, each.status, self._load(each)) for each in published]
 
     @property
     def status(self) -> Status | None:
         """Its status, or None for a version that came from another store."""
-        for listed in self.versions:
-            if listed.entry.version == self.artifact.version:
-                return listed.status
-        return None
+        return self._published.status if self._published else None
+
+    @property
+    def rejected_because(self) -> str | None:
+        """The reason that a person gave for rejecting it."""
+        return self._published.reason if self._published else None
 
     @cached_property
     def series(self) -> list[Artifact]:
@@ -68,6 +67,9 @@ class Subject:
             if not any(baseline):
                 break
         return newest_first[::-1]
+
+    def _load(self, published: PublishedVersion) -> Artifact | None:
+        return None if published.is_pruned else _load_if_possible(self._history, published.version)
 
     def _load_parent(self, parent: Parent) -> Artifact | None:
         return _load_if_possible(self._store.history(parent.name, parent.partition), parent.version)
@@ -89,11 +91,13 @@ class Subject:
     def _current_in_previous_partition(self) -> Artifact | None:
         if self.artifact.partition is None:
             return None
-        partitions = self._store.partitions(self.artifact.name)
-        if self.artifact.partition not in partitions[1:]:
-            return None
-        previous_partition = partitions[partitions.index(self.artifact.partition) - 1]
-        return _load_if_possible(self._store.history(self.artifact.name, previous_partition), None)
+        name = self.artifact.name
+        partitions = natural_sorted({*self._store.storage.names(f"{name}/partitions"), self.artifact.partition})
+        before = partitions[: partitions.index(self.artifact.partition)]
+        for partition in reversed(before[-_PARTITIONS_TRIED:]):
+            if is_valid_name(partition) and (found := _load_if_possible(self._store.history(name, partition), None)):
+                return found
+        return None
 
 
 def _load_if_possible(history: History, version: str | None) -> Artifact | None:

@@ -85,6 +85,7 @@ class PlanFolder:
     """The records of one plan. Each is written once: of two tries of a task, the first to finish counts."""
 
     def __init__(self, history: History, plan_id: str) -> None:
+        self.plan_id = plan_id
         self._history = history
         self._storage = history.storage
         self._key = history.version_key(plan_id)

@@ -32,8 +32,8 @@ from feedmill.sources.inputs import Inputs
 from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import redacting_errors
 from feedmill.store.draft import Draft
+from feedmill.store.leases import Lease, leased
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
-from feedmill.store.status import why_not_current
 from feedmill.store.store import open_store
 from feedmill.store.vocabulary import StoredVocabulary, VocabularyConflictError, adopt_vocabularies
 
@@ -203,14 +203,10 @@ class Runner:
             return sealed.artifact
         # Publishing stays on this thread, where a kill or a timeout is raised, so it cannot follow one.
         if failures(sealed.manifest.checks):
-            raise check_error(draft.publish(stage=True))  # TEMPORARY
-        stage = self.settings.stage
+            raise check_error(draft.publish(rejected=True))
         if self.inputs.vocabulary_versions():
-            if why_not_current(self.history.state(), self.store.producer, stage) is None:  # TEMPORARY
-                adopt_vocabularies(sealed)
-            else:
-                stage = True  # Should a hold end just now, the version must still not get ahead of its vocabularies.
-        return draft.publish(stage=stage)
+            return self._publish_with_vocabularies(sealed)
+        return draft.publish(stage=self.settings.stage)
 
     def withdraw_unused_vocabularies(self) -> None:
         """Remove what this run has proposed for its vocabularies, unless its version was stored."""
@@ -236,6 +232,16 @@ class Runner:
         """Raise InputChangedError if any input differs from what was found."""
         self.inputs.check_unchanged()
         self.job.check_inputs()
+
+    def _publish_with_vocabularies(self, sealed: Artifact) -> Artifact:
+        """Publish a version. If it becomes current, so does what it has proposed for its vocabularies, and first."""
+        is_adopted = self.history.would_become_current(self.store.producer, self.settings.stage)
+        if is_adopted:
+            adopt_vocabularies(sealed)
+        artifact = self.draft.publish(stage=self.settings.stage)
+        if artifact.not_current is None and not is_adopted:  # A hold has ended just now.
+            adopt_vocabularies(sealed)
+        return artifact
 
     def _needs_follow_up(self, artifact: Artifact) -> bool:
         has_step = self.job_class.after_publish is not Job.after_publish
@@ -271,6 +277,7 @@ class Runner:
         return [self.inputs.vocabulary(name) for name in self.inputs.vocabulary_versions()]
 
     def _plan(self) -> Artifact | None:
+        self.store.storage.check_writable()
         _ = self.checker  # A function that cannot be loaded must not wait for the end of the job.
         given = self.settings.marked_values(INPUT)
         for role, source in given.items():
@@ -281,11 +288,19 @@ class Runner:
             return plan.artifact
         if forgotten := given.keys() - self.inputs.roles:
             raise TypeError(f"{self.job_class.__name__}.plan must add {sorted(forgotten)}, or reuse would ignore it.")
+        self._hold_against_pruning()
         for vocabulary in self._vocabularies():
             vocabulary.grows_at_once = self.has_passed_checks
         self.results.add(PLAN, self.job_class.plan, plan)
         self.construct_job(plan)
         return None
+
+    def _hold_against_pruning(self) -> None:
+        """Lease the input artifacts, and the version that the job may carry files over from."""
+        self.workers.raise_if_cancelled()
+        self._stack.enter_context(leased(self.inputs.artifacts))
+        if self.start.current:
+            self._stack.enter_context(Lease(self.store.storage, self.history.version_key(self.start.current)))
 
     def _run_for(self, stage: Stage, shard: Shard, position: int) -> Run:
         """Return what a shard of a stage is given, and let it read the results that are its to read."""
@@ -355,6 +370,7 @@ class Runner:
             fingerprint=self.identity.fingerprint(self.inputs),
             method=self.identity.method,
             seconds=round(time.time() - started, 3),
+            reading=self.row_totals.describe_reading(),
             series=self.series.key,
             baseline=[artifact.as_parent() for artifact in self.series.baseline],
         )

@@ -37,6 +37,9 @@ from feedmill.store.vocabulary import VocabularyConflictError
 
 log = logging.getLogger(__name__)
 
+#: No process lives between the tasks to renew a lease, so the plan reserves the input artifacts for this long.
+_RESERVED_SECONDS = 2 * 24 * 3600
+
 
 class Schedule(NamedTuple):
     """What ``plan`` returns."""
@@ -59,6 +62,7 @@ def plan(settings: JobSettings, shards: int, file_systems: FileSystems = default
         checkpoint = runner.workers.supervise(partial(_checkpoint, runner, StoredFiles()))
         record = PlanRecord(_agreement(runner), runner.inputs.snapshot(), runner.start, tasks, checkpoint)
         _commit_task(runner, partial(folder.write_plan, record))
+        _for_each_input(runner, lambda artifact: artifact.reserve(plan_id, _RESERVED_SECONDS))
         return Schedule(plan_id, {name: len(stage_shards) for name, stage_shards in tasks.items()})
 
 
@@ -95,18 +99,28 @@ def finish(settings: JobSettings, plan_id: str, file_systems: FileSystems = defa
             with _needing_a_new_plan():
                 artifact = _publish(runner, planned, files, time_of(plan_id)) if planned.tasks else _reuse(runner)
         except CheckError:
-            folder.remove(files.drafts)
+            _clear_away(runner, folder, files)
             raise
         except VocabularyConflictError as conflict:
             log.warning("%s This task does the whole job again.", conflict)
-        else:
-            try:
-                return runner.follow_up(artifact)  # It may read exchange files. A retry plans again for them.
-            finally:
-                folder.remove(files.drafts)
-    artifact = run_job(settings, file_systems, has_passed_checks=True)
+            artifact = run_job(settings, file_systems, has_passed_checks=True)
+            _clear_away(runner, folder, files)
+            return artifact
+        try:
+            return runner.follow_up(artifact)  # It may read exchange files. A retry plans again for them.
+        finally:
+            _clear_away(runner, folder, files)
+
+
+def _clear_away(runner: Runner, folder: PlanFolder, files: StoredFiles) -> None:
+    """Remove what the tasks have left, and let a prune have the inputs."""
     folder.remove(files.drafts)
-    return artifact
+    _for_each_input(runner, lambda artifact: artifact.end_reservation(folder.plan_id))
+
+
+def _for_each_input(runner: Runner, action: Callable[[Artifact], None]) -> None:
+    for _ in runner.workers.map_io(action, runner.inputs.artifacts):
+        pass
 
 
 def _agreement(runner: Runner) -> str:

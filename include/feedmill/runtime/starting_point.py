@@ -19,7 +19,7 @@ class StartingPoint(msgspec.Struct, frozen=True):
 
     @classmethod
     def now(cls, history: History, earlier: "StartingPoint | None" = None) -> Self:
-        """Read the log. The length comes first, so that no prune of ``current`` can lie before it."""
-        log_length = history.length()
-        current = history.state().current
+        """Read the log's end."""
+        log_length, state = history.head()
+        current = state.current
         return cls(log_length, current, earlier.first_current if earlier else current)

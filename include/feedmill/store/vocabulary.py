@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: A vocabulary's kind, as manifests have it.
 _KIND = "numbering"
+#: Past this many, a growth writes one part in their place, so that reading takes no longer with the years.
+_MAX_PARTS = 16
 #: The role under which a manifest names a vocabulary among its parents.
 VOCABULARY_ROLE = "vocabulary"
 
@@ -43,7 +45,7 @@ class StoredVocabulary:
     """A view of one version of a vocabulary, at first the current one.
 
     A vocabulary is an artifact whose Parquet parts list the values, in the column ``value``, in the numbers' order.
-    Each growth adds one part, and takes over the earlier ones without copying them.
+    As a rule, a growth adds one part, and takes over the earlier ones without copying them.
 
     A run only proposes its growth, as a stored version that no entry of the log names. Other runs see it once
     ``adopt_vocabularies`` has logged it, so a run whose version never becomes current changes no number.
@@ -120,8 +122,8 @@ class StoredVocabulary:
         :param missing: Returns the rows that this view lacks. It may be called again, if another run grows it first.
         """
         while True:
-            log_length = self._history.length()
-            current = self._history.state().current
+            log_length, state = self._history.head()
+            current = state.current
             restarts_lineage = _load(self._history, current).details["lineage"] if restart and current else None
             self.pin(None if restart else current)
             new_rows = missing()
@@ -155,23 +157,23 @@ class StoredVocabulary:
         import pyarrow.parquet as pq
 
         earlier = self.artifact
+        all_rows = pa.concat_tables([self.rows(), new_rows]) if earlier else new_rows
         # With no producer, a backfill's growth is never superseded.
         with Draft(self._history, _KIND, producer=None) as draft:
             draft.stats = {"values": len(self) + len(new_rows)}
             # After a rollback, the numbers of the versions that were left behind are given to other values.
             lineage = self.lineage if self._is_newest() else draft.version
             draft.details = {"lineage": lineage, "basis": basis._asdict()}
-            part_number = 0
-            if earlier:
-                part_number = len(earlier.manifest.files)
-                for part in earlier.manifest.files:
-                    draft.carry(earlier, part.path)
-            with draft.create(f"part-{part_number:05d}.parquet") as file:
-                pq.write_table(new_rows, file, **PLAIN_PARQUET)
+            kept_parts = earlier.manifest.files if earlier and len(earlier.manifest.files) < _MAX_PARTS else []
+            for part in kept_parts:
+                assert earlier is not None
+                draft.carry(earlier, part.path)
+            with draft.create(f"part-{len(kept_parts):05d}.parquet") as file:
+                pq.write_table(new_rows if kept_parts else all_rows, file, **PLAIN_PARQUET)
             proposed = draft.seal(workers)
             draft.kept = True
         self._proposal = (proposed.version, basis.log_length)
-        self._rows = pa.concat_tables([self.rows(), new_rows]) if earlier else new_rows
+        self._rows = all_rows
         self.artifact = proposed
 
     def _is_newest(self) -> bool:
@@ -203,11 +205,9 @@ class _Adoption(NamedTuple):
     state: State
 
     def carry_out(self) -> None:
-        origins = {file.origin.version for file in self.proposal.manifest.files if file.at_origin and file.origin}
-        needs = {self.proposal.version, *origins}
         since = _Basis(**self.proposal.details["basis"]).log_length
         try:
-            self.history.record_publish(self.proposal, None, False, self.state, needs, since)
+            self.history.record_publish(self.proposal, None, False, self.state, [self.proposal.version], since)
         except ConflictError:
             raise _conflict(self.history) from None
 
@@ -227,22 +227,20 @@ def _plan_adoption(history: History, version: str) -> _Adoption | None:
         return None
     used = _load(history, version)
     current = _load(history, state.current) if state.current else None
-    if current and _has_grown_from(current, used):
-        return None
-    if "basis" in used.details:
-        basis = _Basis(**used.details["basis"])
-        restarts_current = current is not None and basis.restarts_lineage == current.details["lineage"]
-        if basis.version == state.current or restarts_current:
-            return _Adoption(history, used, state)
+    published = history.find(version)
+    if published and published.was_current:
+        if current and current.details["lineage"] == used.details["lineage"]:
+            return None
+    elif _can_follow(history, _Basis(**used.details["basis"]), current):
+        return _Adoption(history, used, state)
     raise _conflict(history)
 
 
-def _has_grown_from(later: Artifact, earlier: Artifact) -> bool:
-    if later.details["lineage"] != earlier.details["lineage"]:
-        return False
-    earlier_parts = [part.xxh3 for part in earlier.manifest.files]
-    later_parts = [part.xxh3 for part in later.manifest.files]
-    return later_parts[: len(earlier_parts)] == earlier_parts
+def _can_follow(history: History, basis: _Basis, current: Artifact | None) -> bool:
+    """Whether nothing that a proposal was made from has changed."""
+    if basis.restarts_lineage:
+        return current is not None and current.details["lineage"] == basis.restarts_lineage
+    return not any(entry.moved for entry in history.entries(basis.log_length))
 
 
 def _conflict(history: History) -> VocabularyConflictError:

@@ -43,10 +43,11 @@ def record_artifact(artifact: "Artifact", store_conn_id: str) -> None:
     _record(Returned(store_conn_id, artifact.name, artifact.partition, artifact.version, artifact.moved))
 
 
-def record_failure(error: BaseException, final: bool, store_conn_id: str) -> None:
+def record_failure(error: BaseException, final: bool) -> None:
     rejected = None
-    if isinstance(error, CheckError):
+    if isinstance(error, CheckError) and running_task():
         reference = error.reference
+        store_conn_id = running_task().task.store_conn_id
         rejected = Returned(store_conn_id, reference["name"], reference.get("partition"), reference["version"], False)
     _record(Failed(error_text(error), final, rejected))
 

@@ -51,9 +51,7 @@ class Series:
         days_before = self._days_before()
         # A day that is run again is compared with what it replaces, and still with the days before it.
         own_count = 1 if days_before else BASELINE_VERSIONS
-        own_versions = [good.version for good in self._history.versions() if good.status in ("current", "past")][
-            :own_count
-        ]  # TEMPORARY
+        own_versions = [good.version for good in self._history.good_versions(own_count)]
         own = self._workers.map_io(partial(_load_if_whole, self._history), own_versions)
         baseline = [artifact for artifact in own if artifact and self._includes(artifact)]
         return baseline + days_before

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import isfinite
+from math import inf, isfinite, nextafter
 from statistics import median
 from typing import Any
 
@@ -191,6 +191,8 @@ def _describe_failure(record: CheckRecord, limits: Bounds) -> str:
     else:
         verb = "fell" if record.value < record.baseline else "rose"
         movement = f"{verb} from {_text(record.baseline)} to {value}"
+    if limits.low == nextafter(record.value, inf):
+        return f"{record.name} {movement}, but must be above that."
     if limits.low is not None and record.value < limits.low:
         return f"{record.name} {movement}, below the limit of {_text(limits.low)}."
     assert limits.high is not None
@@ -200,4 +202,4 @@ def _describe_failure(record: CheckRecord, limits: Bounds) -> str:
 def _text(number: float) -> str:
     if 1000 <= abs(number) < 1e15:
         return f"{number:,.0f}"
-    return f"{round(number, 12):.4g}"  # The rule >0 has the least float for its limit.
+    return f"{round(number, 12):.4g}"  # The limit of >0 is the least float.
