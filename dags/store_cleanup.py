@@ -1,8 +1,8 @@
 """
 ### Clean the store up
 
-Removes old versions and the leftovers of killed tasks. It never removes a current version, what was written or
-reused in the last days, or a file that feedmill did not write. Partitions go only if you give an age for them.
+Removes old versions and the leftovers of killed tasks. It never removes what was written or current in the last
+days, what is pinned or in use, or a file that feedmill did not write. Partitions go only if you give an age for them.
 """
 
 from datetime import UTC, datetime, timedelta

@@ -30,14 +30,6 @@ _EXIT_STOPPED = 130
 
 _ADDRESS = "NAME[/PARTITION][@VERSION]"
 
-#: The methods of Store that take an address and return a version.
-_VERSION_COMMANDS = {
-    "show": "Print the reference of a name's current version.",
-    "verify": "Compare every byte of a version with its manifest.",
-    "rollback": "Return to the version that was current before, or to a chosen one, and hold the name.",
-    "promote": "End a hold, and make the chosen version current, or else the newest one that waits.",
-}
-
 _Commands: TypeAlias = "argparse._SubParsersAction[_RedactingParser]"
 
 
@@ -83,17 +75,10 @@ def _run_job(job: Callable[..., Any], /, **values: Any) -> dict[str, Any]:
     return job(**values).reference
 
 
-def _ls(store: str | None, name: str | None) -> list[dict[str, Any]]:
-    return feedmill.Store(store).ls(name)
-
-
-def _run_on_version(method: str, store: str | None, name: str) -> dict[str, Any]:
-    artifact = getattr(feedmill.Store(store), method)(name)
-    return artifact.reference
-
-
-def _prune(store: str | None, **options: Any) -> dict[str, Any]:
-    return feedmill.Store(store).prune(**options)
+def _call_store(method: str, store: str | None, **arguments: Any) -> Any:
+    """Call a method of the store. A version that it returns is shown as its reference."""
+    result = getattr(feedmill.Store(store), method)(**arguments)
+    return result.reference if isinstance(result, feedmill.Artifact) else result
 
 
 def _report(store: str | None, name: str, output: Path) -> dict[str, Any]:
@@ -142,18 +127,14 @@ def _make_parser() -> argparse.ArgumentParser:
         if inspect.isfunction(export) and hasattr(export, "settings"):
             _add_job(commands, export, export.settings)
 
-    ls = _add_store_command(commands, "ls", "List the store's names, or one name's versions.", _ls)
-    ls.add_argument("name", nargs="?")
-
-    for method, summary in _VERSION_COMMANDS.items():
-        command = _add_store_command(commands, method, summary, partial(_run_on_version, method))
-        command.add_argument("name", metavar=_ADDRESS)
+    _add_reading(commands)
+    _add_decisions(commands)
+    _add_deleting(commands)
 
     report = _add_store_command(commands, "report", "Write a version's report, as one page of HTML.", _report)
     report.add_argument("name", metavar=_ADDRESS)
     report.add_argument("--output", type=Path, required=True, metavar="FILE", help="The file to write.")
 
-    _add_prune(commands)
     _add_lookup(commands)
     return parser
 
@@ -199,19 +180,65 @@ def _add_store_command(
     commands: _Commands, name: str, summary: str, run: Callable[..., Any]
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.add_argument("--store", help="The store's folder or s3:// URL. Default: $FEEDMILL_STORE.")
+    parser.add_argument("--store", help="The store's folder, or its bucket's URL. Default: $FEEDMILL_STORE.")
     parser.set_defaults(run=run)
     return parser
 
 
-def _add_prune(commands: _Commands) -> None:
-    summary = "Remove old versions and abandoned attempts, of one name or of all."
-    parser = _add_store_command(commands, "prune", summary, _prune)
+def _add_method(commands: _Commands, method: str, summary: str) -> argparse.ArgumentParser:
+    """Add the command for a method of the store. Its arguments must be named as the method's are."""
+    return _add_store_command(commands, method, summary, partial(_call_store, method))
+
+
+def _add_reading(commands: _Commands) -> None:
+    ls = _add_method(commands, "ls", "List the store's names, or one name's versions.")
+    ls.add_argument("name", nargs="?", metavar="NAME[/PARTITION]")
+    ls.add_argument("--limit", type=int, help="Give only that many rows, the last ones.")
+    ls.add_argument("--before", metavar="ROW", help="Give only the rows before this version or address.")
+
+    summaries = {
+        "show": "Print the reference of a name's current version.",
+        "verify": "Compare every byte of a version with its manifest.",
+        "lineage": "List what a version was made from, and all that was made from it.",
+    }
+    for method, summary in summaries.items():
+        _add_method(commands, method, summary).add_argument("target", metavar=_ADDRESS)
+
+
+def _add_decisions(commands: _Commands) -> None:
+    summaries = {
+        "rollback": "Return to the version that was current before, or to a chosen one, and hold the name.",
+        "promote": "Make the chosen version current, or else the newest staged one, or else only end a hold.",
+        "reject": "Record that the chosen version, or else the newest one that waits, must not be served.",
+        "pin": "Keep the chosen version, or else the current one, from every prune and removal.",
+        "unpin": "End the pin of the chosen version, or else of the only pinned one.",
+    }
+    parsers = {method: _add_method(commands, method, summary) for method, summary in summaries.items()}
+    for parser in parsers.values():
+        parser.add_argument("name", metavar=_ADDRESS)
+    parsers["rollback"].add_argument(
+        "--past-base", action="store_true", help="Go back past a table's current base and all of its deltas."
+    )
+    parsers["promote"].add_argument("--force", action="store_true", help="Promote a table that undoes later deltas.")
+    parsers["promote"].add_argument(
+        "--end-hold",
+        action=argparse.BooleanOptionalAction,
+        help="Whether a hold ends. Default: yes, unless a staged version is chosen.",
+    )
+    parsers["reject"].add_argument("--reason", help="Why. The log keeps it, and ls shows it.")
+
+
+def _add_deleting(commands: _Commands) -> None:
+    remove = _add_method(commands, "remove", "Remove a version, a partition or a whole name, unless it is in use.")
+    remove.add_argument("target", metavar=_ADDRESS)
+    remove.add_argument("--dry-run", action="store_true", help="Only say what would go.")
+
+    parser = _add_method(commands, "prune", "Remove old versions and abandoned attempts, of one name or of all.")
     parser.add_argument("name", nargs="?", metavar="NAME[/PARTITION]")
     parser.argument_default = argparse.SUPPRESS  # The defaults are Store.prune's.
     parser.add_argument("--keep", type=int, help="How many of the versions that were last current stay. Default: 3.")
     parser.add_argument(
-        "--days", type=float, help="All that was written or reused in these last days stays. Default: 7."
+        "--days", type=float, help="All that was written or current in these last days stays. Default: 7."
     )
     parser.add_argument(
         "--partitions-older-than", type=float, metavar="DAYS", help="Also remove idle partitions whole."

@@ -17,7 +17,7 @@ from tests.store.make_format_fixture import COLOURS, FOLDER, SPEC, album_of, sou
 from tests.support import contents, lines_of, publish_text, rows_of, task_of
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=range(1, FORMAT))
 def old(request, tmp_path):
     with tarfile.open(FOLDER / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -42,7 +42,7 @@ def test_its_manifests_have_no_roles_and_no_code(old):
 
 def test_its_log_keeps_its_meaning(old):
     assert contents(old.verify("files")) == {"data": b"served"}
-    assert [version["status"] for version in old.ls("files")] == ["current", "past", "staged"]
+    assert [version["status"] for version in old.ls("files")] == ["current", "rolled_back", "staged"]
     with pytest.raises(NotCurrentError):
         publish_text(old, "files")
     old.promote("files")

@@ -124,7 +124,7 @@ class Artifact:
     @property
     def reference(self) -> dict[str, Any]:
         """The small JSON value that stands for it in an XCom or on standard output."""
-        reference = {"name": self.name, "version": self.version, "uri": self.uri, "stats": self.stats}
+        reference: dict[str, Any] = {"name": self.name, "version": self.version, "uri": self.uri, "stats": self.stats}
         if self.partition is not None:
             reference["partition"] = self.partition
         if self.not_current:
@@ -132,12 +132,6 @@ class Artifact:
         if self.held:
             reference["held"] = True
         return reference
-
-    @property
-    def base(self) -> str | None:
-        """For a table, the version that its deltas start from. A base names itself."""
-        base = self.details.get("base")
-        return base if isinstance(base, str) and VERSION.fullmatch(base) else None
 
     def as_parent(self, role: str | None = None) -> Parent:
         """Return how the manifest of a version that was made from this one names it."""

@@ -11,7 +11,7 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.entry_log import Head
 from feedmill.store.formats import Entry, Producer, RollbackRequest
 from feedmill.store.history import History
-from feedmill.store.status import PublishedVersion, published_versions, rollback_targets, waiting_versions
+from feedmill.store.status import PublishedVersion, rollback_targets, waiting_versions
 from feedmill.store.vocabulary import VocabularyConflictError, adopt_vocabularies
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def reject(history: History, version: str | None, reason: str | None, producer: 
     def decide(head: Head) -> Entry:
         if version == head.state.current:
             raise SettingsError(f"{artifact} is current. To stop serving it, run: feedmill rollback {history}")
-        state = history.with_dumps_refused(head.state, artifact.manifest)
+        state = history.with_dumps_refused(head.state, artifact)
         return Entry(action="reject", version=version, producer=producer, state=state, reason=reason)
 
     if producer and producer.test:
@@ -179,12 +179,11 @@ def _version_before(history: History, head: Head) -> str:
 
 def _version_before_base(history: History, head: Head) -> str:
     """Return the good version that was current last before the current one's base."""
-    base = history.load(history.current(head.state)).base
+    base = history.load(history.current(head.state)).manifest.base
     if base is None:
         raise SettingsError(f"{history} is no table, so it has no base to go back past.")
-    entries = history.all_entries(length=head.length)
     since_base = set()
-    for published in published_versions(entries):
+    for published in history.versions(head.length):
         if published.version == base or published.entry.base in (base, None):
             since_base.add(published.version)
         if published.version == base:
@@ -210,12 +209,19 @@ def _version_to_promote(history: History, head: Head) -> str:
     )
 
 
+def _base_if_known(history: History, version: str) -> str | None:
+    artifact = history.load_if_whole(version)
+    return artifact.manifest.base if artifact else None
+
+
 def _refuse_to_undo_deltas(
     history: History, head: Head, artifact: Artifact, published: PublishedVersion | None
 ) -> None:
     """Refuse a table that was never served, if the served one has changes that it cannot know of."""
     state = head.state
-    if published is None or published.was_current or artifact.base is None or state.current in (None, artifact.version):
+    if published is None or published.was_current or artifact.manifest.base is None:
+        return
+    if state.current in (None, artifact.version):
         return
     advice = "Load it again or, to undo them, promote it with force (--force)."
     if published.entry.based_on is not None:
@@ -225,11 +231,11 @@ def _refuse_to_undo_deltas(
                 f"up to {state.current}. {advice}"
             )
         return
-    for newer in published_versions(history.all_entries(length=head.length)):
+    for newer in history.versions(head.length):
         if newer.version == artifact.version:
             return
         if newer.version == state.current:
-            base = newer.entry.base or history.load(newer.version).base
+            base = newer.entry.base or _base_if_known(history, newer.version)
             if base not in (None, newer.version):
                 raise SettingsError(f"{artifact} would undo the later deltas up to {newer.version}. {advice}")
             return

@@ -18,6 +18,9 @@ MANIFEST = "_manifest.json"
 #: A version's id, as ``new_version`` makes it.
 VERSION = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{10}")
 
+#: A vocabulary's kind, as manifests have it.
+VOCABULARY_KIND = "numbering"
+
 #: Why a publish did not make its version current.
 Reason = Literal["test", "superseded", "held", "staged", "rejected"]
 Record = TypeVar("Record", bound=Struct)
@@ -168,6 +171,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     #: A hash of the places that its sources lie at, without any date. A command's versions that share it are a series.
     series: str | None = None
 
+    @property
+    def base(self) -> str | None:
+        """For a table, the version that its deltas start from. A base names itself."""
+        base = self.details.get("base")
+        return base if isinstance(base, str) and VERSION.fullmatch(base) else None
+
 
 class State(Struct, frozen=True):
     """All that decides a publish. Each entry carries it, so that only the last one needs reading."""
@@ -188,6 +197,7 @@ class State(Struct, frozen=True):
 class Entry(Struct, frozen=True, kw_only=True):
     """One event in the log of a name and partition."""
 
+    format: int = FORMAT
     action: Literal["publish", "reuse", "rollback", "promote", "reject", "pin", "unpin", "prune", "remove"]
     #: Empty for a prune or a removal.
     version: str
@@ -202,7 +212,9 @@ class Entry(Struct, frozen=True, kw_only=True):
     pruned: list[str] = []
     #: Whether a prune leaves no version at all.
     emptied: bool = False
-    #: A published version's ``Artifact.base``. Entries of format 1 lack it, and ``based_on`` and ``parents`` too.
+    #: The keys that a prune leaves in their folders, until no other version needs them.
+    retained: list[str] = []
+    #: A published version's ``Manifest.base``. Entries of format 1 lack it, and ``based_on`` and ``parents`` too.
     base: str | None = None
     #: The version that a published delta was applied to.
     based_on: str | None = None

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from feedmill.errors import ConflictError, DamagedError, MissingError, NotCurrentError, PrunedError
+from feedmill.errors import ConflictError, DamagedError, MissingError, NotCurrentError
 from feedmill.store import status
 from feedmill.store.address import checked_name
 from feedmill.store.artifact import Artifact
@@ -35,9 +35,12 @@ class History(EntryLog):
 
     # Reading
 
-    def versions(self) -> Iterator[PublishedVersion]:
-        """Yield each version with its status, the newest first, pruned ones too. The log is read only as needed."""
-        return status.published_versions(self.all_entries())
+    def versions(self, length: int | None = None) -> Iterator[PublishedVersion]:
+        """Yield each version with its status, the newest first, pruned ones too. The log is read only as needed.
+
+        :param length: The log's length, if that is known.
+        """
+        return status.published_versions(self.all_entries(length=length))
 
     def find(self, version: str) -> PublishedVersion | None:
         """Return what the log says of a version, or None if it was never published."""
@@ -65,12 +68,12 @@ class History(EntryLog):
             self.raise_if_pruned(version)
             raise MissingError(f"{self} has no version {version} in the store {self.storage.url}.") from None
 
-    def manifest_if_whole(self, version: str | None) -> Manifest | None:
-        """Return a version's manifest, or None if that is gone or damaged."""
+    def load_if_whole(self, version: str | None) -> Artifact | None:
+        """Return a version, or None if its manifest is gone or damaged."""
         if version is None:
             return None
         try:
-            return Artifact.stored(self.storage, self.version_key(version)).manifest
+            return Artifact.stored(self.storage, self.version_key(version))
         except (MissingError, DamagedError):
             return None
 
@@ -121,7 +124,7 @@ class History(EntryLog):
             if based_on is not None and reason != "test":
                 self._raise_unless_it_can_follow(state, based_on, reason)
             if reason == "rejected":
-                state = self.with_dumps_refused(state, artifact.manifest)
+                state = self.with_dumps_refused(state, artifact)
             else:
                 state = with_run_noted(state, producer)
             return Entry(
@@ -131,7 +134,7 @@ class History(EntryLog):
                 not_current=reason,
                 state=state if reason else with_current(state, artifact.version),
                 moved=reason is None,
-                base=artifact.base,
+                base=artifact.manifest.base,
                 based_on=based_on.current if based_on else None,
                 parents=artifact.manifest.parents,
             )
@@ -186,11 +189,12 @@ class History(EntryLog):
             if is_stored:
                 self.storage.remove([self._request_key])
 
-    def with_dumps_refused(self, state: State, bad: Manifest | None) -> State:
+    def with_dumps_refused(self, state: State, bad: Artifact | None) -> State:
         """Return the state once a table skips the trainer's dumps that only a refused version has."""
-        if bad is None or not refusing({}, bad, None):
+        if bad is None or not refusing({}, bad.manifest, None):
             return state
-        refused = refusing(state.refused_dumps, bad, self.manifest_if_whole(state.current))
+        kept = self.load_if_whole(state.current)
+        refused = refusing(state.refused_dumps, bad.manifest, kept.manifest if kept else None)
         return msgspec.structs.replace(state, refused_dumps=refused)
 
     def with_chosen(self, state: State, chosen: Manifest, held: bool) -> State:
@@ -216,7 +220,7 @@ class History(EntryLog):
             version=request.version,
             time=request.time,
             producer=request.producer,
-            state=self.with_dumps_refused(new_state, self.manifest_if_whole(state.current)),
+            state=self.with_dumps_refused(new_state, self.load_if_whole(state.current)),
             moved=request.version != state.current,
         )
         return entry if self.try_to_add(length + 1, entry) else None
@@ -227,7 +231,7 @@ class History(EntryLog):
             stored = self.storage.read(self._request_key)
         except FileNotFoundError:
             return self.append(decide)
-        with suppress(DamagedError, MissingError, PrunedError):  # Whoever asked for it hears of that.
+        with suppress(DamagedError, MissingError):  # Whoever asked for it hears of that.
             request = decode(stored, RollbackRequest, self._request_key)
             while self._try_rollback(request) is None:
                 pass

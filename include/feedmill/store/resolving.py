@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from feedmill.core.workers import Workers
 from feedmill.errors import MissingError, PrunedError, SettingsError
 from feedmill.store.address import Address
 from feedmill.store.artifact import Artifact
+from feedmill.store.backends import can_hold_artifacts
 from feedmill.store.catalog import partitions_with_versions
 from feedmill.store.credentials import redacting_errors
 from feedmill.store.history import History
@@ -24,7 +26,9 @@ Target: TypeAlias = Artifact | Mapping[str, Any] | str | os.PathLike[str]
 
 def is_uri(target: str | os.PathLike[str]) -> bool:
     """Return whether a target is a version's folder, and not an address."""
-    return isinstance(target, os.PathLike) or target.startswith(("/", ".", "s3://"))
+    if isinstance(target, os.PathLike) or target.startswith(("/", ".")):
+        return True
+    return "://" in target and can_hold_artifacts(target)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,11 @@ class TargetResolver:
                 return [self.by_uri(target)]
             address = Address.parse(str(target))
             partitions = address.partitions(partial(partitions_with_versions, self.storage, address.name))
-            return [self._by_name(address.name, partition, address.version) for partition in partitions]
+            load = partial(self._by_name, address.name, version=address.version)
+            if len(partitions) == 1 or self.storage.is_local:
+                return list(map(load, partitions))
+            with Workers() as workers:
+                return list(workers.map_io(load, partitions))
 
     def by_uri(self, uri: str | os.PathLike[str]) -> Artifact:
         """Return the version in a folder. One of this store's own is reached with the store's credentials."""
@@ -62,10 +70,14 @@ class TargetResolver:
 
     def _by_name(self, name: str, partition: str | None, version: str | None) -> Artifact:
         history = History(self.storage, name, partition)
-        if version is not None or history.state().current is not None:
+        if version is not None:
             return history.load(version)
+        state = history.state()
+        if state.current is not None or state.in_doubt:
+            return history.load(history.current(state))
         if self.is_test:
-            newest = next(history.entries(), None)
+            usable = (found for found in history.versions() if found.status != "rejected" and not found.is_pruned)
+            newest = next(usable, None)
             if newest:
                 log.info("%s has no current version: this test takes %s.", history, newest.version)
                 return history.load(newest.version)

@@ -7,17 +7,19 @@ from typing import Any
 
 from feedmill.core.settings import checked
 from feedmill.core.workers import Workers
-from feedmill.errors import MissingError, SettingsError
-from feedmill.store import catalog, decisions
+from feedmill.errors import MissingError, PrunedError, SettingsError
+from feedmill.store import catalog, decisions, listing
 from feedmill.store.address import Address
 from feedmill.store.artifact import Artifact
 from feedmill.store.backends import storage_at
 from feedmill.store.cache.drafts import remove_abandoned_drafts
 from feedmill.store.draft import Draft
-from feedmill.store.formats import Parent, Producer
+from feedmill.store.formats import VERSION, Parent, Producer
 from feedmill.store.history import History
+from feedmill.store.lineage import VersionId, describe_lineage
 from feedmill.store.pruning import prune_histories
 from feedmill.store.remote import FileSystems, default_file_system
+from feedmill.store.removal import remove_versions
 from feedmill.store.resolving import Target, TargetResolver, is_uri
 from feedmill.store.retention import RetentionPolicy
 
@@ -30,7 +32,7 @@ class Store:
     Only None stands for a default, or for every name. An empty string is an error, as it is what an unset shell
     variable or an empty template gives.
 
-    :param url: The folder, or an ``s3://`` URL. Default: the environment variable ``FEEDMILL_STORE``.
+    :param url: The folder, or a bucket's URL. Default: the environment variable ``FEEDMILL_STORE``.
     :param producer: The Airflow task on whose behalf it publishes.
     :param file_systems: Gives the fsspec file system of a URL, and the path on it. Default: fsspec's own settings.
     """
@@ -69,18 +71,31 @@ class Store:
         """Return what a task last published or reused: one version, or one for each map index of that run."""
         return catalog.newest_from_task(self.storage, dag_id, task_id)
 
-    def ls(self, name: str | None = None) -> list[dict[str, Any]]:
-        """Describe each name and partition or, given a name, each of its versions, the oldest first."""
+    def ls(self, name: str | None = None, limit: int | None = None, before: str | None = None) -> list[dict[str, Any]]:
+        """Describe each name and partition or, given a name, each of its versions, the oldest first.
+
+        :param limit: Give only that many rows, the last ones.
+        :param before: Give only the rows before this one, named by its address or, within one log, by its version.
+        """
+        if limit is not None and limit < 1:
+            raise SettingsError(f"limit is a count of rows, of at least 1, not {limit}.")
         if name is None:
-            return [_describe_state(history) for history in self.histories()]
-        address = Address.parse(name)
-        histories = _in_partition(self.histories(address.name), address.partition)
-        if not histories:
+            end = None if before is None else Address.parse(before)
+            rows = listing.list_states(catalog.all_histories(self.storage, None), limit, end)
+        else:
+            address = Address.parse(name)
+            rows = listing.list_versions(self._histories_at(address), limit, _row_of(address, before))
+        if not rows:
+            self._raise_if_not_there()
+        if not rows and name is not None and before is None:
             raise self._nothing_published_as(name)
-        rows = []
-        for history in histories:
-            rows += _describe_versions(history)
         return rows
+
+    def lineage(self, target: Target) -> dict[str, Any]:
+        """Describe what a version was made from, and all that was made from it. A chosen one may have been pruned."""
+        address = self._address_of(target)
+        version = address.version or self.show(target).version
+        return describe_lineage(self.storage, VersionId(address.name, address.partition, version))
 
     # Reading
 
@@ -107,7 +122,12 @@ class Store:
     def open(self, target: Target) -> Iterator[Artifact]:
         """Give a checked version, whose files lie under its ``path``. No prune takes it while the block lasts."""
         artifact = self.show(target)
-        with artifact.lease():
+        try:
+            lease = artifact.lease()
+        except PrunedError:
+            artifact = self.show(target)  # The current version may have been replaced and pruned just now.
+            lease = artifact.lease()
+        with lease:
             yield artifact.verify()
 
     # Changing
@@ -179,16 +199,28 @@ class Store:
         """Remove old versions and abandoned attempts, of one name or of all, and describe what went.
 
         :param keep: How many of the versions that were last current to keep.
-        :param days: Keep everything that was written or reused within that many days.
+        :param days: Keep everything that was written, or was current, within that many days.
         :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
         :param dry_run: Only say what would go.
         """
         options = {"keep": keep, "days": days, "partitions_older_than": partitions_older_than, "dry_run": dry_run}
         policy = checked(options, RetentionPolicy, "prune")
-        removed = prune_histories(self._histories_to_prune(name), policy)
+        removed = prune_histories(self.storage, self._histories_to_prune(name), policy)
         if not policy.dry_run and not self.storage.is_local:
             remove_abandoned_drafts()
         return {"dry_run": policy.dry_run, "bytes": sum(row["bytes"] for row in removed), "removed": removed}
+
+    def remove(self, target: Target, dry_run: bool = False) -> dict[str, Any]:
+        """Remove a version, a partition, or a name with all its partitions, and describe what went.
+
+        Nothing is removed if any of it is in use. ``still_held`` lists the files that other versions have too.
+
+        :param dry_run: Only say what would go.
+        """
+        address = self._address_of(target)
+        if address.version is not None:
+            return remove_versions([self.history(address.name, address.partition)], address.version, dry_run)
+        return remove_versions(self._existing_histories_at(address), None, dry_run)
 
     def _resolver(self, file_systems: FileSystems) -> TargetResolver:
         is_test = self.producer is not None and self.producer.test
@@ -209,10 +241,30 @@ class Store:
         address = Address.parse(name)
         if address.version:
             raise SettingsError(f"prune takes a name or a partition, and not a version: {name}")
-        histories = _in_partition(catalog.all_histories(self.storage, address.name), address.partition)
-        if not any(self.storage.names(history.key) for history in histories):
-            raise self._nothing_published_as(name)
+        return self._existing_histories_at(address)
+
+    def _address_of(self, target: Target) -> Address:
+        """Return a target as an address in this store. One that is an address already need not exist."""
+        if isinstance(target, str) and not is_uri(target):
+            return Address.parse(target)
+        artifact = self.show(target)
+        return Address(artifact.name, artifact.partition, artifact.version)
+
+    def _histories_at(self, address: Address) -> list[History]:
+        """Return the history of a partition, or those of a name and of all its partitions."""
+        if address.partition is None:
+            return catalog.all_histories(self.storage, address.name)
+        return [self.history(address.name, address.partition)]
+
+    def _existing_histories_at(self, address: Address) -> list[History]:
+        histories = self._histories_at(address)
+        if not self.storage.names(histories[0].key, limit=1):
+            raise self._nothing_published_as(str(histories[0]))
         return histories
+
+    def _raise_if_not_there(self) -> None:
+        if not self.storage.is_there():
+            raise MissingError(f"There is no store at {self.url}. The first job that publishes to a folder makes it.")
 
     def _nothing_published_as(self, name: str) -> MissingError:
         return MissingError(f"Nothing was published as {name} in the store {self.url}.")
@@ -233,29 +285,13 @@ def find_artifact(target: Target, store: Store | str | os.PathLike[str] | None) 
     return open_store(store).show(target)
 
 
-def _in_partition(histories: list[History], partition: str | None) -> list[History]:
-    """Return the history of one partition or, if none is given, all."""
-    if partition is None:
-        return histories
-    return [history for history in histories if history.partition == partition]
-
-
-def _describe_state(history: History) -> dict[str, Any]:
-    state = history.state()
-    return {"name": history.name, "partition": history.partition, "current": state.current, "held": state.held}
-
-
-def _describe_versions(history: History) -> list[dict[str, Any]]:
-    """Describe the versions that have not been pruned, the oldest first."""
-    newest_first = list(history.versions())
-    pruned = history.pruned()
-    return [
-        {
-            "name": history.name,
-            "partition": history.partition,
-            "version": published.version,
-            "status": published.status,
-        }
-        for published in reversed(newest_first)
-        if published.version not in pruned
-    ]
+def _row_of(listed: Address, before: str | None) -> Address | None:
+    """Return the address of a row among a name's versions."""
+    if before is None:
+        return None
+    if VERSION.fullmatch(before):
+        return Address(listed.name, listed.partition, before)
+    row = Address.parse(before)
+    if row.name != listed.name:
+        raise SettingsError(f"before is a version of {listed.name}, or its address, not {before!r}.")
+    return row

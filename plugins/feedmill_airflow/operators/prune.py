@@ -11,7 +11,7 @@ class PruneOperator(StoreOperator):
 
     :param name: One name, or ``NAME/PARTITION``. Default: all.
     :param keep: How many of the versions that were last current stay.
-    :param days: All that was written or reused within that many days stays.
+    :param days: All that was written, or was current, within that many days stays.
     :param partitions_older_than: Also remove whole partitions that have been idle for that many days.
     :param preview: Only log what would go. Airflow has its own use for the name ``dry_run``.
     :param store_conn_id: The store's connection.
