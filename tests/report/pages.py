@@ -41,9 +41,10 @@ class Page(HTMLParser):
     @property
     def tiles(self):
         """The value and the note of each tile, by its title."""
-        titles = self.top.texts["dt"]
-        values = self.top.texts["dd"][::2]
-        notes = self.top.texts["dd"][1::2]
+        texts = next(section.texts for section in self._sections if "dt" in section.texts)
+        titles = texts["dt"]
+        values = texts["dd"][::2]
+        notes = texts["dd"][1::2]
         return {title: (value, note) for title, value, note in zip(titles, values, notes, strict=True)}
 
     def __getitem__(self, title):

@@ -71,7 +71,7 @@ def test_the_previous_version_is_the_one_that_was_current(store):
     assert served.version in page["Change from the previous version"].caption
     assert page["Parent artifacts"].rows == [["model", served.version]]
     assert "waits for promote" in page.html
-    statuses = [(staged, "staged"), (never_served, "staged"), (rolled_back, "past"), (served, "current")]
+    statuses = [(staged, "staged"), (never_served, "staged"), (rolled_back, "rolled_back"), (served, "current")]
     assert [row[:2] for row in page["Versions"].rows[1:]] == [
         [artifact.version, status] for artifact, status in statuses
     ]

@@ -8,9 +8,7 @@ import feedmill
 from feedmill.errors import SettingsError
 from feedmill.runtime.checks.statistics import Bounds, Statistic, amount, share
 from feedmill.runtime.job import Summary
-from feedmill.runtime.stages import Reduce
-from tests.runtime.small_jobs import job_with
-from tests.runtime.upper_job import upper
+from tests.runtime.upper_job import UpperJob, upper
 from tests.simulation import false_alarms, healthy_year
 from tests.support import FEEDMILL, run, run_sharded, task_of, versions_in
 
@@ -30,9 +28,8 @@ def measured(store, write, monkeypatch):
     """Run a job that has these statistics."""
 
     def measured(*statistics, **settings):
-        stage = Reduce("measure", lambda run: Summary({}, statistics=statistics), rows="ignored")
-        job = job_with(monkeypatch, [stage])
-        return job(write("input", "a\n"), store=store, name="name", reuse=False, **settings)
+        monkeypatch.setattr(UpperJob, "summarise", lambda self, run: Summary({}, statistics=statistics))
+        return upper(write("input", "a\n"), store=store, name="name", reuse=False, **settings)
 
     return measured
 

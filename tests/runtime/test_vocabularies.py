@@ -31,12 +31,12 @@ def encode(settings):
 
 
 def values_in(store):
-    return "".join(StoredVocabulary(store.history(VOCABULARY)).numbers)
+    return "".join(sorted(StoredVocabulary(store.history(VOCABULARY)).numbers))
 
 
 def decoded(store, artifact):
     """Return the words that an artifact's ids stand for in the live vocabulary."""
-    values = values_in(store)
+    values = list(StoredVocabulary(store.history(VOCABULARY)).numbers)
     ids = feedmill.read_slots(artifact).read_all()["word"].to_pylist()
     return "".join(values[word_id - FIRST_ID] for (word_id,) in ids)
 
@@ -104,14 +104,15 @@ def test_the_loser_of_a_race_runs_once_more_and_cannot_lose_again(any_store, enc
 
     encode("ab")
     loser = encode("xy", partition="loser", check=let_a_rival_publish)
-    assert (values_in(any_store), decoded(any_store, loser)) == ("abcdxyef", "xy")
+    assert (values_in(any_store), decoded(any_store, loser)) == ("abcdefxy", "xy")
     assert len(versions_in(any_store, VOCABULARY)) == 4
 
 
 def test_a_sharded_job_that_loses_a_race_still_publishes(any_store, settings, encode):
     def parsed():
-        return feedmill.encode_slots.settings.parse(settings("xy", partition="loser"))
+        return feedmill.encode_slots.settings.parse(values)
 
+    values = settings("xy", partition="loser")
     encode("ab")
     schedule = sharded.plan(parsed(), 2)
     for stage, count in schedule.tasks.items():
@@ -128,3 +129,10 @@ def test_many_runs_that_race_agree(any_store, encode):
     with ThreadPoolExecutor(len(days)) as pool:
         artifacts = list(pool.map(lambda words: encode(words, partition=words, threads=1), days))
     assert [decoded(any_store, artifact) for artifact in artifacts] == days
+
+
+def test_a_vocabulary_keeps_its_numbers_in_few_parts_as_it_grows(any_store, encode):
+    words = "abcdefghijklmnopqrst"
+    artifacts = [encode(word, partition=word) for word in words]
+    assert "".join(decoded(any_store, artifact) for artifact in artifacts) == words
+    assert len(any_store.show(VOCABULARY).manifest.files) == 4
