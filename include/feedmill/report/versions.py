@@ -6,8 +6,8 @@ from itertools import islice
 
 from feedmill.core.ordering import natural_sorted
 from feedmill.errors import FeedmillError
-from feedmill.store.address import is_valid_name
 from feedmill.store.artifact import Artifact
+from feedmill.store.catalog import partition_folders
 from feedmill.store.formats import Entry, Parent
 from feedmill.store.history import History
 from feedmill.store.status import PublishedVersion, Status
@@ -92,10 +92,10 @@ class Subject:
         if self.artifact.partition is None:
             return None
         name = self.artifact.name
-        partitions = natural_sorted({*self._store.storage.names(f"{name}/partitions"), self.artifact.partition})
+        partitions = natural_sorted({*partition_folders(self._store.storage, name), self.artifact.partition})
         before = partitions[: partitions.index(self.artifact.partition)]
         for partition in reversed(before[-_PARTITIONS_TRIED:]):
-            if is_valid_name(partition) and (found := _load_if_possible(self._store.history(name, partition), None)):
+            if found := _load_if_possible(self._store.history(name, partition), None):
                 return found
         return None
 

@@ -11,7 +11,7 @@ from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError, DataError, MissingError
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
-from feedmill.store.formats import Parent, State
+from feedmill.store.formats import VOCABULARY_KIND, Parent, State
 from feedmill.store.history import History
 from feedmill.store.storage import Storage
 
@@ -19,8 +19,6 @@ from feedmill.store.storage import Storage
 if TYPE_CHECKING:
     import pyarrow as pa
 
-#: A vocabulary's kind, as manifests have it.
-_KIND = "numbering"
 #: Past this many, a growth writes one part in their place, so that reading takes no longer with the years.
 _MAX_PARTS = 16
 #: The role under which a manifest names a vocabulary among its parents.
@@ -159,7 +157,7 @@ class StoredVocabulary:
         earlier = self.artifact
         all_rows = pa.concat_tables([self.rows(), new_rows]) if earlier else new_rows
         # With no producer, a backfill's growth is never superseded.
-        with Draft(self._history, _KIND, producer=None) as draft:
+        with Draft(self._history, VOCABULARY_KIND, producer=None) as draft:
             draft.stats = {"values": len(self) + len(new_rows)}
             # After a rollback, the numbers of the versions that were left behind are given to other values.
             lineage = self.lineage if self._is_newest() else draft.version
@@ -248,7 +246,7 @@ def _conflict(history: History) -> VocabularyConflictError:
 
 
 def _load(history: History, version: str) -> Artifact:
-    return history.load(version).expect(_KIND)
+    return history.load(version).expect(VOCABULARY_KIND)
 
 
 def _table_of(values: list[str]) -> "pa.Table":

@@ -11,8 +11,8 @@ from feedmill.core.digests import digest
 from feedmill.core.workers import Workers
 from feedmill.errors import DamagedError, MissingError
 from feedmill.runtime.checks.judging import BASELINE_VERSIONS
-from feedmill.store.address import is_valid_name
 from feedmill.store.artifact import Artifact
+from feedmill.store.catalog import partition_folders
 from feedmill.store.credentials import without_credentials
 from feedmill.store.formats import VERSION
 from feedmill.store.history import History
@@ -72,8 +72,8 @@ class Series:
         if partition is None or not _DATE.search(partition):
             return []
         form = _form_of(partition)
-        others = self._store.storage.names(f"{self._history.name}/partitions")
-        days = [other for other in others if other < partition and _form_of(other) == form and is_valid_name(other)]
+        others = partition_folders(self._store.storage, self._history.name)
+        days = [other for other in others if other < partition and _form_of(other) == form]
         days.sort(reverse=True)
         # A long run of rejected days must not leave the next one without a baseline.
         for start in range(0, len(days), BASELINE_VERSIONS):
