@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from feedmill.compute.arrays import ByteArray
 from feedmill.compute.repeat_sample import RepeatSample, merge_samples
@@ -12,11 +12,13 @@ from feedmill.runtime.checks.statistics import Statistic
 from feedmill.runtime.context import Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.parts import Parts
-from feedmill.slots.encode.lines import EncodedLines
-from feedmill.slots.encode.statistics import SlotStatistics, describe_slots, merge_statistics
 from feedmill.slots.proto import PROTO_FILE, SlotShape, describe_feed
 from feedmill.slots.settings import SlotSettings
+from feedmill.slots.statistics.slots import SlotStatistics, describe_slots, merge_statistics
 from feedmill.sources.values.characters import NEWLINE
+
+if TYPE_CHECKING:
+    from feedmill.slots.encode.lines import EncodedLines
 
 _GZIP_LEVEL = 1
 #: zlib's ``wbits`` for the largest window, with a gzip header.
@@ -34,7 +36,7 @@ class EncodedShard(NamedTuple):
     repeats_are_encoded: bool = False
 
 
-def write_parts(run: Run, batches: Iterable[EncodedLines], settings: SlotSettings) -> tuple[int, int]:
+def write_parts(run: Run, batches: Iterable["EncodedLines"], settings: SlotSettings) -> tuple[int, int]:
     """Write batches of lines to this shard's parts. Returns the counts of lines and of parts."""
     part_size = parse_size(settings.part_size)
     line_count = 0

@@ -30,7 +30,7 @@ def read_slots(target: Target, store: Any = None) -> pa.RecordBatchReader:
     """Return the rows of a MultiSlot artifact, or of a shuffle of some, as Arrow batches.
 
     A sparse slot is a list column and a dense one a fixed-size list. Any instance ids come first, as
-    ``instance_id``. Each part is fetched and checked when its turn comes.
+    ``instance_id``, and then any ``content``. Each part is fetched and checked when its turn comes.
 
     :param target: The artifact, its reference, its uri, or its name in ``store``.
     """
@@ -39,6 +39,8 @@ def read_slots(target: Target, store: Any = None) -> pa.RecordBatchReader:
         raise DataError(f"{artifact} is of kind {artifact.kind}, and holds no MultiSlot lines.")
     shapes = [SlotShape(*shape) for shape in artifact.details["slots"]["shapes"]]
     fields = [(shape.name, _arrow_type(shape)) for shape in shapes]
+    if artifact.details["slots"].get("contents"):
+        fields.insert(0, ("content", pa.string()))
     if artifact.details["slots"]["instance_ids"]:
         fields.insert(0, ("instance_id", pa.string()))
     schema = pa.schema(fields)
@@ -71,14 +73,14 @@ def _checked_parts(artifact: Artifact) -> Iterator[InputFile]:
 
 
 def _parse_block(rows: BlockRows, shapes: list[SlotShape], schema: pa.Schema) -> pa.RecordBatch:
-    """Return a block's lines as a batch. An instance id is written like a slot, and is the schema's extra column."""
+    """Return a block's lines as a batch. An instance id and its content are written like slots, before them."""
     first_cells = np.empty((len(schema), len(rows)), np.int64)
     lengths = np.empty_like(first_cells)
     if not _find_slots(rows.cells, rows.firsts, rows.widths, first_cells, lengths):
         raise DataError(f"{rows.block.file.url} has a line that does not hold the artifact's {len(shapes)} slots.")
     columns = []
-    if len(schema) > len(shapes):
-        columns.append(read_text(rows.cells, first_cells[0].astype(np.uint32)).cast(pa.string()))
+    for index in range(len(schema) - len(shapes)):
+        columns.append(read_text(rows.cells, first_cells[index].astype(np.uint32)).cast(pa.string()))
     for index, shape in enumerate(shapes, start=len(columns)):
         columns.append(_parse_slot(rows.cells, shape, first_cells[index], lengths[index]))
     return pa.record_batch(columns, schema)

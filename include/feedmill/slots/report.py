@@ -38,8 +38,7 @@ def sample_row(subject: Subject) -> Figure:
         text = gzip.GzipFile(fileobj=file) if part.endswith(".gz") else file
         slots = _split_line(text.readline())
     names = [slot["name"] for slot in artifact.details["slot_statistics"]]
-    if len(slots) > len(names):
-        names.insert(0, "instance id")
+    names = ["instance id", "content"][: len(slots) - len(names)] + names
     rows = [[name, _show_values(values)] for name, values in zip(names, slots, strict=True)]
     table = FigureTable(["Slot", "Values"], rows[:_SHOWN_SLOTS])
     return Figure("A sample row", f"The first line of {part}.", table=table)

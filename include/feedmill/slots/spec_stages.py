@@ -1,23 +1,28 @@
-"""The stages that encode by a spec: ``count`` and ``fit`` if there is something to fit, and then ``encode``."""
+"""The stages that encode by a spec: ``count`` and ``fit`` if there is something to fit, and then ``encode``.
+
+All shards wait for the tasks that plan and finish a job. Unless the spec is fitted, those two load no kernels.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import SettingsError
 from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
-from feedmill.slots.checks import spec_statistics
-from feedmill.slots.encode.encoder import BatchEncoder
-from feedmill.slots.encode.lines import EncodedLines
+from feedmill.slots.encode.program import list_features
 from feedmill.slots.fit.moments import MomentsByKey
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows
-from feedmill.slots.inputs.reading import read_batches
-from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards, write_parts
+from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.loading import load_spec
 from feedmill.slots.spec.model import SlotsSpec
+from feedmill.slots.statistics.checks import spec_statistics
+
+if TYPE_CHECKING:
+    from feedmill.slots.encode.encoder import BatchEncoder
 
 
 class SpecPlan(msgspec.Struct):
@@ -33,13 +38,21 @@ def plan_spec(settings: SlotSettings, context: Context) -> SpecPlan:
     spec = load_spec(settings.spec, context.inputs)
     if spec.columns and settings.instance_id not in (None, *spec.columns):
         raise SettingsError(f"instance_id is {settings.instance_id!r}, which is not among the spec's columns.")
-    encoder = BatchEncoder(spec, settings.instance_id, context.memory)
-    encoder.check_fills()
     if not spec.is_fitted:
+        if not context.exchange.is_sharded:  # Otherwise each shard checks the fills, before it reads.
+            _checked_encoder(spec, settings, context)
         return SpecPlan(spec, {})
     from feedmill.slots.fit.fitter import plan_fitting  # It loads pyarrow.
 
-    return SpecPlan(spec, plan_fitting(encoder, settings, context))
+    return SpecPlan(spec, plan_fitting(_checked_encoder(spec, settings, context), settings, context))
+
+
+def _checked_encoder(spec: SlotsSpec, settings: SlotSettings, context: Context) -> "BatchEncoder":
+    from feedmill.slots.encode.encoder import BatchEncoder
+
+    encoder = BatchEncoder(spec, settings.instance_id, context.memory)
+    encoder.check_fills()
+    return encoder
 
 
 class SpecStages:
@@ -49,12 +62,16 @@ class SpecStages:
         self._settings = settings
         self._spec = plan.spec
         self._files = context.inputs["source"].files
-        self._encoder = BatchEncoder(plan.spec, settings.instance_id, context.memory)
+        self._context = context
         self._fitter = None
         if plan.spec.is_fitted:
             from feedmill.slots.fit.fitter import Fitter
 
             self._fitter = Fitter(self._encoder, settings, context, plan.stored_moments)
+
+    @cached_property
+    def _encoder(self) -> "BatchEncoder":
+        return _checked_encoder(self._spec, self._settings, self._context)
 
     def stages(self) -> list[Stage]:
         fitting = self._fitter.stages() if self._fitter else []
@@ -62,30 +79,24 @@ class SpecStages:
 
     def encode(self, run: Run) -> EncodedShard:
         """Write the lines of this shard's rows."""
-        encoder = self._encoder
+        from feedmill.slots.spec_encoding import encode_shard
+
         if self._fitter:
             self._fitter.prepare_encoder(run)
-        repeats = RepeatSampler()
-        has_read_tables = False
-
-        def encode_table(fields: FieldBatch, reject: RejectRows) -> EncodedLines:
-            """A table has no lines, and only some of its columns are read. So its encoded lines stand for its rows."""
-            nonlocal has_read_tables
-            has_read_tables = True
-            return encoder.encode(fields, reject, repeats)
-
-        batches = read_batches(
-            run, "Encoding", self._files, self._spec, encoder.wanted, encoder.encode, repeats, encode_table
-        )
-        line_count, part_count = write_parts(run, batches, self._settings)
-        return EncodedShard(line_count, part_count, encoder.take_statistics(), repeats.sample(), has_read_tables)
+        return encode_shard(run, self._files, self._encoder, self._settings)
 
     def summarise(self, run: Run) -> Summary:
         """Write the proto, and describe the artifact."""
         slots = self._spec.slots
         encoded = merge_shards(run.results(self.encode))
         vocabularies = self._fitter.vocabulary_histories(run) if self._fitter else {}
-        checked = spec_statistics(slots, self._encoder.features, encoded.statistics, encoded.line_count, vocabularies)
+        checked = spec_statistics(
+            slots,
+            list_features(self._spec, self._settings.instance_id),
+            encoded.statistics,
+            encoded.line_count,
+            vocabularies,
+        )
         repeats_basis = msgspec.to_builtins(slots) if encoded.repeats_are_encoded else None
         checked += repeat_statistics(encoded.repeats, encoded.line_count, repeats_basis)
         summary = finish_artifact(

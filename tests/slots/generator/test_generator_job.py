@@ -135,7 +135,9 @@ def test_an_instance_id_is_one_word(evaluate):
     ids = ['["null"]', "[7]", "[None]", "[[1]]", '[""]', '["a", "b"]', """['a"b']"""]
     artifact = evaluate(*(f'[("ins_id", {values}), ("x", [1])]' for values in ids), max_bad_rows=5)
     assert lines_of(artifact) == [b"1 null 1 1", b"1 7 1 1"]
-    assert {row["cause"] for row in rejects_of(artifact)} == {"slot ins_id is the instance id, so it must be one word"}
+    assert {row["cause"] for row in rejects_of(artifact)} == {
+        "slot ins_id is the instance id or its content, so it must be one word"
+    }
 
 
 def test_a_generator_may_use_its_lists_again(store, write):

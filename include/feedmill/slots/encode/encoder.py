@@ -23,11 +23,12 @@ from feedmill.slots.encode.items import (
     items_of_feature,
 )
 from feedmill.slots.encode.lines import EncodedLines, write_lines
+from feedmill.slots.encode.measuring import NO_SLOT, add_items
 from feedmill.slots.encode.program import ID, compile_program, list_features
-from feedmill.slots.encode.statistics import NO_SLOT, SlotStatistics, add_items, merge_statistics, new_statistics
 from feedmill.slots.encode.values import ITEM_ERRORS, read_values
 from feedmill.slots.inputs.batch import FieldBatch, RejectRows
 from feedmill.slots.spec.model import SlotsSpec
+from feedmill.slots.statistics.slots import SlotStatistics, merge_statistics, new_statistics
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.floats import quote_number
 from feedmill.sources.values.interner import StringInterner

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill.compute.arrays import Array, ByteArray, Float64Array
-from feedmill.slots.inputs.batch import BARE_WORDS, LITERALS, NO_BRACKETS, WantedColumn
+from feedmill.slots.inputs.wanted import BARE_WORDS, LITERALS, NO_BRACKETS, WantedColumn
 from feedmill.slots.proto import Name
 from feedmill.slots.spec.model import ColumnSpec, HashSpec, SlotSpec, SlotsSpec
 

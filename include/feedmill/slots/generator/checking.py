@@ -11,7 +11,6 @@ import numpy as np
 from feedmill.compute.arrays import Int64Array, Scratch, offsets_of
 from feedmill.errors import SettingsError
 from feedmill.slots.encode.lines import EncodedLines
-from feedmill.slots.encode.statistics import SlotStatistics, new_statistics
 from feedmill.slots.generator.columns import add_sample_numbers
 from feedmill.slots.generator.sample_lines import (
     SLOT_ERRORS,
@@ -22,6 +21,7 @@ from feedmill.slots.generator.sample_lines import (
 )
 from feedmill.slots.generator.samples import FlatSamples
 from feedmill.slots.proto import Name, SlotShape
+from feedmill.slots.statistics.slots import SlotStatistics, new_statistics
 from feedmill.sources.values.cells import PADDING
 from feedmill.sources.values.characters import NEWLINE
 
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 #: The names that PaddleRec's generators give to a first slot that holds the instance id.
 _USUAL_INSTANCE_IDS = ("ins_id", "insid")
+#: A slot of this name may follow it, with a word that Paddle reads with ``parse_content``.
+_CONTENT = "content"
 #: Up to this width, each place in a slot has statistics of its own. A wider slot is most likely one vector.
 _MAX_COLUMNS_IN_SLOT = 64
 _SAMPLES_THAT_VOTE = 20
@@ -86,12 +88,13 @@ class SampleChecker:
             raise SettingsError(f"instance_id must be the first slot, but the generator's first is {names[0]!r}.")
         self._names = names
         self.has_instance_ids = len(names) > 1 and names[0] in (instance_id, *_USUAL_INSTANCE_IDS)
-        self._first_place = 1 if self.has_instance_ids else 0
+        self.has_contents = self.has_instance_ids and len(names) > 2 and names[1] == _CONTENT
+        self._first_place = int(self.has_instance_ids) + int(self.has_contents)
         self._slots = [str(name) for name in names[self._first_place :]]
         lengths = usual.lengths[self._first_place :]
         column_counts = [length if 0 < length <= _MAX_COLUMNS_IN_SLOT else 1 for length in lengths]
         self._column_offsets = offsets_of(np.array(column_counts))
-        self._rules = SlotRules(self.has_instance_ids, np.array([name in id_slots for name in self._slots]))
+        self._rules = SlotRules(self._first_place, np.array([name in id_slots for name in self._slots]))
 
     def new_statistics(self) -> SlotStatistics:
         return new_statistics(len(self._slots), int(self._column_offsets[-1]))

@@ -2,7 +2,7 @@
 
 from feedmill.compute.arrays import Array, Float64Array, Int64Array
 from feedmill.compute.kernels import i64, kernel, u64
-from feedmill.slots.encode.column_statistics import add_column_numbers
+from feedmill.slots.encode.measuring import add_column_numbers
 from feedmill.slots.generator.sample_lines import SampleArrays
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from feedmill.compute.arrays import BoolArray, ByteArray, Float64Array, Int32Array, Int64Array, Padded, UInt32Array
 from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.encode.lines import put_count, put_space
-from feedmill.slots.encode.statistics import SlotStatistics, StatisticsRecord, add_id, add_length, add_number
+from feedmill.slots.encode.measuring import add_id, add_length, add_number
 from feedmill.slots.encode.values import has_whitespace
 from feedmill.slots.proto import SMALLEST_KEPT
+from feedmill.slots.statistics.slots import SlotStatistics, StatisticsRecord
 from feedmill.sources.values.characters import NEWLINE, POINT
 from feedmill.sources.values.digits import parse_unsigned
 from feedmill.sources.values.floats import FLOAT32_MAX, parse_float
@@ -21,7 +22,7 @@ SLOT_ERRORS = {
     _EMPTY: "is empty, which aborts Paddle",
     _NOT_NUMBER: "has a value that is not a finite number",
     _NOT_ID: "has an integer outside 0 to 2^64 - 1, which Paddle would misread",
-    _NOT_WORD: "is the instance id, so it must be one word",
+    _NOT_WORD: "is the instance id or its content, so it must be one word",
 }
 
 _BACKSLASH = ord("\\")
@@ -47,8 +48,8 @@ class SampleArrays(NamedTuple):
 class SlotRules(NamedTuple):
     """What every sample is held to."""
 
-    #: Whether an instance id comes before the slots.
-    has_instance_id: bool
+    #: How many words come before the slots: none, an instance id, or that and its content.
+    leading_words: int
     #: For each slot, whether it is known to have no float, so that a negative integer is wrong there.
     is_id_slot: BoolArray
 
@@ -73,7 +74,7 @@ def write_sample_lines(
 
     The lines and the statistics are only of use if it finds no error.
     """
-    leading = i64(rules.has_instance_id)
+    leading = rules.leading_words
     position = 0
     for sample in chosen:
         for place in range(leading + len(rules.is_id_slot)):
@@ -83,7 +84,7 @@ def write_sample_lines(
             if length == 0:
                 error = _EMPTY
             elif place < leading:
-                error = _check_instance_id(samples, first_value, length)
+                error = _check_word(samples, first_value, length)
             else:
                 error = _check_slot(samples, first_value, length, place - leading, rules, statistics)
             if error:
@@ -102,7 +103,7 @@ def _text_range(samples: SampleArrays, value: int) -> tuple[int, int]:
 
 
 @inline
-def _check_instance_id(samples: SampleArrays, value: int, length: int) -> int:
+def _check_word(samples: SampleArrays, value: int, length: int) -> int:
     start, end = _text_range(samples, value)
     has_escape = find_either(samples.text, start, end, _BACKSLASH, _BACKSLASH) < end
     if length > 1 or start == end or has_escape or has_whitespace(samples.text, start, end):

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import Any
 
 from feedmill.errors import DataError
-from feedmill.slots.encode.statistics import merge_statistics
 from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, usual_sample
 from feedmill.slots.generator.hash_watch import HashWatch
 from feedmill.slots.generator.samples import FlatSamples, RowErrors, Sample, flatten_samples
 from feedmill.slots.proto import describe_feed
+from feedmill.slots.statistics.slots import merge_statistics
 from feedmill.sources.bad_rows import BadRow
 
 #: Yields the samples of some lines, each after its row, and adds what goes wrong to the errors.

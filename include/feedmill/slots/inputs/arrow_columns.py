@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from feedmill.compute.arrays import Array, Borrowed, ByteArray, Int64Array, Scratch, UInt32Array
 from feedmill.errors import DataError
-from feedmill.slots.inputs.batch import NO_LISTS, FieldBatch, WantedColumn
+from feedmill.slots.inputs.batch import NO_LISTS, FieldBatch
 from feedmill.slots.inputs.brackets import with_bracket_lists
+from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.ids import TEXT, binary_parts
 

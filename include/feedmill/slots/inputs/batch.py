@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +15,8 @@ from feedmill.sources.values.cells import Cells
 
 NO_LISTS = np.empty(0, np.uint32)
 
-# Which cells in brackets are lists to a feature.
-NO_BRACKETS = 0
-LITERALS = 1  # Those whose items are all numbers or quoted.
-BARE_WORDS = 2  # Also those such as [red, blue].
-
 #: Rejects the rows that a mask marks, given a function that says what is wrong with a row.
 RejectRows = Callable[[BoolArray, Callable[[int], str]], object]
-
-
-class WantedColumn(NamedTuple):
-    """A column that a feature reads. A file that stores it as numbers may give it so, unless the form is "text"."""
-
-    name: str
-    form: Literal["text", "id", "number"]
-    brackets: int = NO_BRACKETS
 
 
 class FieldBatch(NamedTuple):

@@ -10,7 +10,8 @@ import numpy as np
 from feedmill.compute.arrays import Borrowed, ByteArray, Int64Array, Padded, Scratch, UInt32Array
 from feedmill.compute.intrinsics import load_word
 from feedmill.compute.kernels import i64, inline, kernel, u32, u64
-from feedmill.slots.inputs.batch import BARE_WORDS, NO_BRACKETS, FieldBatch, WantedColumn, cells_of_field
+from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
+from feedmill.slots.inputs.wanted import BARE_WORDS, NO_BRACKETS, WantedColumn
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.characters import POINT, QUOTE, SPACE
 from feedmill.sources.values.floats import parse_float

@@ -15,7 +15,7 @@ import pyarrow.json
 from feedmill.compute.arrays import BoolArray, ByteArray, UInt32Array
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.slots.inputs.arrow_columns import batch_from_arrow
-from feedmill.slots.inputs.batch import FieldBatch, SlotTextLayout, WantedColumn, reject_with_causes
+from feedmill.slots.inputs.batch import FieldBatch, SlotTextLayout, reject_with_causes
 from feedmill.slots.inputs.json_values import (
     KeyPath,
     arrow_fields,
@@ -25,6 +25,7 @@ from feedmill.slots.inputs.json_values import (
     parse_object,
     values_at,
 )
+from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.files import MAX_DEPTH
 from feedmill.sources.tables import find_columns, flatten_structs
 from feedmill.sources.text.dialect import WHOLE_LINES

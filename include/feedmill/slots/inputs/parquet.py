@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from feedmill.runtime.context import Run
 from feedmill.slots.inputs.arrow_columns import batch_from_arrow
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows, WantedColumn
+from feedmill.slots.inputs.batch import FieldBatch, RejectRows
+from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.columnar import read_columns
 from feedmill.sources.files import InputFile

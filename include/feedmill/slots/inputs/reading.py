@@ -8,9 +8,10 @@ from typing import TypeVar
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import DataError
 from feedmill.runtime.context import Run
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows, SlotTextLayout, WantedColumn, sample_lines
+from feedmill.slots.inputs.batch import FieldBatch, RejectRows, SlotTextLayout, sample_lines
 from feedmill.slots.inputs.delimited import detect_delimited
 from feedmill.slots.inputs.named_text import detect_named_format, named_text_layout
+from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.slots.spec.model import SlotsSpec, TextFormat
 from feedmill.sources.files import InputFile
 from feedmill.sources.splits import split_files

@@ -11,19 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, Float64Array
-from feedmill.compute.intrinsics import add_unordered
-from feedmill.compute.kernels import i64, inline
+from feedmill.compute.arrays import Array
 
-#: The cap is at least this many times the geometric mean of a batch's sizes,
+#: The cap is at least this many times the geometric mean of a batch's absolute values.
 MIN_CAP_FACTOR = 64
-#: and at least this many standard deviations of their logarithms above it.
-_CAP_DEVIATIONS = 4
-_MAX_CAP_EXPONENT = 128
-
-_MANTISSA_BITS = 52
-_EXPONENT_BIAS = 1023
-_WITHOUT_SIGN = 2**63 - 1
 _SIGNIFICANT_DIGITS = 8
 
 #: One element of an array from ``new_columns``, as a kernel sees it.
@@ -94,65 +85,3 @@ def summarise_numbers(columns: Array) -> NumberSummary:
         largest=float(record["largest"]),
         has_negatives=bool(record["has_negatives"]),
     )
-
-
-@inline
-def add_column_numbers(record: ColumnRecord, numbers: Float64Array) -> None:
-    """Add one batch of a column's numbers. NaN stands for none. Both loops are vectorised."""
-    first = 0
-    while first < len(numbers) and math.isnan(numbers[first]):
-        first += 1
-    if first == len(numbers):
-        return
-    cap = _count_and_find_cap(record, numbers)
-    origin = min(max(numbers[first], -cap), cap)  # Sums of distances from it keep the digits of a narrow column.
-
-    count = 0
-    total = 0.0
-    squares = 0.0
-    for item in range(len(numbers)):
-        number = numbers[item]
-        is_number = not math.isnan(number)
-        capped = cap if number > cap else number
-        capped = -cap if capped < -cap else capped
-        distance = capped - origin if is_number else 0.0
-        count += i64(is_number)
-        total = add_unordered(total, distance)
-        squares = add_unordered(squares, distance * distance)
-
-    shift = origin + total / count - record.mean
-    weight = count / (record.count + count)
-    record.squares += max(0.0, squares - total * total / count) + shift * shift * record.count * weight
-    record.mean += shift * weight
-    record.count += count
-
-
-@inline
-def _count_and_find_cap(record: ColumnRecord, numbers: Float64Array) -> float:
-    """Add a batch's signs and sizes to the record, and return its cap. A float's exponent stands for its logarithm."""
-    nonzero = 0
-    negative = 0
-    largest_bits = 0
-    exponents = 0
-    squared_exponents = 0
-    for item in range(len(numbers)):
-        number = numbers[item]
-        is_nonzero = abs(number) > 0
-        bits = i64(np.float64(number).view(np.int64)) & _WITHOUT_SIGN if is_nonzero else 0
-        exponent = bits >> _MANTISSA_BITS
-        nonzero += i64(is_nonzero)
-        negative += i64(number < 0)
-        largest_bits = max(largest_bits, bits)  # Positive floats are in the order of their bits.
-        exponents += exponent
-        squared_exponents += exponent * exponent
-    if nonzero == 0:
-        return 0.0
-
-    mean = exponents / nonzero
-    deviation = math.sqrt(max(0.0, squared_exponents / nonzero - mean * mean))
-    headroom = max(math.log2(MIN_CAP_FACTOR), _CAP_DEVIATIONS * deviation)
-    cap = 2.0 ** min(mean - _EXPONENT_BIAS + 1 + headroom, _MAX_CAP_EXPONENT)  # An exponent is up to 1 too low.
-    record.nonzero += nonzero
-    record.has_negatives |= negative > 0
-    record.largest = max(record.largest, min(cap, np.int64(largest_bits).view(np.float64)))
-    return cap

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from feedmill.runtime.checks.statistics import MIN_ROWS, Bounds, Statistic, share
-from feedmill.slots.encode.column_statistics import MIN_CAP_FACTOR, NumberSummary, summarise_numbers
-from feedmill.slots.encode.distinct import estimate_distinct
 from feedmill.slots.encode.program import ID, Feature
-from feedmill.slots.encode.statistics import SlotStatistics, fill_rate_of
 from feedmill.slots.proto import SlotShape
 from feedmill.slots.spec.model import SlotSpec
+from feedmill.slots.statistics.columns import MIN_CAP_FACTOR, NumberSummary, summarise_numbers
+from feedmill.slots.statistics.distinct import estimate_distinct
+from feedmill.slots.statistics.slots import SlotStatistics, fill_rate_of
 
 _ABOVE_ZERO = Bounds(math.ulp(0), None)
 _ANY_VALUE = Bounds(None, None)
