@@ -23,7 +23,7 @@ PAGES_OF_JOBS = {
     "augment_album": "albums.md",
 }
 #: These DAGs wait for a person or for data, and are only parsed here. The UI's tests run their shipped twins.
-WAITING = ("ApprovalOperator", "triggering_asset_events")
+WAITING = ("HITLBranchOperator", "triggering_asset_events")
 
 
 def blocks_of(page, language):

@@ -1,18 +1,28 @@
 import inspect
 import json
 import sys
+from types import SimpleNamespace
 
+import pendulum
 import pytest
 from airflow.providers_manager import ProvidersManager
 from airflow.sdk import DAG, Asset, AssetAlias, Connection
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
 from airflow.sdk.log import mask_secret, redact
+from airflow.timetables.interval import CronDataIntervalTimetable
 from msgspec.structs import fields
 
 from feedmill.errors import DataError, MissingError, SettingsError
 from feedmill_airflow import artifact_asset, operators
 from feedmill_airflow.hooks import ArtifactStoreHook
-from feedmill_airflow.operators import BuildGraphOperator, MultiSlotEncodeOperator, PromoteOperator, RollbackOperator
+from feedmill_airflow.hooks.task import run_time_of
+from feedmill_airflow.operators import (
+    BuildGraphOperator,
+    MultiSlotEncodeOperator,
+    PromoteOperator,
+    RejectOperator,
+    RollbackOperator,
+)
 from feedmill_airflow.operators.base import JobOperator
 from feedmill_airflow.report.outcome import error_text
 from feedmill_airflow.templates import recent_days
@@ -114,9 +124,52 @@ def test_a_window_starts_with_the_names_first_day_and_keeps_its_gaps(store):
     assert [window.split("/")[-1] for window in windows] == [f"2025-01-0{day}..2025-01-06" for day in (5, 3, 5, 6)]
 
 
-def move(operator, artifact):
+def move(operator, artifact, **options):
     with DAG("dag", schedule=None):
-        return operator(task_id="task", artifact=artifact).execute({})
+        return operator(task_id="task", artifact=artifact, **options).execute({})
+
+
+def test_a_refusal_is_recorded_unless_the_staging_task_kept_the_current_version(store):
+    served = publish_text(store, "model")
+    staged = publish_text(store, "model", stage=True)
+    move(RejectOperator, staged.reference, reason="Too blurry.")
+    assert store.history("model").find(staged.version).reason == "Too blurry."
+    with pytest.raises(AirflowSkipException, match="was current already"):
+        move(RejectOperator, served.reference)
+    assert [row["status"] for row in store.ls("model")] == ["current", "rejected"]
+
+
+@pytest.mark.parametrize(("end_hold", "is_held"), [(None, True), ("True", False)])
+def test_an_approval_ends_a_hold_only_if_told_to(store, end_hold, is_held):
+    publish_text(store, "model")
+    publish_text(store, "model")
+    store.rollback("model")
+    fix = publish_text(store, "model", stage=True)
+    move(PromoteOperator, fix.reference, end_hold=end_hold)
+    state = store.history("model").state()
+    assert (state.current, state.held) == (fix.version, is_held)
+
+
+def test_a_failed_check_is_not_retried():
+    with pytest.raises(AirflowFailException, match="edges is 1,181, below the limit of 5,000"):
+        build_graph(expect="{'edges': '>=5000'}")
+
+
+def test_a_manual_run_does_not_supersede_the_next_scheduled_one():
+    def run_of(run_type, run_after):
+        timetable = CronDataIntervalTimetable("@daily", "UTC")
+        interval = timetable.infer_manual_data_interval(run_after=run_after)
+        logical_date = run_after if run_type == "manual" else interval.start
+        fields = {"run_after": run_after, "logical_date": logical_date, "data_interval_end": interval.end}
+        return SimpleNamespace(run_type=run_type, **fields)
+
+    midnight = pendulum.datetime(2025, 3, 1)
+    runs = [
+        run_of("scheduled", midnight),
+        run_of("manual", midnight.add(hours=10)),
+        run_of("scheduled", midnight.add(days=1)),
+    ]
+    assert [run_time_of(run) for run in runs] == [run.run_after for run in runs]
 
 
 def test_a_version_is_promoted_by_its_reference_and_rolled_back_by_its_address(store):

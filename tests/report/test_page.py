@@ -26,7 +26,7 @@ def test_a_report_says_what_was_read_and_what_changed(store, write):
     page = report_of(store, second)
     assert page.top.texts["span"] == ["current"]
     assert page.tiles["Rows in"] == ("7", "+3 (75%)")
-    assert page.tiles["Rejected"] == ("1", "14.3% of the rows")
+    assert page.tiles["Rejected rows"] == ("1", "14.3% of the rows")
     assert page.tiles["Throughput"][0].endswith(" rows/s")
     assert first.version in page["Change from the previous version"].caption
     assert ["nodes", "5", "7", "+2 (40%)"] in page["Change from the previous version"].rows

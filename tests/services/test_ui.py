@@ -327,7 +327,8 @@ def test_a_swap_waits_for_approval_and_can_be_rolled_back_and_promoted(ui, page)
         ui.finished("approved_swap", dag_run_id=run_id)
         return staged
 
-    answer("Reject")
+    refused = answer("Reject")
+    assert ui.store.history(name).find(refused).status == "rejected"
     new = answer("Approve")
     assert ui.store.show(name).version == new
 

@@ -51,7 +51,7 @@ def _count_tile(title: str, count: float, previous_count: float | None, unit: st
 
 def _rejected_tile(bad_rows: float, rows_in: float | None) -> ReportTile:
     note = f"{percentage(bad_rows / rows_in)} of the rows" if bad_rows and rows_in else ""
-    return ReportTile("Rejected", number(bad_rows), note, alarming=bad_rows > 0)
+    return ReportTile("Rejected rows", number(bad_rows), note, alarming=bad_rows > 0)
 
 
 def _size_tile(artifact: Artifact) -> ReportTile:

@@ -45,7 +45,7 @@ def producer_for(name: str, partition: object) -> Producer | None:
     attempt = (task.dag_id, task.task_id, task.run_id, task.map_index, task.max_tries, str(run.start_date))
     destination = (*attempt, task.try_number, name, partition)
     _publishes[destination] += 1
-    run_time = _time_of(run)
+    run_time = run_time_of(run)
     return Producer(
         dag_id=task.dag_id,
         task_id=task.task_id,
@@ -58,7 +58,7 @@ def producer_for(name: str, partition: object) -> Producer | None:
     )
 
 
-def _time_of(run: Any) -> datetime:
+def run_time_of(run: Any) -> datetime:
     """Return the time up to which a run's data reaches. Of two runs of a DAG, the later supersedes the earlier."""
     data_time = run.logical_date
     # Such a run's logical date can be the start of its interval, and so lie before a manual run that it follows.
