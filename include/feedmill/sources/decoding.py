@@ -9,15 +9,25 @@ from typing import Any
 from isal import igzip, isal_zlib
 
 from feedmill.core.text_options import TextOptions
-from feedmill.errors import DataError
-
-#: The codec for each suffix of a file's name.
-CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4", ".xz": "xz"}
+from feedmill.errors import DataError, FeedmillError
 
 #: Logs and dumps compress up to about a hundredfold, and one row repeated without end a thousandfold or more.
 MAX_EXPANSION = 500
 _BYTES_AT_ANY_EXPANSION = 128 << 20
-_DECOMPRESSION_ERRORS: Any = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)
+DECOMPRESSION_ERRORS: Any = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)
+
+
+def is_from_storage(error: BaseException) -> bool:
+    """Whether a decoder's error is only passed on from the file that it reads, and says nothing of the data.
+
+    A local file's errors have an errno, and those of any other are feedmill's own.
+    """
+    return isinstance(error, FeedmillError | MemoryError) or bool(getattr(error, "errno", None))
+
+
+def decompressed(stored: io.BufferedReader, codec: str, url: str) -> io.BufferedReader:
+    """Return a stream of a compressed file's content. Reading it raises DataError if the file is damaged."""
+    return io.BufferedReader(_Decompressor(stored, codec, url))
 
 
 @contextmanager
@@ -27,7 +37,7 @@ def decoded(
     """Yield a stream of a file's content. Reading it raises DataError if the file is damaged or in another encoding."""
     content = stored
     if codec is not None:
-        content = io.BufferedReader(_Decompressor(stored, codec, url))
+        content = decompressed(stored, codec, url)
     if not text_options.is_transcoded:
         yield content
         return
@@ -58,9 +68,8 @@ class _Decompressor(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             size = self._stream.readinto(buffer)
-        except _DECOMPRESSION_ERRORS as error:
-            is_from_storage = bool(getattr(error, "errno", None))
-            if is_from_storage:
+        except DECOMPRESSION_ERRORS as error:
+            if is_from_storage(error):
                 raise
             raise DataError(f"{self._url} is not a whole {self._codec} file: {error}") from None
         self._bytes_read += size

@@ -1,70 +1,259 @@
-"""Finding the files that a name, a folder or a glob stands for."""
+"""Finding the files that a name, a folder or a glob stands for, and refusing an export that is not whole."""
 
-import errno
+import fnmatch
 import glob
 import os
 import posixpath
 import re
-import stat
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import xxhash
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from feedmill.core.ordering import natural_sorted
-from feedmill.errors import MissingError, SettingsError
+from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
+from feedmill.sources import clutter
 from feedmill.sources.files import InputFile
-from feedmill.sources.thread_safety import exclusive_use
-from feedmill.store.credentials import without_credentials
+from feedmill.sources.folders import Entry, Folders, has_entry
+from feedmill.sources.http import is_http
+from feedmill.sources.input_records import SearchRules, SkippedFiles
+from feedmill.sources.lookup import Info, info_of, url_of
 
-# On S3, listing a thousand files costs about as much as asking for a hundred, one by one.
-_STATS_WORTH_A_LISTING = 100
-_WINDOWS_FILES = {"thumbs.db", "desktop.ini"}
+REPEATS = "files or folders that were reached twice"
+
 _WILDCARD = re.compile(r"[*?\[]")
+_APPLE_DOUBLE_SIGNATURE = b"\0\x05\x16\x07"
+#: The tables that keep replaced files beside the current ones, by the folder that has their log.
+_TABLE_LOGS = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table"}
+
+
+class FoundPath(NamedTuple):
+    path: str
+    #: What the listing says of a file that is not local.
+    info: Info | None
+
+
+class Search:
+    """One look at what lies under a folder or a glob.
+
+    :param store_url: A folder to leave out. Last night's output is no input, even where the store lies in the source.
+    """
+
+    def __init__(self, folders: Folders, rules: SearchRules, store_url: str | None = None) -> None:
+        self.fs = folders.fs
+        self._folders = folders
+        self._rules = rules
+        self._store_url = store_url
+        self._is_local = isinstance(self.fs, LocalFileSystem)
+        self._visited: set[str] = set()
+        #: What was left out, by the reason.
+        self.skipped: dict[str, SkippedFiles] = {}
+        #: The folders that files were found in, and those that have the marker.
+        self.data_folders: set[str] = set()
+        self.marked_folders: set[str] = set()
+        #: Of the paths that ``under`` has yielded.
+        self.paths_digest = xxhash.xxh3_128()
+
+    def files(self, path: str, is_glob: bool) -> list[InputFile]:
+        """Return the files under a folder or a glob, in natural order."""
+        found = dict(self._matching(path) if is_glob else self.under(path))
+        return [InputFile.at(self.fs, path, found[path]) for path in natural_sorted(found)]
+
+    def under(self, folder: str) -> Iterator[FoundPath]:
+        """Yield the files in a folder and its subfolders."""
+        self._folders.list_all_below(folder)
+        # Links come last, so that a folder is read under its own name and not as "latest".
+        links = deque([(folder, False)])
+        while links:
+            for found in self._walk(*links.popleft(), links):
+                self.paths_digest.update(found.path.encode(errors="surrogatepass"))
+                yield found
+
+    def skip(self, reason: str, path: str) -> None:
+        if reason not in self.skipped:
+            self.skipped[reason] = SkippedFiles(0, url_of(self.fs, path))
+        self.skipped[reason].count += 1
+
+    def _walk(self, folder: str, only_pictures: bool, links: deque[tuple[str, bool]]) -> Iterator[FoundPath]:
+        real_folder = os.path.realpath(folder) if self._is_local else folder
+        if real_folder in self._visited:
+            self.skip(REPEATS, folder)
+            return
+        self._visited.add(real_folder)
+        entries = self._enter(folder)
+        yield from self._files_among(folder, entries, only_pictures)
+        for entry in entries:
+            if not entry.is_folder:
+                continue
+            path = posixpath.join(folder, entry.name)
+            reason = clutter.folder_reason(entry.name, self._rules.pictures)
+            is_hidden = only_pictures or clutter.folder_reason(entry.name) is not None
+            if reason:
+                self.skip(reason, path)
+            elif entry.is_link:
+                links.append((path, is_hidden))
+            else:
+                yield from self._walk(path, is_hidden, links)
+
+    def _files_among(self, folder: str, entries: list[Entry], only_pictures: bool) -> Iterator[FoundPath]:
+        prefix = posixpath.join(folder, "")
+        for entry in entries:
+            if entry.is_folder or entry.name == self._rules.marker:
+                continue
+            path = prefix + entry.name
+            reason = self._file_reason(path, entry, entries)
+            if reason == clutter.UNFINISHED:
+                raise self._still_written(path)
+            if reason is None and only_pictures and not clutter.is_picture_name(entry.name):
+                reason = clutter.HIDDEN_FILES
+            if reason:
+                self.skip(reason, path)
+            else:
+                self.data_folders.add(folder)
+                yield FoundPath(path, entry.info)
+
+    def _matching(self, pattern: str) -> Iterator[FoundPath]:
+        """Yield the files that a glob matches, and those in the folders that it matches."""
+        folder = before_wildcards(pattern)
+        parts = pattern[len(folder) :].strip("/").split("/")
+        if len(parts) > 1 and set(parts[:-1]) <= {"*", "**"}:  # It will look into every folder.
+            self._folders.list_all_below(folder)
+        return self._match(folder, parts)
+
+    def _match(self, folder: str, parts: list[str]) -> Iterator[FoundPath]:
+        part, *rest = parts
+        if part == "**" and not rest:
+            yield from self.under(folder)
+            return
+        if part == "**":
+            yield from self._match(folder, rest)
+        entries = self._enter(folder)
+        matches = re.compile(fnmatch.translate(part)).match
+        if not rest:
+            yield from self._matching_files(folder, entries, part)
+        subfolders = [entry for entry in entries if entry.is_folder and matches(entry.name)]
+        for entry in sorted(subfolders, key=lambda entry: entry.is_link):
+            path = posixpath.join(folder, entry.name)
+            reason = clutter.folder_reason(entry.name, self._rules.pictures)
+            # A pattern such as _* asks for what would be skipped.
+            if reason and reason != clutter.folder_reason(part):
+                self.skip(reason, path)
+            elif not rest:
+                yield from self.under(path)
+            elif part != "**":
+                yield from self._match(path, rest)
+            elif not entry.is_link:  # As in a shell. A link may lead in a circle.
+                yield from self._match(path, parts)
+
+    def _matching_files(self, folder: str, entries: list[Entry], pattern: str) -> Iterator[FoundPath]:
+        matches = re.compile(fnmatch.translate(pattern)).match
+        asked_for = (None, clutter.file_reason(pattern))
+        for entry in entries:
+            if entry.is_folder or entry.name == self._rules.marker:
+                continue
+            path = posixpath.join(folder, entry.name)
+            reason = self._file_reason(path, entry, entries)
+            if reason in asked_for:
+                if matches(entry.name):
+                    self.data_folders.add(folder)
+                    yield FoundPath(path, entry.info)
+            elif reason == clutter.UNFINISHED:
+                if matches(entry.name) or matches(clutter.finished_name(entry.name)):
+                    raise self._still_written(path)
+            elif reason and matches(entry.name):
+                self.skip(reason, path)
+
+    def _enter(self, folder: str) -> list[Entry]:
+        """Return a folder's entries, unless they show that its files are not all there, or not all current."""
+        if url_of(self.fs, folder) == self._store_url:
+            return []
+        entries = self._folders.entries(folder)
+        for entry in entries:
+            if entry.name == self._rules.marker:
+                self.marked_folders.add(folder)
+            if entry.is_folder:
+                self._check_subfolder(folder, entry.name)
+        return entries
+
+    def _check_subfolder(self, folder: str, name: str) -> None:
+        path = posixpath.join(folder, name)
+        if clutter.folder_reason(name) == clutter.STAGING:
+            raise self._still_written(path)
+        table = _TABLE_LOGS.get(name)
+        if name == "metadata" and any(".metadata.json" in entry.name for entry in self._folders.entries(path)):
+            table = "an Iceberg table"
+        if table:
+            raise DataError(
+                f"{url_of(self.fs, folder)} is {table}. It keeps files that were replaced or deleted, whose rows would "
+                "be read again. Export it as plain Parquet, or give the list of its current files as the source."
+            )
+
+    def _file_reason(self, path: str, entry: Entry, siblings: list[Entry]) -> str | None:
+        reason = clutter.file_reason(entry.name, self._rules.pictures)
+        if not self._rules.pictures:
+            return reason
+        if reason == clutter.APPLE_DOUBLE and clutter.is_picture_name(entry.name):
+            return reason if self._is_apple_double(path, entry, siblings) else None
+        # Elsewhere, a link gives a picture another label. Beside it, it is only another name.
+        is_local_link = reason is None and entry.is_link and self._is_local
+        if is_local_link and os.path.dirname(os.path.realpath(path)) == os.path.realpath(os.path.dirname(path)):
+            return REPEATS
+        return reason
+
+    def _is_apple_double(self, path: str, entry: Entry, siblings: list[Entry]) -> bool:
+        """Whether ``._NAME`` holds what macOS knows of ``NAME``, and is not a picture."""
+        if has_entry(siblings, entry.name.removeprefix("._")):
+            return True
+        return InputFile.at(self.fs, path, entry.info).read_stored().startswith(_APPLE_DOUBLE_SIGNATURE)
+
+    def _still_written(self, path: str) -> InputChangedError:
+        return InputChangedError(
+            f"{url_of(self.fs, path)} shows that the input is still being written or copied. Nothing was published. "
+            "Try again once that has ended. If it is left from an attempt that failed, delete it."
+        )
+
+
+class Target(NamedTuple):
+    """What a source's path names."""
+
+    #: The file, if it names one. Otherwise it is a folder or a glob.
+    file: InputFile | None
+    is_glob: bool = False
+
+
+def target_of(fs: AbstractFileSystem, path: str) -> Target:
+    """Return what a path names. Raises MissingError if that is nothing."""
+    fs.invalidate_cache()
+    # In a web address a question mark starts the query.
+    is_pattern = "*" in path.partition("?")[0] if is_http(fs) else glob.has_magic(path)
+    info = None if is_pattern and is_http(fs) else info_of(fs, path)
+    if info is None:
+        if is_pattern:
+            return Target(None, is_glob=True)
+        raise MissingError(f"{url_of(fs, path)} does not exist.")
+    if info["type"] == "directory":
+        return Target(None)
+    if info["type"] == "other" and isinstance(fs, LocalFileSystem):
+        raise SettingsError(f"{path} is a pipe or a device. A source must be a file that can be read twice.")
+    return Target(InputFile.from_info(fs, path, info))
 
 
 def files_at(fs: AbstractFileSystem, path: str) -> list[InputFile]:
     """Return the files that a file's name, a folder's or a glob stands for, in natural order."""
-    with exclusive_use(fs):
-        fs.invalidate_cache()
-        if fs.isfile(path):
-            return [InputFile.at(fs, path)]
-        if fs.isdir(path):
-            return files_under(fs, path)
-        if isinstance(fs, LocalFileSystem) and os.path.exists(path):
-            raise SettingsError(f"{path} is a pipe or a device. A source must be a file that can be read twice.")
-        if glob.has_magic(path):
-            return _files_matching(fs, path)
-    url = without_credentials(fs.unstrip_protocol(path))
-    raise MissingError(f"{url.removeprefix('file://')} does not exist.")
+    target = target_of(fs, path)
+    return [target.file] if target.file else Search(Folders(fs), SearchRules()).files(path, target.is_glob)
 
 
-def files_under(fs: AbstractFileSystem, folder: str) -> list[InputFile]:
-    """Return the files in a folder and its subfolders, in natural order, without the hidden ones."""
-    if isinstance(fs, LocalFileSystem):
-        return _in_natural_order(InputFile.at(fs, path) for path in local_paths_under(folder))
-    files = []
-    with exclusive_use(fs):
-        for path, info in fs.find(folder, detail=True).items():
-            # S3 consoles stand for a folder with an empty object whose name ends in a slash.
-            is_folder = info["type"] == "directory" or path.endswith("/")
-            if not is_folder and not _has_hidden_part(posixpath.relpath(path, folder)):
-                files.append(InputFile.at(fs, path, info))
-        fs.invalidate_cache()
-    return _in_natural_order(files)
+def files_under(fs: AbstractFileSystem, folder: str, pictures: bool = False) -> list[InputFile]:
+    """Return the files in a folder and its subfolders that are data, in natural order."""
+    return Search(Folders(fs), SearchRules(pictures=pictures)).files(folder, is_glob=False)
 
 
-def local_paths_under(folder: str) -> Iterator[str]:
-    """Yield the files in a local folder and its subfolders, in no order, without the hidden ones."""
-    # fsspec would silently skip a linked or unreadable subfolder.
-    for parent, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
-        for name in names:
-            if not _is_hidden(name):
-                yield f"{parent}/{name}"
+def local_paths_under(folder: str) -> Iterator[str]:  # TEMPORARY
+    return (found.path for found in Search(Folders(LocalFileSystem()), SearchRules(pictures=True)).under(folder))
 
 
 def before_wildcards(pattern: str) -> str:
@@ -72,94 +261,4 @@ def before_wildcards(pattern: str) -> str:
     return posixpath.dirname(_WILDCARD.split(pattern)[0])
 
 
-class StatCache:
-    """Stats many files, from any thread. Once it is asked about enough in a folder on S3, it lists them all.
-
-    What it says can be as old as it is.
-    """
-
-    def __init__(self) -> None:
-        self._stat_counts: Counter[tuple[AbstractFileSystem, str]] = Counter()
-        self._listings: dict[tuple[AbstractFileSystem, str], dict[str, InputFile]] = {}
-        self._lock = threading.Lock()
-
-    def find(self, fs: AbstractFileSystem, path: str) -> InputFile | None:
-        """Return the file at a path, or None if there is none. A folder or a pipe is none."""
-        if isinstance(fs, LocalFileSystem):
-            return _regular_local_file(fs, path)
-        if "s3" in fs.protocol:
-            listing = self._listing(fs, posixpath.dirname(path))
-            if listing is not None:
-                return listing.get(path)
-        try:
-            with exclusive_use(fs):
-                info = fs.info(path)
-            return InputFile.at(fs, path, info) if info["type"] == "file" else None
-        except FileNotFoundError:
-            return None
-
-    def _listing(self, fs: AbstractFileSystem, folder: str) -> dict[str, InputFile] | None:
-        """Count one more stat in a folder, and return its listing if that has become worth its cost."""
-        with self._lock:
-            self._stat_counts[fs, folder] += 1
-            if self._stat_counts[fs, folder] == _STATS_WORTH_A_LISTING:
-                with suppress(PermissionError):  # Some credentials may read files and not list them.
-                    self._listings[fs, folder] = _list_folder(fs, folder)
-            return self._listings.get((fs, folder))
-
-
-def _regular_local_file(fs: LocalFileSystem, path: str) -> InputFile | None:
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError, ValueError):  # The last is for a NUL in the path.
-        return None
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            return None
-        raise
-    return InputFile.from_stat(fs, path, status) if stat.S_ISREG(status.st_mode) else None
-
-
-def _list_folder(fs: AbstractFileSystem, folder: str) -> dict[str, InputFile]:
-    """Return the files directly in a folder, by path."""
-    try:
-        entries = fs.ls(folder, detail=True, refresh=True)
-    except FileNotFoundError:
-        return {}
-    finally:
-        fs.invalidate_cache(folder)  # fsspec would search its copy from the start for every file.
-    return {info["name"]: InputFile.at(fs, info["name"], info) for info in entries if info["type"] == "file"}
-
-
-def _files_matching(fs: AbstractFileSystem, pattern: str) -> list[InputFile]:
-    """Return the files that a glob matches, and those in the folders that it matches, each once."""
-    # Only what a wildcard matched can be hidden: the folders before it were named on purpose.
-    named_length = len(before_wildcards(pattern))
-    files_by_path = {}
-    for match, info in fs.glob(pattern, detail=True).items():
-        if _has_hidden_part(match[named_length:]):
-            continue
-        is_link = info["type"] not in ("file", "directory")
-        if info["type"] == "directory" or (is_link and fs.isdir(match)):
-            for file in files_under(fs, match):
-                files_by_path[file.path] = file
-        else:
-            files_by_path[match] = InputFile.at(fs, match, info)
-    return _in_natural_order(files_by_path.values())
-
-
-def _is_hidden(name: str) -> bool:
-    """Whether a name is one of those that Spark, macOS or Windows leave beside the data."""
-    return name.startswith(("_", ".")) or name.lower() in _WINDOWS_FILES
-
-
-def _has_hidden_part(path: str) -> bool:
-    return any(map(_is_hidden, path.split("/")))
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _in_natural_order(files: Iterable[InputFile]) -> list[InputFile]:
-    return natural_sorted(files, key=lambda file: file.path)
+from feedmill.sources.stat_cache import StatCache  # noqa: E402, F401  # TEMPORARY

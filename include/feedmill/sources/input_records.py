@@ -11,6 +11,8 @@ import msgspec
 
 from feedmill.sources.files import InputFile
 
+DEFAULT_MARKER = "_SUCCESS"
+
 
 class FoundFile(msgspec.Struct, frozen=True, array_like=True):
     """One file. Its path is kept relative to the path that was asked for, which may hold a credential."""
@@ -34,6 +36,35 @@ class FoundFile(msgspec.Struct, frozen=True, array_like=True):
         return asked_path[: self.shared] + self.rest
 
 
+class SearchRules(msgspec.Struct, frozen=True):
+    """What a search of a folder or a glob goes by."""
+
+    #: The name of the file that says that an export is complete. It is no data.
+    marker: str = DEFAULT_MARKER
+    #: Whether pictures are the data.
+    pictures: bool = False
+
+
+class SkippedFiles(msgspec.Struct):
+    """The files that were left out for one reason."""
+
+    count: int
+    #: The first one's URL, without credentials.
+    example: str
+
+
+class SearchRecord(msgspec.Struct, frozen=True):
+    """How some files were found. It has no bearing on their rows."""
+
+    rules: SearchRules
+    #: Of all that a folder or a glob held, to see whether that changes. A single file has none.
+    digest: str | None
+    is_glob: bool
+    skipped: dict[str, SkippedFiles]
+    #: The URL of a marker, if each of the files has one.
+    marker_url: str | None
+
+
 class FoundFiles(msgspec.Struct, frozen=True, tag=True):
     """The files at a path, a glob or a URL, or one that another input names."""
 
@@ -45,6 +76,18 @@ class FoundFiles(msgspec.Struct, frozen=True, tag=True):
     files: list[FoundFile]
     #: The archive that the files lie in, if the URL is a chain such as ``tar://...::data.tar``.
     archive: FoundFile | None = None
+    #: Folders named ``key=value`` that start within this many characters of a file's path are above the source.
+    root_length: int = 0
+    search: SearchRecord | None = None
+
+
+class FoundPictures(msgspec.Struct, frozen=True, tag=True):
+    """A folder whose files are too many to record. The job adds what it made of them as a ``FoundFolder``."""
+
+    role: str
+    location: str
+    path: str | None
+    search: SearchRecord
 
 
 class FoundListing(msgspec.Struct, frozen=True, tag=True):
@@ -53,6 +96,7 @@ class FoundListing(msgspec.Struct, frozen=True, tag=True):
     role: str
     location: str
     digest: str
+    rules: SearchRules
 
 
 class FoundArtifact(msgspec.Struct, frozen=True, tag=True):
@@ -79,4 +123,4 @@ class FoundFolder(msgspec.Struct, frozen=True, tag=True):
     digest: str
 
 
-FoundInput = FoundFiles | FoundListing | FoundArtifact | FoundValue | FoundFolder
+FoundInput = FoundFiles | FoundPictures | FoundListing | FoundArtifact | FoundValue | FoundFolder

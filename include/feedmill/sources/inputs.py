@@ -1,7 +1,8 @@
 """Everything that one run of a job reads, by role."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,8 +12,10 @@ from feedmill.core.digests import digest
 from feedmill.core.text_options import TextOptions
 from feedmill.core.workers import Workers
 from feedmill.errors import InputChangedError, MissingError, SettingsError
+from feedmill.sources.archives import CHAIN, WithArchives
+from feedmill.sources.fetch_cache import FetchCache
 from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, map_files
-from feedmill.sources.finding import StatCache, files_at
+from feedmill.sources.finding import REPEATS, Target, target_of
 from feedmill.sources.input_records import (
     FoundArtifact,
     FoundFile,
@@ -20,21 +23,30 @@ from feedmill.sources.input_records import (
     FoundFolder,
     FoundInput,
     FoundListing,
+    FoundPictures,
     FoundValue,
+    SearchRecord,
+    SearchRules,
+    SkippedFiles,
 )
+from feedmill.sources.markers import MARKER_ROLE, Markers
 from feedmill.sources.origins import Origin, Source
+from feedmill.sources.places import Place
+from feedmill.sources.reading_log import ReadingLog
+from feedmill.sources.seen_files import SeenFiles
+from feedmill.sources.stat_cache import StatCache
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
 from feedmill.store.backends import can_hold_artifacts
 from feedmill.store.credentials import without_credentials
-from feedmill.store.formats import MANIFEST, InputRecord, Parent
+from feedmill.store.formats import MANIFEST, InputRecord, Manifest, Parent
 from feedmill.store.remote import FileSystems
 from feedmill.store.store import Store
-from feedmill.store.vocabulary import StoredVocabulary
+from feedmill.store.vocabulary import VOCABULARY_ROLE, StoredVocabulary
 
 _LOCAL_LOCATION = ""
-_CHAIN = "::"
-_VOCABULARY_ROLE = "vocabulary"
+# The role that ``require`` applies to.
+_MARKED_ROLE = "source"
 
 
 class Inputs:
@@ -42,12 +54,27 @@ class Inputs:
 
     A role is the name of a setting, or a name that the job chooses. The same files in another role make other rows.
     Only the runner and ``Job.plan`` call the ``add_`` methods.
+
+    :param require: The setting of that name.
+    :param earlier: Returns the series' last good manifests, the newest first.
     """
 
-    def __init__(self, store: Store, workers: Workers, file_systems: FileSystems, text_options: TextOptions) -> None:
+    def __init__(
+        self,
+        store: Store,
+        workers: Workers,
+        file_systems: FileSystems,
+        text_options: TextOptions,
+        require: str | None = None,
+        earlier: Callable[[], list[Manifest]] = list,
+    ) -> None:
         self._store = store
         self._workers = workers
-        self._file_systems = file_systems
+        self._cache = FetchCache(workers.raise_if_cancelled)
+        self._file_systems = WithArchives(file_systems, self._cache)
+        self._markers = Markers(require, earlier)
+        self._stat_cache = StatCache()
+        self._seen: dict[str, SeenFiles] = {}
         self._text_options = text_options
         self._origins: dict[str, list[Origin]] = {}
         self._vocabularies: dict[str, StoredVocabulary] = {}
@@ -57,6 +84,10 @@ class Inputs:
         self._locations: dict[str, tuple[AbstractFileSystem, str]] = {_LOCAL_LOCATION: (LOCAL, "")}
         #: All that was added, in order, apart from the vocabularies.
         self.found: list[FoundInput] = []
+        #: Counts the files that were skipped.
+        self.reading = ReadingLog()
+        #: The folders and globs, each with the files that it held, unless those were too many to keep.
+        self._searched: list[tuple[Place, SearchRecord, list[InputFile] | None]] = []
 
     def __getitem__(self, role: str) -> Source:
         return Source(self._origins[role])
@@ -67,7 +98,7 @@ class Inputs:
 
     @property
     def roles(self) -> set[str]:
-        return {found.role for found in self.found}
+        return {found.role for found in self.found if not isinstance(found, FoundPictures)}
 
     @property
     def artifacts(self) -> list[Artifact]:
@@ -84,32 +115,55 @@ class Inputs:
     def file_of(self, artifact: Artifact, name: str) -> InputFile:
         """Return any file, a side file too, of an artifact that is an input."""
         if artifact.storage.is_local:
-            return InputFile.at(LOCAL, str(artifact.file(name)))
-        return RemoteArtifactFile.of(artifact, name, self._workers.raise_if_cancelled)
+            return replace(InputFile.at(LOCAL, str(artifact.file(name))), cache=self._cache)
+        return RemoteArtifactFile.of(artifact, name, self._cache)
 
-    def add_source(self, role: str, source: Any) -> Source:
-        """Add and return what a file, a folder, a glob, a URL, an artifact or a list of those holds."""
+    def add_source(self, role: str, source: Any, pictures: bool = False, may_be_empty: bool = False) -> Source:
+        """Add and return what a file, a folder, a glob, a URL, an artifact or a list of those holds.
+
+        What the role already has is left out.
+
+        :param pictures: Whether pictures are the data. None is then skipped for its name.
+        :param may_be_empty: Whether a folder that is there may have no data files.
+        """
+        items = list(_items_of(source))
+        if not items:
+            raise MissingError("The source is an empty list.")
+        rules = SearchRules(self._markers.name, pictures)
         origins = []
-        for item in _items_of(source):
+        for item in items:
             if _names_artifacts(item):
                 artifacts = self._store.resolve(item, self._file_systems)
                 origins += [self._add_artifact(role, artifact) for artifact in artifacts]
             elif isinstance(item, str) and item:
-                origins.append(self._add_url(role, item))
+                origins.append(self._add_url(role, item, rules, len(items) > 1, may_be_empty))
             else:
                 raise SettingsError(f"A source is a path, a URL, an artifact or a list of those, not {item!r}.")
-        if not origins:
-            raise MissingError("The source is an empty list.")
-        return Source(origins)
+        return Source([origin for origin in origins if origin is not None])
+
+    def picture_paths(self, role: str, url: str, stat_cache: StatCache | None = None) -> Iterator[str]:
+        """Yield the files in a folder of pictures that are too many to add one by one. Take them all.
+
+        The folder is listed again before publishing. The job calls ``add_folder``, and sees whether a file changes.
+
+        :param stat_cache: Is given what the listing of a remote folder says of each file.
+        """
+        fs, path = self._file_systems(url)
+        place = Place(fs, path, Target(None), self._store.url)
+        markers = self._markers_of(role)
+        marker = markers.demanded if markers else None
+        search = yield from place.find_pictures(SearchRules(marker or self._markers.name, True), markers, stat_cache)
+        self._register_pictures(FoundPictures(role, *self._add_location(url, fs, path), search))
 
     def add_file(self, role: str, fs: AbstractFileSystem, path: str) -> InputFile | None:
         """Add and return a file that another input names, on that input's file system. None if it is not there."""
-        if not fs.isfile(path):
+        found = self._stat_cache.find(fs, path)
+        if found is None:
             return None
         location = next(name for name, (known_fs, _) in self._locations.items() if known_fs == fs)
         _, asked_path = self._locations[location]
-        file = FoundFile.of(InputFile.at(fs, path), asked_path)
-        return self._register_files(FoundFiles(role, location, None, [file])).files[0]
+        record = FoundFiles(role, location, None, [FoundFile.of(found, asked_path)], root_length=len(path))
+        return self._register_files(record).files[0]
 
     def add_value(self, role: str, value: Any) -> None:
         """Add a JSON value, such as a spec that need not have come from a file."""
@@ -135,7 +189,8 @@ class Inputs:
             if isinstance(record, FoundFiles):
                 _, asked_path = self._locations[record.location]
                 if any(file.may_hold_credentials(asked_path) for file in record.files):
-                    records[index] = FoundListing(record.role, record.location, digest(msgspec.to_builtins(record)))
+                    rules = record.search.rules if record.search else SearchRules()
+                    records[index] = FoundListing(record.role, record.location, digest(_identity_of(record)), rules)
         return records
 
     def restore(self, found: list[FoundInput], given: Mapping[str, Any], versions: Mapping[str, str | None]) -> None:
@@ -149,10 +204,13 @@ class Inputs:
             if isinstance(record, FoundArtifact):
                 (artifact,) = self._store.resolve(msgspec.structs.asdict(record), self._file_systems)
                 self._register_artifact(record, artifact)
-            elif isinstance(record, FoundFiles):
+            elif isinstance(record, FoundFiles | FoundPictures):
                 if record.location not in self._locations:
                     self._locations[record.location] = self._file_systems(urls[record.location])
-                self._register_files(record, urls.get(record.location))
+                if isinstance(record, FoundFiles):
+                    self._register_files(record, urls.get(record.location))
+                else:
+                    self._register_pictures(record)
             elif isinstance(record, FoundListing):
                 self._list_again(record, urls[record.location])
             else:
@@ -164,28 +222,37 @@ class Inputs:
         """Return a JSON value that changes with any input, or None if a file's age is unknown."""
         if not all(file.identity for _, file in self._watched):
             return None
-        # A version is the same wherever its store is mounted.
-        records = [[found.role, found.version] if isinstance(found, FoundArtifact) else found for found in self.found]
-        return [msgspec.to_builtins(records), self.vocabulary_versions()]
+        records = [_identity_of(found) for found in self.found if not isinstance(found, FoundPictures)]
+        return [records, self.vocabulary_versions()]
 
     def manifest_records(self) -> list[InputRecord]:
-        """Describe the inputs that are no artifacts."""
+        """Describe the inputs that are no artifacts, and their markers if each part of the source had one."""
         files = [InputRecord(file.url, file.size, file.identity, role) for role, file in self._watched]
         folders = [found for found in self.found if isinstance(found, FoundFolder)]
-        return files + [InputRecord(folder.url, folder.size, folder.digest, folder.role) for folder in folders]
+        records = files + [InputRecord(folder.url, folder.size, folder.digest, folder.role) for folder in folders]
+        marked = [found for found in self.found if found.role == _MARKED_ROLE]
+        searches = [found.search for found in marked if isinstance(found, FoundFiles | FoundPictures) and found.search]
+        marker_urls = [search.marker_url for search in searches if search.marker_url]
+        if len(marker_urls) == len(searches):
+            records += [InputRecord(url, 0, "", MARKER_ROLE) for url in dict.fromkeys(marker_urls)]
+        return records
 
     def parents(self) -> list[Parent]:
         return [artifact.as_parent(role) for role, artifact in self._artifacts_by_role()]
 
     def check_unchanged(self, among: Sequence[InputFile] | None = None) -> None:
-        """Raise InputChangedError if one of the users' files differs from what was found.
+        """Raise InputChangedError if one of the users' files differs from what was found, or one has come or gone.
 
-        :param among: The files to look at. Default: all.
+        :param among: The files to look at. By default it is all, and each folder and glob is listed again.
         """
-        files = [file for _, file in self._watched]
-        if among is not None:
-            chosen = set(among)
-            files = [file for file in files if file in chosen]
+        watched = dict.fromkeys(file for _, file in self._watched)
+        if among is None:
+            for place, search, listed in self._searched:
+                self._workers.raise_if_cancelled()
+                place.anew().check_unchanged(search, listed)
+                for file in listed or []:
+                    watched.pop(file, None)
+        files = list(watched) if among is None else [file for file in among if file in watched]
         for fs in {file.fs for file in files}:
             fs.invalidate_cache()
         stat_cache = StatCache()
@@ -203,39 +270,60 @@ class Inputs:
             yield from ((role, origin.artifact) for origin in origins if origin.artifact)
         for vocabulary in self._vocabularies.values():
             if vocabulary.artifact:
-                yield _VOCABULARY_ROLE, vocabulary.artifact
+                yield VOCABULARY_ROLE, vocabulary.artifact
 
-    def _add_artifact(self, role: str, artifact: Artifact) -> Origin:
-        artifact.verify(self._workers)
+    def _add_artifact(self, role: str, artifact: Artifact) -> Origin | None:
         record = FoundArtifact(role, artifact.name, artifact.partition, artifact.version, artifact.uri)
+        if record in self.found:
+            self.reading.skip(REPEATS, example=artifact.uri)
+            return None
+        artifact.verify(self._workers)
         return self._register_artifact(record, artifact)
 
-    def _add_url(self, role: str, url: str) -> Origin:
-        """Add the artifact, or else the files, at a path, a glob or a URL."""
+    def _add_url(
+        self, role: str, url: str, rules: SearchRules, is_one_of_several: bool = False, may_be_empty: bool = False
+    ) -> Origin | None:
+        """Add the artifact, or else the files, at a path, a glob or a URL. None if the role has them all."""
         if self._is_in_own_bucket(url):
             return self._add_artifact(role, self._store.at_uri(url))
         fs, path = self._file_systems(url)
-        is_local = isinstance(fs, type(LOCAL))
-        address = path if is_local else url
-        if can_hold_artifacts(url) and _CHAIN not in url and fs.isfile(f"{path}/{MANIFEST}"):
+        place = Place(fs, path, target_of(fs, path), self._store.url)
+        if can_hold_artifacts(url) and CHAIN not in url and place.has_manifest():
+            address = path if isinstance(fs, type(LOCAL)) else url
             return self._add_artifact(role, Artifact.load(address, self._file_systems))
-        files = files_at(fs, path)
-        # Last night's output is no input, even where the store lies inside the source folder.
-        inside_store = f"{self._store.url}/"
-        if not address.startswith(inside_store):
-            files = [file for file in files if not file.url.startswith(inside_store)]
-        if not files:
-            raise MissingError(f"There are no files at {without_credentials(url)}.")
-        found = [FoundFile.of(file, path) for file in files]
-        if is_local:
-            return self._register_files(FoundFiles(role, _LOCAL_LOCATION, path, found))
-        location = digest(url)
-        self._locations[location] = (fs, path)
-        return self._register_files(FoundFiles(role, location, None, found, self._archive_of(url)), url)
+        files, search = place.find_files(rules, self._markers_of(role))
+        if not files and (place.target.is_glob or not may_be_empty):
+            skipped = ", ".join(f"{reason} ({files.count})" for reason, files in search.skipped.items())
+            hint = f" These were skipped: {skipped}." if skipped else ""
+            raise MissingError(f"There are no files at {without_credentials(url)}.{hint}")
+
+        # A link to a picture gives it another id or label.
+        repeats = self._seen.setdefault(role, SeenFiles()).repeats_among(files, follow_links=not rules.pictures)
+        found = []
+        for file in files:
+            if file.path in repeats:
+                search.skipped.setdefault(REPEATS, SkippedFiles(0, file.url)).count += 1
+            else:
+                found.append(FoundFile.of(file, path))
+        location, local_path = self._add_location(url, fs, path)
+        root_length = place.root_length(is_one_of_several)
+        record = FoundFiles(role, location, local_path, found, self._archive_of(url), root_length, search)
+        origin = self._register_files(record, url)
+        return origin if _counts_as_origin(record) else None
+
+    def _add_location(self, url: str, fs: AbstractFileSystem, path: str) -> tuple[str, str | None]:
+        """Return the ``location`` and the ``path`` of a URL's record."""
+        if isinstance(fs, type(LOCAL)):
+            return _LOCAL_LOCATION, path
+        self._locations[digest(url)] = (fs, path)
+        return digest(url), None
+
+    def _markers_of(self, role: str) -> Markers | None:
+        return self._markers if role == _MARKED_ROLE else None
 
     def _list_again(self, listing: FoundListing, url: str) -> None:
-        self._add_url(listing.role, url)
-        if digest(msgspec.to_builtins(self.found[-1])) != listing.digest:
+        self._add_url(listing.role, url, listing.rules)
+        if digest(_identity_of(self.found[-1])) != listing.digest:
             raise InputChangedError(f"The files at {without_credentials(url)} have changed. Nothing was published.")
 
     def _is_in_own_bucket(self, url: str) -> bool:
@@ -248,10 +336,11 @@ class Inputs:
 
     def _archive_of(self, url: str) -> FoundFile | None:
         """Return the file at the end of a chained URL. An archive can change while its members' dates do not."""
-        if _CHAIN not in url:
+        if CHAIN not in url:
             return None
         fs, path = self._file_systems(_end_of_chain(url))
-        return FoundFile.of(InputFile.at(fs, path), path) if fs.isfile(path) else None
+        archive = self._file_systems.file_at(fs, path)
+        return FoundFile.of(archive, path) if archive else None
 
     def _register_artifact(self, record: FoundArtifact, artifact: Artifact) -> Origin:
         names = [file.path for file in artifact.manifest.files if file.role == "data"]
@@ -263,21 +352,64 @@ class Inputs:
     def _register_files(self, record: FoundFiles, url: str | None = None) -> Origin:
         fs, asked_path = self._locations[record.location]
         asked_path = record.path or asked_path
-        files = [self._watch(record.role, fs, found, asked_path) for found in record.files]
+        files = [self._watch(record.role, fs, found, asked_path, record.root_length) for found in record.files]
         if url and record.archive:
             archive_fs, archive_path = self._file_systems(_end_of_chain(url))
             self._watch(record.role, archive_fs, record.archive, archive_path)
-        return self._register(record, Origin(files, path=asked_path))
+        if record.search:
+            self._register_search(fs, asked_path, record.search, files)
+        origin = Origin(files, path=asked_path)
+        if _counts_as_origin(record):
+            return self._register(record, origin)
+        self.found.append(record)
+        return origin
+
+    def _register_pictures(self, record: FoundPictures) -> None:
+        fs, asked_path = self._locations[record.location]
+        self._register_search(fs, record.path or asked_path, record.search, None)
+        self.found.append(record)
+
+    def _register_search(
+        self, fs: AbstractFileSystem, path: str, search: SearchRecord, files: list[InputFile] | None
+    ) -> None:
+        for reason, skipped in search.skipped.items():
+            self.reading.skip(reason, skipped.count, skipped.example)
+        if search.digest is not None:
+            self._searched.append((Place(fs, path, Target(None, search.is_glob), self._store.url), search, files))
 
     def _register(self, record: FoundArtifact | FoundFiles, origin: Origin) -> Origin:
         self.found.append(record)
         self._origins.setdefault(record.role, []).append(origin)
         return origin
 
-    def _watch(self, role: str, fs: AbstractFileSystem, found: FoundFile, asked_path: str) -> InputFile:
-        file = InputFile(fs, found.path(asked_path), found.size, found.identity, text_options=self._text_options)
+    def _watch(
+        self, role: str, fs: AbstractFileSystem, found: FoundFile, asked_path: str, root_length: int | None = None
+    ) -> InputFile:
+        file = InputFile(
+            fs,
+            found.path(asked_path),
+            found.size,
+            found.identity,
+            text_options=self._text_options,
+            cache=self._cache,
+            root_length=root_length,
+        )
         self._watched[role, file] = None
         return file
+
+
+def _identity_of(found: FoundInput) -> Any:
+    """Return what decides an input's rows, as a JSON value."""
+    if isinstance(found, FoundArtifact):
+        return [found.role, found.version]  # A version is the same wherever its store is mounted.
+    if isinstance(found, FoundFiles):
+        found = msgspec.structs.replace(found, search=None)
+    return msgspec.to_builtins(found)
+
+
+def _counts_as_origin(record: FoundFiles) -> bool:
+    """Whether it is a part of its source. It is not if earlier parts have all its files."""
+    return bool(record.files) or record.search is None or REPEATS not in record.search.skipped
 
 
 def _items_of(source: Any) -> Iterator[Any]:
@@ -294,4 +426,4 @@ def _names_artifacts(item: Any) -> bool:
 
 
 def _end_of_chain(url: str) -> str:
-    return url.rpartition(_CHAIN)[2]
+    return url.rpartition(CHAIN)[2]

@@ -26,6 +26,8 @@ class Origin:
         path = str(self.artifact.path) if self.artifact else str(self.path)
         if any(file.path.startswith(f"{path}/") for file in self.files):
             return path
+        if not self.files:
+            return path
         if self.files[0].path == path:
             return posixpath.dirname(path)
         return before_wildcards(path)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from feedmill.core.shards import Shard
-from feedmill.sources.files import InputFile
-from feedmill.sources.tables import is_arrow, is_parquet, open_parquet, row_group_starts
+from feedmill.sources.context import ReadContext
+from feedmill.sources.files import SMALL_FILE_BYTES, InputFile, map_files
+from feedmill.sources.formats import PARQUET, TEXT
+from feedmill.sources.tables import TableBytes, fetch_footer, row_group_starts
 
 #: Files are cut at multiples of this, and text is parsed in blocks of this size.
 BLOCK_BYTES = 1 << 20
-#: Files of up to this size are read in one go, and several are parsed as one block.
-SMALL_FILE_BYTES = 1 << 16
 
 _MAX_FILES_IN_BUNDLE = 64
 
@@ -48,16 +49,16 @@ def split_files(files: Sequence[InputFile], shard: Shard) -> list[FileSplit]:
     """Return what a shard reads: its range of the files' bytes, laid end to end.
 
     Files are cut at multiples of ``BLOCK_BYTES``. A file that cannot be cut, or a bundle of small ones, goes whole to
-    the shard that has its first byte.
+    the shard that has its first byte. Only the files at the two ends of the range are opened, to see what they are.
     """
     shard_bytes = shard.of(sum(map(_weight, files)))
     splits = []
     for file, bundle_start in _with_bundle_starts(files):
-        if _can_be_cut(file):
-            start = _next_cut(file, shard_bytes.start - bundle_start)
-            stop = _next_cut(file, shard_bytes.stop - bundle_start)
-            if start < stop:
-                splits.append(FileSplit(file, start, stop, bundle_start))
+        start = _next_cut(file, shard_bytes.start - bundle_start)
+        stop = _next_cut(file, shard_bytes.stop - bundle_start)
+        is_partly_inside = start < stop and stop - start < file.size
+        if is_partly_inside and _can_be_cut(file):
+            splits.append(FileSplit(file, start, stop, bundle_start))
         elif bundle_start in shard_bytes:
             splits.append(FileSplit(file, 0, file.size, bundle_start))
     return splits
@@ -71,17 +72,37 @@ def splits_to_read(files: FilesOrSplits, shard: Shard) -> list[FileSplit]:
     return [split for split in files if isinstance(split, FileSplit)]
 
 
+def runs_by_format(run: ReadContext, files: FilesOrSplits) -> Iterator[tuple[bool, list[FileSplit]]]:
+    """Yield the shard's splits in runs of one kind, each after whether they are tables and not text.
+
+    All are looked at first, so that a file in a format that is not read is not found after hours.
+    """
+
+    def look_at(file: InputFile) -> None:
+        run.workers.raise_if_cancelled()
+        if file.is_table:
+            fetch_footer(file)
+        else:
+            file.raise_unless_text()
+
+    splits = splits_to_read(files, run.shard)
+    for _ in map_files(run.workers, look_at, [split.file for split in splits]):
+        pass
+    for are_tables, group in groupby(splits, lambda split: split.file.is_table):
+        yield are_tables, list(group)
+
+
 def has_work(files: Sequence[InputFile], shard: Shard) -> bool:
     """Whether a shard has anything to read. It opens a file only to see where Parquet's row groups start."""
     splits = split_files(files, shard)
     # Whoever has a file's start checks its columns, even if it has no rows.
-    if any(split.start == 0 or not is_parquet(split.file) for split in splits):
+    if any(split.start == 0 or split.file.format is not PARQUET for split in splits):
         return True
     return any(map(_has_row_group, splits))
 
 
 def _has_row_group(split: FileSplit) -> bool:
-    with open_parquet(split.file.for_peeking()) as parquet:
+    with TableBytes(split.file.for_peeking()).open_parquet("peek") as parquet:
         return any(split.owns(group.offset) for group in row_group_starts(parquet, split.file.size))
 
 
@@ -91,7 +112,9 @@ def _weight(file: InputFile) -> int:
 
 
 def _can_be_cut(file: InputFile) -> bool:
-    return file.is_plain and not is_small(file) and not is_arrow(file)
+    if file.format is PARQUET:
+        return file.codec is None
+    return file.format is TEXT and file.is_plain
 
 
 def _next_cut(file: InputFile, offset: int) -> int:

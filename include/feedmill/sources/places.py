@@ -1,0 +1,132 @@
+"""One path, folder or glob of a source, as a run finds it at first and finds it again before it publishes."""
+
+import os
+import posixpath
+from collections.abc import Collection, Generator
+
+import xxhash
+from fsspec import AbstractFileSystem
+
+from feedmill.errors import InputChangedError, MissingError
+from feedmill.sources.files import InputFile
+from feedmill.sources.finding import Search, Target, before_wildcards
+from feedmill.sources.folders import Folders, has_entry, is_object_store
+from feedmill.sources.input_records import SearchRecord, SearchRules
+from feedmill.sources.lookup import is_file, url_of
+from feedmill.sources.markers import Markers
+from feedmill.sources.partitions import folders_up_to_table
+from feedmill.sources.stat_cache import StatCache
+from feedmill.store.formats import MANIFEST
+
+
+class Place:
+    """A path on a file system that the user has given."""
+
+    def __init__(self, fs: AbstractFileSystem, path: str, target: Target, store_url: str) -> None:
+        self.fs = fs
+        self.path = path
+        self.target = target
+        self._store_url = store_url
+        self._folders = Folders(fs)
+
+    def anew(self) -> "Place":
+        """Return the same place, with nothing of it listed yet."""
+        return Place(self.fs, self.path, self.target, self._store_url)
+
+    @property
+    def root(self) -> str:
+        """The folder that it is, or that it starts in."""
+        if self.target.file:
+            return posixpath.dirname(self.path)
+        return before_wildcards(self.path) if self.target.is_glob else self.path
+
+    def root_length(self, is_one_of_several: bool) -> int:
+        """Return where the ``key=value`` folders start that are columns. Those that tell sources apart are."""
+        return len(folders_up_to_table(self.root)[-1] if is_one_of_several else self.root)
+
+    def has_manifest(self) -> bool:
+        """Whether it is the folder of an artifact."""
+        if self.target.file or self.target.is_glob:
+            return False
+        if not is_object_store(self.fs):
+            return is_file(self.fs, f"{self.path}/{MANIFEST}")
+        self._folders.list_all_below(self.path)  # If it is not, the search has its listing from this.
+        return has_entry(self._folders.entries(self.path), MANIFEST)
+
+    def find_files(self, rules: SearchRules, markers: Markers | None) -> tuple[list[InputFile], SearchRecord]:
+        """Return its files, and how they were found. Raises MissingError if a marker is demanded and not there."""
+        if self.target.file:
+            files = [self.target.file]
+            marker_url = markers.of_file(self.fs, self.path, rules.marker) if markers else None
+            record = SearchRecord(rules, None, False, {}, marker_url)
+        else:
+            search = self._search(rules)
+            files = search.files(self.path, self.target.is_glob)
+            record = self._record(search, rules, _digest_of(files), markers)
+        if markers and record.marker_url is None:
+            if markers.demanded and markers.demanded != rules.marker:
+                return self.find_files(SearchRules(markers.demanded, rules.pictures), markers)
+            markers.raise_if_demanded(url_of(self.fs, self.path))
+        return files, record
+
+    def find_pictures(
+        self, rules: SearchRules, markers: Markers | None, stat_cache: StatCache | None
+    ) -> Generator[str, None, SearchRecord]:
+        """Yield a folder's files without holding them or asking for their sizes, and return how they were found."""
+        search = self._search(rules)
+        for path, info in search.under(self.path):
+            if stat_cache and info:
+                stat_cache.add(InputFile.at(self.fs, path, info))
+            yield path
+        record = self._record(search, rules, search.paths_digest.hexdigest(), markers)
+        if markers and record.marker_url is None:
+            markers.raise_if_demanded(url_of(self.fs, self.path))
+        return record
+
+    def check_unchanged(self, record: SearchRecord, known: Collection[InputFile] | None) -> None:
+        """Raise InputChangedError unless a folder or a glob holds what it did.
+
+        :param known: The files that were found, or None if only their paths were.
+        """
+        search = self._search(record.rules)
+        url = url_of(self.fs, self.path)
+        problem = f"The files at {url} changed while they were being read"
+        try:
+            if known is None:
+                for _ in search.under(self.path):
+                    pass
+                digest = search.paths_digest.hexdigest()
+            else:
+                files = search.files(self.path, record.is_glob)
+                digest = _digest_of(files)
+                if digest != record.digest:
+                    problem = _first_change(known, files) or problem
+        except MissingError:  # A file went between the listing and its stat.
+            digest = ""
+        if digest != record.digest:
+            raise InputChangedError(f"{problem}. Nothing was published.")
+        if record.marker_url and not Markers(record.rules.marker, list).of_search(
+            search, self.root, record.rules.marker
+        ):
+            raise InputChangedError(f"{record.marker_url} went while {url} was being read. Nothing was published.")
+
+    def _search(self, rules: SearchRules) -> Search:
+        return Search(self._folders, rules, self._store_url)
+
+    def _record(self, search: Search, rules: SearchRules, digest: str, markers: Markers | None) -> SearchRecord:
+        marker_url = markers.of_search(search, self.root, rules.marker) if markers else None
+        return SearchRecord(rules, digest, self.target.is_glob, search.skipped, marker_url)
+
+
+def _digest_of(files: list[InputFile]) -> str:
+    text = "".join(f"{file.path}\0{file.size}\0{file.identity}\0" for file in files)
+    return xxhash.xxh3_128_hexdigest(os.fsencode(text))
+
+
+def _first_change(known: Collection[InputFile], files: list[InputFile]) -> str | None:
+    now = set(files)
+    for file in known:
+        if file not in now:
+            return f"{file.url} changed while it was being read"
+    before = set(known)
+    return next((f"{file.url} arrived while the input was being read" for file in files if file not in before), None)
