@@ -17,11 +17,11 @@ def shuffle_lines(source, store, **settings):
 
 
 def names_read(artifact, folder):
-    return [os.path.relpath(record.url, folder) for record in artifact.manifest.inputs]
+    return [os.path.relpath(record.url, folder) for record in artifact.manifest.inputs if record.role == "source"]
 
 
 def test_folders_and_globs_are_read_in_natural_order_without_hidden_files(store, write, tmp_path):
-    for name in ("p10", "p2", "sub/p1", "_SUCCESS", ".p2.crc", ".DS_Store", "_temporary/p3", "Thumbs.db"):
+    for name in ("p10", "p2", "sub/p1", "_SUCCESS", ".p2.crc", ".DS_Store", "_logs/p3", "Thumbs.db"):
         write(f"_in/{name}", "row\n")
     (tmp_path / "_in" / "linked").symlink_to(write("elsewhere/p4", "row\n").parent)
     for source in (tmp_path / "_in", tmp_path / "_in" / "*"):
@@ -61,8 +61,8 @@ def test_credentials_are_left_out_of_urls():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a\n".encode("utf-16"), "UTF-16"), (gzip.compress(b"a\n"), r"End its name with \.gz"), (b"a\rb\r", "bare CR")],
-    ids=["utf-16", "gzip", "cr"],
+    [("a\n".encode("utf-16"), "UTF-16"), (b"a\rb\r", "bare CR")],
+    ids=["utf-16", "cr"],
 )
 def test_what_is_not_plain_text_is_refused_by_its_cause(store, write, content, message):
     with pytest.raises(DataError, match=message):

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import xxhash
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
@@ -48,41 +47,47 @@ class Search:
         self._rules = rules
         self._store_url = store_url
         self._is_local = isinstance(self.fs, LocalFileSystem)
-        self._visited: set[str] = set()
+        #: The folders that have been walked: each one's own path, and the one by which it was reached.
+        self._walked: dict[str, str] = {}
+        self._skipped_paths: set[str] = set()
         #: What was left out, by the reason.
         self.skipped: dict[str, SkippedFiles] = {}
         #: The folders that files were found in, and those that have the marker.
         self.data_folders: set[str] = set()
         self.marked_folders: set[str] = set()
-        #: Of the paths that ``under`` has yielded.
-        self.paths_digest = xxhash.xxh3_128()
 
     def files(self, path: str, is_glob: bool) -> list[InputFile]:
         """Return the files under a folder or a glob, in natural order."""
-        found = dict(self._matching(path) if is_glob else self.under(path))
+        found = dict(self.paths(path, is_glob))
         return [InputFile.at(self.fs, path, found[path]) for path in natural_sorted(found)]
 
-    def under(self, folder: str) -> Iterator[FoundPath]:
+    def paths(self, path: str, is_glob: bool) -> Iterator[FoundPath]:
+        """Yield the same files, in an order that depends only on their names, and without a stat."""
+        return self._matching(path) if is_glob else self._under(path)
+
+    def _under(self, folder: str) -> Iterator[FoundPath]:
         """Yield the files in a folder and its subfolders."""
         self._folders.list_all_below(folder)
         # Links come last, so that a folder is read under its own name and not as "latest".
         links = deque([(folder, False)])
         while links:
-            for found in self._walk(*links.popleft(), links):
-                self.paths_digest.update(found.path.encode(errors="surrogatepass"))
-                yield found
+            yield from self._walk(*links.popleft(), links)
 
-    def skip(self, reason: str, path: str) -> None:
+    def _skip(self, reason: str, path: str) -> None:
+        if path in self._skipped_paths:  # A glob with ** comes by a folder twice.
+            return
+        self._skipped_paths.add(path)
         if reason not in self.skipped:
             self.skipped[reason] = SkippedFiles(0, url_of(self.fs, path))
         self.skipped[reason].count += 1
 
     def _walk(self, folder: str, only_pictures: bool, links: deque[tuple[str, bool]]) -> Iterator[FoundPath]:
-        real_folder = os.path.realpath(folder) if self._is_local else folder
-        if real_folder in self._visited:
-            self.skip(REPEATS, folder)
+        real_folder = self._real_path(folder)
+        if real_folder in self._walked:
+            if self._walked[real_folder] != folder:
+                self._skip(REPEATS, folder)
             return
-        self._visited.add(real_folder)
+        self._walked[real_folder] = folder
         entries = self._enter(folder)
         yield from self._files_among(folder, entries, only_pictures)
         for entry in entries:
@@ -92,7 +97,7 @@ class Search:
             reason = clutter.folder_reason(entry.name, self._rules.pictures)
             is_hidden = only_pictures or clutter.folder_reason(entry.name) is not None
             if reason:
-                self.skip(reason, path)
+                self._skip(reason, path)
             elif entry.is_link:
                 links.append((path, is_hidden))
             else:
@@ -110,7 +115,7 @@ class Search:
             if reason is None and only_pictures and not clutter.is_picture_name(entry.name):
                 reason = clutter.HIDDEN_FILES
             if reason:
-                self.skip(reason, path)
+                self._skip(reason, path)
             else:
                 self.data_folders.add(folder)
                 yield FoundPath(path, entry.info)
@@ -124,9 +129,11 @@ class Search:
         return self._match(folder, parts)
 
     def _match(self, folder: str, parts: list[str]) -> Iterator[FoundPath]:
+        if self._real_path(folder) in self._walked:
+            return
         part, *rest = parts
         if part == "**" and not rest:
-            yield from self.under(folder)
+            yield from self._under(folder)
             return
         if part == "**":
             yield from self._match(folder, rest)
@@ -140,9 +147,9 @@ class Search:
             reason = clutter.folder_reason(entry.name, self._rules.pictures)
             # A pattern such as _* asks for what would be skipped.
             if reason and reason != clutter.folder_reason(part):
-                self.skip(reason, path)
+                self._skip(reason, path)
             elif not rest:
-                yield from self.under(path)
+                yield from self._under(path)
             elif part != "**":
                 yield from self._match(path, rest)
             elif not entry.is_link:  # As in a shell. A link may lead in a circle.
@@ -164,7 +171,10 @@ class Search:
                 if matches(entry.name) or matches(clutter.finished_name(entry.name)):
                     raise self._still_written(path)
             elif reason and matches(entry.name):
-                self.skip(reason, path)
+                self._skip(reason, path)
+
+    def _real_path(self, folder: str) -> str:
+        return os.path.realpath(folder) if self._is_local else folder
 
     def _enter(self, folder: str) -> list[Entry]:
         """Return a folder's entries, unless they show that its files are not all there, or not all current."""
@@ -253,7 +263,7 @@ def files_under(fs: AbstractFileSystem, folder: str, pictures: bool = False) -> 
 
 
 def local_paths_under(folder: str) -> Iterator[str]:  # TEMPORARY
-    return (found.path for found in Search(Folders(LocalFileSystem()), SearchRules(pictures=True)).under(folder))
+    return (found.path for found in Search(Folders(LocalFileSystem()), SearchRules(pictures=True)).paths(folder, False))
 
 
 def before_wildcards(pattern: str) -> str:

@@ -39,7 +39,7 @@ class Folders:
         if isinstance(self.fs, LocalFileSystem):
             return _local_entries(folder)
         if folder not in self._listed:
-            entries = [self._entry(info) for info in self._ask(folder, is_recursive=False)]
+            entries = [self._entry(folder, info) for info in self._ask(folder, is_recursive=False)]
             self._listed[folder] = sorted((entry for entry in entries if entry.name), key=_name_of)
         return self._listed[folder]
 
@@ -79,12 +79,14 @@ class Folders:
         finally:
             fs.invalidate_cache()  # fsspec would search its copy from the start for every file.
 
-    def _entry(self, info: Info) -> Entry:
+    def _entry(self, folder: str, info: Info) -> Entry:
         path = info["name"].rstrip("/")
+        # A signed link keeps its query, which may have slashes.
+        name = path.removeprefix(f"{folder}/") if http.is_http(self.fs) else posixpath.basename(path)
         is_link = info["type"] not in ("file", "directory")
         if info["type"] == "directory" or (is_link and is_folder(self.fs, path)):
-            return Entry(posixpath.basename(path), True, is_link)
-        return Entry(posixpath.basename(path), False, is_link, info)
+            return Entry(name, True, is_link)
+        return Entry(name, False, is_link, info)
 
 
 def is_object_store(fs: AbstractFileSystem) -> bool:
@@ -111,5 +113,5 @@ def _name_of(entry: Entry) -> str:
 
 
 def _is_child_url(url: str, folder: str) -> bool:
-    name = url.removeprefix(f"{folder}/").rstrip("/")
-    return not any(character in name for character in "/?#")
+    name = url.removeprefix(f"{folder}/").partition("?")[0].rstrip("/")
+    return name not in ("", ".") and "/" not in name and "#" not in name

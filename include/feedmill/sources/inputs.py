@@ -1,5 +1,6 @@
 """Everything that one run of a job reads, by role."""
 
+import glob
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -141,18 +142,18 @@ class Inputs:
                 raise SettingsError(f"A source is a path, a URL, an artifact or a list of those, not {item!r}.")
         return Source([origin for origin in origins if origin is not None])
 
-    def picture_paths(self, role: str, url: str, stat_cache: StatCache | None = None) -> Iterator[str]:
-        """Yield the files in a folder of pictures that are too many to add one by one. Take them all.
+    def picture_paths(self, role: str, url: str) -> Iterator[str | InputFile]:
+        """Yield the files of a folder or a glob of pictures, which are too many to add one by one. Take them all.
 
-        The folder is listed again before publishing. The job calls ``add_folder``, and sees whether a file changes.
-
-        :param stat_cache: Is given what the listing of a remote folder says of each file.
+        It is listed again before publishing. Of a local file only the path is given and compared, so the job must see
+        whether it changes. The job also calls ``add_folder``.
         """
         fs, path = self._file_systems(url)
-        place = Place(fs, path, Target(None), self._store.url)
+        target = target_of(fs, path) if glob.has_magic(path) else Target(None)
+        place = Place(fs, path, target, self._store.url)
         markers = self._markers_of(role)
         marker = markers.demanded if markers else None
-        search = yield from place.find_pictures(SearchRules(marker or self._markers.name, True), markers, stat_cache)
+        search = yield from place.find_pictures(SearchRules(marker or self._markers.name, True), markers)
         self._register_pictures(FoundPictures(role, *self._add_location(url, fs, path), search))
 
     def add_file(self, role: str, fs: AbstractFileSystem, path: str) -> InputFile | None:

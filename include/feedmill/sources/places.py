@@ -1,6 +1,5 @@
 """One path, folder or glob of a source, as a run finds it at first and finds it again before it publishes."""
 
-import os
 import posixpath
 from collections.abc import Collection, Generator
 
@@ -15,7 +14,6 @@ from feedmill.sources.input_records import SearchRecord, SearchRules
 from feedmill.sources.lookup import is_file, url_of
 from feedmill.sources.markers import Markers
 from feedmill.sources.partitions import folders_up_to_table
-from feedmill.sources.stat_cache import StatCache
 from feedmill.store.formats import MANIFEST
 
 
@@ -70,15 +68,19 @@ class Place:
         return files, record
 
     def find_pictures(
-        self, rules: SearchRules, markers: Markers | None, stat_cache: StatCache | None
-    ) -> Generator[str, None, SearchRecord]:
-        """Yield a folder's files without holding them or asking for their sizes, and return how they were found."""
+        self, rules: SearchRules, markers: Markers | None
+    ) -> Generator[str | InputFile, None, SearchRecord]:
+        """Yield a folder's or a glob's files without holding them, and return how they were found.
+
+        Of a local file it gives only the path, which takes no stat.
+        """
         search = self._search(rules)
-        for path, info in search.under(self.path):
-            if stat_cache and info:
-                stat_cache.add(InputFile.at(self.fs, path, info))
-            yield path
-        record = self._record(search, rules, search.paths_digest.hexdigest(), markers)
+        digest = xxhash.xxh3_128()
+        for path, info in search.paths(self.path, self.target.is_glob):
+            found = path if info is None else InputFile.at(self.fs, path, info)
+            digest.update(_fingerprint_of(found))
+            yield found
+        record = self._record(search, rules, digest.hexdigest(), markers)
         if markers and record.marker_url is None:
             markers.raise_if_demanded(url_of(self.fs, self.path))
         return record
@@ -86,29 +88,21 @@ class Place:
     def check_unchanged(self, record: SearchRecord, known: Collection[InputFile] | None) -> None:
         """Raise InputChangedError unless a folder or a glob holds what it did.
 
-        :param known: The files that were found, or None if only their paths were.
+        :param known: The files that were found, or None if ``find_pictures`` found them.
         """
-        search = self._search(record.rules)
-        url = url_of(self.fs, self.path)
-        problem = f"The files at {url} changed while they were being read"
+        markers = Markers(record.rules.marker, list) if record.marker_url else None
+        problem = None
         try:
             if known is None:
-                for _ in search.under(self.path):
-                    pass
-                digest = search.paths_digest.hexdigest()
+                now = _result_of(self.find_pictures(record.rules, markers))
             else:
-                files = search.files(self.path, record.is_glob)
-                digest = _digest_of(files)
-                if digest != record.digest:
-                    problem = _first_change(known, files) or problem
-        except MissingError:  # A file went between the listing and its stat.
-            digest = ""
-        if digest != record.digest:
+                files, now = self.find_files(record.rules, markers)
+                problem = _first_change(known, files) if now.digest != record.digest else None
+        except MissingError as error:  # The marker has gone, or a file went between the listing and its stat.
+            raise InputChangedError(f"{error} It was there when the job began. Nothing was published.") from None
+        if now.digest != record.digest:
+            problem = problem or f"The files at {url_of(self.fs, self.path)} changed while they were being read"
             raise InputChangedError(f"{problem}. Nothing was published.")
-        if record.marker_url and not Markers(record.rules.marker, list).of_search(
-            search, self.root, record.rules.marker
-        ):
-            raise InputChangedError(f"{record.marker_url} went while {url} was being read. Nothing was published.")
 
     def _search(self, rules: SearchRules) -> Search:
         return Search(self._folders, rules, self._store_url)
@@ -118,9 +112,22 @@ class Place:
         return SearchRecord(rules, digest, self.target.is_glob, search.skipped, marker_url)
 
 
+def _fingerprint_of(file: str | InputFile) -> bytes:
+    text = file if isinstance(file, str) else f"{file.path}\0{file.size}\0{file.identity}"
+    return f"{text}\0".encode(errors="surrogatepass")
+
+
 def _digest_of(files: list[InputFile]) -> str:
-    text = "".join(f"{file.path}\0{file.size}\0{file.identity}\0" for file in files)
-    return xxhash.xxh3_128_hexdigest(os.fsencode(text))
+    return xxhash.xxh3_128_hexdigest(b"".join(map(_fingerprint_of, files)))
+
+
+def _result_of(generator: Generator[object, None, SearchRecord]) -> SearchRecord:
+    """Run a generator to its end, and return what it returns."""
+    while True:
+        try:
+            next(generator)
+        except StopIteration as end:
+            return end.value
 
 
 def _first_change(known: Collection[InputFile], files: list[InputFile]) -> str | None:

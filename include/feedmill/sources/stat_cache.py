@@ -26,20 +26,13 @@ class StatCache:
     def __init__(self) -> None:
         self._stat_counts: Counter[tuple[AbstractFileSystem, str]] = Counter()
         self._listings: dict[tuple[AbstractFileSystem, str], dict[str, InputFile]] = {}
-        self._added: dict[tuple[AbstractFileSystem, str], InputFile] = {}
         self._lock = threading.Lock()
-
-    def add(self, file: InputFile) -> None:
-        """Remember a file from another listing."""
-        self._added[file.fs, file.path] = file
 
     def find(self, fs: AbstractFileSystem, path: str) -> InputFile | None:
         """Return the file at a path, or None if there is none. A folder or a pipe is none."""
         if isinstance(fs, LocalFileSystem):
             status = local_stat(path)
             return InputFile.from_stat(fs, path, status) if status and stat.S_ISREG(status.st_mode) else None
-        if (fs, path) in self._added:
-            return self._added[fs, path]
         if is_object_store(fs):
             listing = self._listing(fs, posixpath.dirname(path))
             if listing is not None:
