@@ -3,6 +3,7 @@
 import json
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 _SHOWN_CHARACTERS = 200
 _MOST_BYTES_OF_A_CHARACTER = 4
@@ -46,6 +47,9 @@ class NotCurrentError(FeedmillError, RuntimeError):
 
 class CheckError(DataError):
     """A version failed a check, and is stored as rejected. Running again will not help."""
+
+    #: The rejected version's reference.
+    reference: dict[str, Any]
 
 
 class ConflictError(FeedmillError, RuntimeError):

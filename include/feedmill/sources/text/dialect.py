@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from feedmill.sources.reading_log import Form
+
 #: As a separator: any run of spaces and TABs.
 BLANKS = " "
 #: As a separator: each line is one cell.
@@ -22,8 +24,16 @@ class Dialect:
     """
 
     separator: str
-    #: Whether a cell may be in double quotes, as in CSV. It cannot span lines.
+    #: Whether a cell may be in double quotes, as in CSV.
     quotes: bool = False
+    #: Whether a backslash in a quoted cell escapes a quote or a backslash, as Spark writes them.
+    escapes: bool = False
+    #: Whether a quoted cell may have line breaks.
+    spans_lines: bool = False
+    #: Whether ``\\N``, and the markers in the setting ``missing``, are read as empty cells.
+    has_missing: bool = False
+    #: A header's cells. A row that repeats them is skipped.
+    header: tuple[bytes, ...] = ()
     #: Whether lines that start with ``#`` or ``%`` are comments.
     comments: bool = False
     #: How many lines at the top are no rows.
@@ -36,7 +46,15 @@ class Dialect:
         """Matches one line, as the scanner counts them. Its first group leaves out the line's end."""
         return _WHOLE_LINE if self.separator == WHOLE_LINES else _LINE
 
-    def without_skipped_lines(self, content: bytes) -> bytes:
-        """Return a file's content from below its title and header."""
-        skipped = islice(self.line_pattern.finditer(content), self.skip_lines)
-        return content[sum(len(line[0]) for line in skipped) :]
+    def skipped_bytes(self, content: bytes) -> int:
+        """Count the bytes of a file's title and header."""
+        if not self.skip_lines:
+            return 0
+        return sum(len(line[0]) for line in islice(self.line_pattern.finditer(content), self.skip_lines))
+
+    def describe(self) -> Form:
+        """Return how a file in this dialect is read, for the log and the manifest."""
+        if self.separator == WHOLE_LINES:
+            return Form("lines", header=False)
+        notes = ("quotes escaped by a backslash",) if self.escapes else ()
+        return Form("text", self.separator, header=self.skip_lines > 0, notes=notes)

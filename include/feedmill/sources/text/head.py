@@ -1,16 +1,19 @@
-"""Detecting from a file's first rows how it is written: its separator, and where any title and header stand."""
+"""The start of a text file, from which its form is detected."""
 
 import statistics
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import islice
 
-from feedmill.errors import DataError
-from feedmill.sources.bad_rows import quote
+from feedmill.errors import DataError, SettingsError, question, quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.splits import SMALL_FILE_BYTES, is_small
 from feedmill.sources.text.blocks import block_from_bytes, block_loaders, read_small_file
 from feedmill.sources.text.dialect import BLANKS, WHOLE_LINES, Dialect
+from feedmill.sources.text.quoting import NOWHERE, find_open_quote
 from feedmill.sources.text.rows import BlockRows
+from feedmill.sources.text.scanner import syntax_of
+from feedmill.sources.text.splitting import ESCAPE_DOUBT
 from feedmill.sources.values.floats import is_number
 
 #: A line's number, counted from 1, and its cells.
@@ -21,6 +24,7 @@ MAX_TITLE_ROWS = 5
 
 # Tried after a TAB and before blanks. A semicolon comes before a comma, which may then be a decimal one.
 _PUNCTUATION = (";", ",", "|")
+_ANY_LINES = Dialect(separator=BLANKS)
 _HEAD_ROWS = 20
 # Where rows are long, this many will do.
 _MIN_HEAD_ROWS = 2
@@ -35,25 +39,55 @@ class FileHead:
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
-        self._rows_by_dialect: dict[Dialect, list[HeadRow]] = {}
-        self._text, self._is_whole_file = _read_start(file, SMALL_FILE_BYTES)
+        self._known_rows: dict[tuple[Dialect, int], list[HeadRow]] = {}
+        self._text, position, self._is_whole_file = _read_start(file, SMALL_FILE_BYTES)
+        #: The byte of the file that its text starts at, after any byte order mark.
+        self.position = position
         #: A small file's whole content, which then need not be read again.
         self.content = self._text if self._is_whole_file and is_small(file) else None
 
-    def rows(self, dialect: Dialect) -> list[HeadRow]:
-        """Return the first 20 rows in that dialect, or fewer if they are long."""
-        rows = self._rows_by_dialect.get(dialect)
-        if rows is None:
-            rows = self._split(dialect)
-            self._rows_by_dialect[dialect] = rows
-        return rows
+    def rows(self, dialect: Dialect, count: int = _HEAD_ROWS) -> list[HeadRow]:
+        """Return the first rows in that dialect. There are fewer than ``count`` if they are long."""
+        if (dialect, count) not in self._known_rows:
+            self._known_rows[dialect, count] = self._split(dialect, count)
+        return self._known_rows[dialect, count]
+
+    @property
+    def first_line(self) -> bytes:
+        line = _ANY_LINES.line_pattern.match(self._text)
+        return line[1] if line else b""
+
+    def line(self, number: int) -> bytes:
+        """Return a line as it is written. The first is number 1."""
+        line = next(islice(_ANY_LINES.line_pattern.finditer(self._text), number - 1, None), None)
+        return line[1] if line else b""
+
+    def top(self, dialect: Dialect) -> bytes:
+        """Return the title and the header as they are written."""
+        return self._text[: dialect.skipped_bytes(self._text)]
 
     def starts_with(self, text: bytes) -> bool:
         return self._text.startswith(text)
 
-    def contains(self, character: str) -> bool:
-        return character.encode() in self._text
+    def contains(self, text: str) -> bool:
+        return text.encode() in self._text
 
+    def question(self, line: int, doubt: str, advice: str) -> SettingsError:
+        """Return the error for a line that has more than one reading."""
+        return question(self.file.url, line, self.line(line), doubt, advice)
+
+    def needs_escapes(self, dialect: Dialect) -> bool:
+        """Whether some cell is well quoted, or the rows are of one width, only if a backslash escapes a quote."""
+        if not self.contains('\\"'):
+            return False
+        block = block_from_bytes(self.file, 0, self._sample(SMALL_FILE_BYTES))
+        rows = BlockRows(block, dialect)
+        if rows.doubt == ESCAPE_DOUBT:
+            return True
+        is_ragged = len(set(rows.widths.tolist())) > 1
+        return is_ragged and len(set(BlockRows(block, replace(dialect, escapes=True)).widths.tolist())) == 1
+
+    # TEMPORARY: separators, detect_dialect and find_header go once every family uses TableDetector.
     def separators(self) -> list[str]:
         """Return the separators that are worth trying, in order."""
         given = self.file.text_options.separator
@@ -111,26 +145,30 @@ class FileHead:
                 return separator
         return separators[0]
 
-    def _split(self, dialect: Dialect) -> list[HeadRow]:
+    def _split(self, dialect: Dialect, count: int) -> list[HeadRow]:
         """Scan ever larger samples until one has enough rows, and return its first ones."""
-        is_tiny = self._is_whole_file and len(self._text) <= _SAMPLE_SIZES[0]
-        if is_tiny and _splits_plainly(self._text, dialect):
-            return _split_plainly(self._text, dialect)
         for size in _SAMPLE_SIZES:
             sample = self._sample(size)
-            rows = BlockRows(block_from_bytes(self.file, 0, sample), dialect)
-            is_whole_file = self._is_whole_file and len(sample) == len(self._text)
-            enough_rows = _HEAD_ROWS if size < SMALL_FILE_BYTES else _MIN_HEAD_ROWS
-            if is_whole_file or len(rows) >= enough_rows:
-                return _first_rows(rows, sample)
-        if len(rows) == 0:
+            block = block_from_bytes(self.file, 0, sample)
+            scanned = BlockRows(block, dialect)
+            rows = _first_rows(scanned, sample, count)
+            if self._is_whole_file and len(sample) == len(self._text):
+                return rows
+            if dialect.spans_lines:  # The lines of a cell that the sample cuts short are no rows.
+                opening = find_open_quote(block.text, block.size, syntax_of(dialect, self.file.text_options), True)
+                if opening != NOWHERE:
+                    del rows[int(scanned.line_starts.searchsorted(opening, "right")) - 1 :]
+            is_huge = bool(rows) and len(rows[-1][1]) == _MAX_CELLS
+            if is_huge or len(rows) >= (count if size < SMALL_FILE_BYTES else _MIN_HEAD_ROWS):
+                return rows
+        if not rows:
             raise DataError(f"{self.file.url} has no row in its first {_SAMPLE_SIZES[-1] >> 20} MiB.")
-        return _first_rows(rows, sample)
+        return rows
 
     def _sample(self, size: int) -> bytes:
         """Return the file's first ``size`` bytes and the rest of that line, reading more if need be."""
         if size > max(SMALL_FILE_BYTES, len(self._text)) and not self._is_whole_file:
-            self._text, self._is_whole_file = _read_start(self.file, size)
+            self._text, _, self._is_whole_file = _read_start(self.file, size)
         newline = self._text.find(b"\n", size)
         return self._text if newline < 0 else self._text[: newline + 1]
 
@@ -182,45 +220,19 @@ def _with_separator(dialect: Dialect, separator: str) -> Dialect:
     return dialect if dialect.separator == separator else replace(dialect, separator=separator)
 
 
-def _read_start(file: InputFile, size: int) -> tuple[bytes, bool]:
-    """Return a file's lines up to about that size, and whether they are all that it has."""
+def _read_start(file: InputFile, size: int) -> tuple[bytes, int, bool]:
+    """Return a file's lines up to about that size, their position, and whether they are all that it has."""
     if is_small(file) and file.is_local and file.is_plain:
-        return read_small_file(file), True
+        return *read_small_file(file), True
     loaders = block_loaders(file if is_small(file) else file.for_peeking(), size)
     load = next(loaders, None)
     if load is None:
-        return b"", True
+        return b"", 0, True
     block = load()
-    return block.text[: block.size].tobytes(), next(loaders, None) is None
+    return block.lines(), block.position, next(loaders, None) is None
 
 
-def _splits_plainly(text: bytes, dialect: Dialect) -> bool:
-    """Whether ``bytes.split`` finds the cells that the scanner would: there is nothing to trim, unquote or skip."""
-    if dialect.separator == WHOLE_LINES:
-        return False
-    # Python takes a vertical tab and a form feed for blanks too, and the scanner does not.
-    special = b"\v\f" if dialect.separator == BLANKS else b" \t".replace(dialect.separator.encode(), b"")
-    if dialect.quotes:
-        special += b'"'
-    if dialect.comments:
-        special += b"#%"
-    return len(text.translate(None, special)) == len(text)
-
-
-def _split_plainly(text: bytes, dialect: Dialect) -> list[HeadRow]:
-    """Return a tiny file's first rows. Calling the scanner would cost more than reading the file did."""
-    separator = None if dialect.separator == BLANKS else dialect.separator.encode()
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        cells = line.split(separator)
-        if number > dialect.skip_lines and any(cells):
-            rows.append((number, cells))
-            if len(rows) == _HEAD_ROWS:
-                break
-    return rows
-
-
-def _first_rows(rows: BlockRows, sample: bytes) -> list[HeadRow]:
+def _first_rows(rows: BlockRows, sample: bytes, count: int) -> list[HeadRow]:
     """Copy the first rows out of the scanner's buffers."""
     # The scanner has copied quoted cells to beyond the lines.
     text = rows.cells.text.tobytes() if b'"' in sample else sample
@@ -228,7 +240,7 @@ def _first_rows(rows: BlockRows, sample: bytes) -> list[HeadRow]:
     ends = rows.cells.ends.data
     first_rows = []
     cell_count = 0
-    for line, first, width in zip(rows.lines.data[:_HEAD_ROWS], rows.firsts.data, rows.widths.data, strict=False):
+    for line, first, width in zip(rows.lines.data[:count], rows.firsts.data, rows.widths.data, strict=False):
         cells = [text[starts[cell] : ends[cell]] for cell in range(first, first + min(width, _MAX_CELLS))]
         first_rows.append((line + 1, cells))
         cell_count += width

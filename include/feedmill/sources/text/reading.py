@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from itertools import groupby
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from feedmill.core.text_options import BYTES
 from feedmill.core.workers import Progress
@@ -20,7 +21,9 @@ from feedmill.sources.text.blocks import (
 )
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.head import FileHead
+from feedmill.sources.text.quoting import NOWHERE, find_open_quote
 from feedmill.sources.text.rows import BlockRows
+from feedmill.sources.text.scanner import syntax_of
 
 Layout = TypeVar("Layout", bound=Dialect)
 Parsed = TypeVar("Parsed")
@@ -36,6 +39,8 @@ class _DetectedSplit(NamedTuple, Generic[Layout]):
     layout: Layout
     #: A small file's whole content, which detection has read anyway.
     content: bytes | None
+    #: The byte of the file that the content starts at.
+    position: int
 
 
 class _PendingBlock(NamedTuple, Generic[Layout]):
@@ -65,25 +70,32 @@ def read_rows(
     :param parse: Runs on all threads. Its block may be joined from several small files whose layouts are equal.
     """
 
-    def parse_block(pending: _PendingBlock[Layout]) -> tuple[FileSplit, BlockRows, Parsed]:
+    def parse_block(pending: _PendingBlock[Layout]) -> tuple[_PendingBlock[Layout], BlockRows, Parsed | None]:
         rows = BlockRows(pending.load(), pending.layout, run.row_counter.worth_naming)
+        rows.skip_repeated_headers()
+        if rows.doubt:
+            return pending, rows, None
         if not pending.layout.any_bytes and pending.split.file.text_options.encoding != BYTES:
             rows.require_utf8()
-        return pending.split, rows, parse(rows, pending.layout)
+        return pending, rows, parse(rows, pending.layout)
 
     splits = splits_to_read(files, run.shard)
     progress = Progress(title, _content_megabytes(splits), "MB")
-    blocks = _pending_blocks(_detect_splits(run, splits, detect), block_bytes)
+    blocks = _pending_blocks(_recorded(run, _detect_splits(run, splits, detect)), block_bytes)
     in_flight = chunks_in_flight(run, text_thread_bytes(block_bytes) // 2)
     line_counter = None
-    for split, rows, parsed in run.workers.map(parse_block, blocks, in_flight):
+    for (split, layout, _), rows, parsed in run.workers.map(parse_block, blocks, in_flight):
         if line_counter is None or line_counter.split is not split:
-            line_counter = _LineCounter(split, run.workers.raise_if_cancelled)
+            line_counter = _LineCounter(split, layout, run.workers.raise_if_cancelled)
         rows.lines_before = line_counter.lines_read
         line_counter.lines_read += rows.line_count
+        if rows.doubt:
+            count_lines = line_counter.count_lines_before_split
+            raise rows.question(count_lines() if count_lines else 0)
+        run.row_counter.reading.skip("repeated headers", rows.repeated_headers, split.file.url)
         run.row_counter.add(rows.total, rows.bad_rows(), line_counter.count_lines_before_split)
         progress.advance(rows.block.size / 1e6)
-        yield parsed
+        yield cast(Parsed, parsed)
     if splits:
         # The next shard may go on in the last split's file, and numbers its lines from where this one ends.
         last_split = splits[-1]
@@ -97,13 +109,13 @@ def read_rows(
 class _LineCounter:
     """Counts the lines of a split's blocks."""
 
-    def __init__(self, split: FileSplit, raise_if_cancelled: Callable[[], None]) -> None:
+    def __init__(self, split: FileSplit, dialect: Dialect, raise_if_cancelled: Callable[[], None]) -> None:
         self.split = split
         self.lines_read = 0
         #: Only for a split that starts in the middle of its file. It reads all that comes before.
         self.count_lines_before_split: Callable[[], int] | None = None
         if split.start > 0:
-            self.count_lines_before_split = partial(count_lines_before, split, raise_if_cancelled)
+            self.count_lines_before_split = partial(count_lines_before, split, raise_if_cancelled, dialect)
 
 
 def _content_megabytes(splits: list[FileSplit]) -> float | None:
@@ -122,17 +134,30 @@ def _detect_splits(
     waits for its turn, as its content is kept.
     """
 
-    def detect_each(some_splits: list[FileSplit]) -> Iterator[tuple[Layout | None, bytes | None]]:
+    def detect_each(some_splits: list[FileSplit]) -> Iterator[tuple[Layout | None, bytes | None, int]]:
         for head in map_files(run.workers, FileHead, [split.file for split in some_splits]):
             run.workers.raise_if_cancelled()
-            yield detect(head), head.content
+            yield detect(head), head.content, head.position
 
     large = deque(detect_each([split for split in splits if not is_small(split.file)]))
     small = detect_each([split for split in splits if is_small(split.file)])
     for split in splits:
-        layout, content = next(small) if is_small(split.file) else large.popleft()
+        layout, content, position = next(small) if is_small(split.file) else large.popleft()
         if layout is not None:
-            yield _DetectedSplit(split, layout, content)
+            yield _DetectedSplit(split, layout, content, position)
+
+
+def _recorded(run: ReadContext, detected_splits: Iterable[_DetectedSplit[Layout]]) -> Iterator[_DetectedSplit[Layout]]:
+    """Pass the splits on, and record how their files are read. Neighbours that are alike are described once."""
+    for _, alike in groupby(detected_splits, lambda detected: (detected.layout, detected.split.file.codec)):
+        first = None
+        files = 0
+        for detected in alike:
+            first = first or detected
+            files += detected.split.start == 0
+            yield detected
+        if first is not None and files:
+            run.row_counter.reading.add(first.split.file, first.layout.describe(), files)
 
 
 def _pending_blocks(
@@ -144,7 +169,7 @@ def _pending_blocks(
     for detected in detected_splits:
         content = detected.content
         fits_in_group = content is not None and group_bytes + len(content) <= block_bytes
-        if group and not (fits_in_group and _can_share_block(group[0], detected)):
+        if group and not (fits_in_group and _can_share_block(group[-1], detected)):
             yield _joined_block(group)
             group = []
             group_bytes = 0
@@ -152,18 +177,29 @@ def _pending_blocks(
             group.append(detected)
             group_bytes += len(content)
         else:
-            for load in block_loaders(detected.split, block_bytes):
+            for load in block_loaders(detected.split, block_bytes, detected.layout):
                 yield _PendingBlock(detected.split, detected.layout, load)
     if group:
         yield _joined_block(group)
 
 
-def _can_share_block(first: _DetectedSplit[Layout], other: _DetectedSplit[Layout]) -> bool:
+def _can_share_block(earlier: _DetectedSplit[Layout], later: _DetectedSplit[Layout]) -> bool:
     return (
-        first.split.bundle == other.split.bundle
-        and first.split.file.text_options == other.split.file.text_options
-        and first.layout == other.layout
+        earlier.split.bundle == later.split.bundle
+        and earlier.split.file.text_options == later.split.file.text_options
+        and (earlier.layout is later.layout or earlier.layout == later.layout)
+        and not _may_end_in_cell(earlier)
     )
+
+
+def _may_end_in_cell(detected: _DetectedSplit[Layout]) -> bool:
+    """Whether a small file may have a quote that it does not close, and that the next file's quote then would."""
+    content = detected.content
+    if not content or not detected.layout.spans_lines or b'"' not in content:
+        return False
+    file = detected.split.file
+    block = block_from_bytes(file, 0, content)
+    return find_open_quote(block.text, block.size, syntax_of(detected.layout, file.text_options), True) != NOWHERE
 
 
 def _joined_block(group: Sequence[_DetectedSplit[Layout]]) -> _PendingBlock[Layout]:
@@ -174,10 +210,11 @@ def _joined_block(group: Sequence[_DetectedSplit[Layout]]) -> _PendingBlock[Layo
         texts = []
         members = []
         start = 0
-        for split, layout, content in group:
+        for split, layout, content, position in group:
             assert content is not None
-            texts.append(layout.without_skipped_lines(content))
-            members.append(BlockMember(start, split.file, layout.skip_lines))
+            skipped = layout.skipped_bytes(content)
+            texts.append(content[skipped:])
+            members.append(BlockMember(start, split.file, layout.skip_lines, position + skipped))
             start += len(texts[-1])
         return block_from_bytes(first.split.file, 0, b"".join(texts))._replace(members=members)
 

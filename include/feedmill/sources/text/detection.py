@@ -1,0 +1,348 @@
+"""The detector: how a text file holds the table that a job expects."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from feedmill.core.ordering import natural_sorted
+from feedmill.core.workers import Workers
+from feedmill.errors import DataError, SettingsError, quote, setting
+from feedmill.sources.files import InputFile, map_files
+from feedmill.sources.tables import find_columns, is_parquet
+from feedmill.sources.text.column_names import plain_name
+from feedmill.sources.text.dialect import BLANKS, Dialect
+from feedmill.sources.text.evidence import columns_of
+from feedmill.sources.text.expected import Expected
+from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, HeadRow, decode_names, usual_width
+from feedmill.sources.text.headers import Header, find_header, find_named_header, has_row_names
+from feedmill.sources.text.layout import TableLayout
+from feedmill.sources.text.roles import assign_roles
+from feedmill.sources.text.rows import is_utf8
+from feedmill.sources.text.separators import DOUBLE_COLON, SEPARATORS, candidate_dialects, detect_dialect
+from feedmill.sources.values.floats import is_number
+
+_SAMPLE_ROWS = 200
+# How many files with a row are looked at for one that shows how the source is written.
+_MAX_FIRST_FILES = 16
+# A file that has numbers in this many of the first file's columns of numbers is like it.
+_CHECKED_COLUMNS = 3
+# An id may start with # or %, so a comment above ragged rows needs a space after that. "sep=" is for Excel.
+_TOP_COMMENT = re.compile(rb"[#%] |sep=.?\Z")
+
+
+class _NoHeaderError(DataError):
+    """A file lacks the header in which the job would find its columns."""
+
+
+def detect_table(head: FileHead, expected: Expected, first: TableLayout | None = None) -> TableLayout | None:
+    """Return how a file holds the expected table, or None if it has no rows. Asks if it has two readings.
+
+    :param first: The layout of the source's first file, with which this one has to agree.
+    """
+    dialect = _dialect_with_names(head, expected, first) or detect_dialect(head, expected)
+    if first is not None and first.escapes:  # A file with no quote in its cells does not show that.
+        dialect = replace(dialect, escapes=True)
+    rows = head.rows(dialect, _SAMPLE_ROWS)
+    if not rows:
+        return None
+    if expected.is_ragged:
+        return _ragged_layout(head, dialect, rows, expected)
+    header = find_header(head, rows, expected, first)
+    if header is not None:
+        return _layout_below(head, header, dialect, rows, expected, first)
+
+    required = sum(role.required for role in expected.roles)
+    width = len(expected.names or ()) or max(required, usual_width(rows))
+    if first is not None and first.width in (width, usual_width(rows, len)) and not _has_free_order(expected):
+        return _continuing(first, dialect)
+    names = tuple(expected.names or ())
+    if expected.chosen_names and not names:
+        raise _no_header_error(head, rows[0], expected)
+    roles = _assign(head, expected, names, rows, width)
+    return TableLayout(**vars(dialect), width=width, names=names, roles=roles, sample=rows)
+
+
+def _has_free_order(expected: Expected) -> bool:
+    """Whether each file shows the order of its columns by their values, as with a label beside any text."""
+    return bool(expected.of_kind("integer") and expected.of_kind("any"))
+
+
+def _dialect_with_names(head: FileHead, expected: Expected, first: TableLayout | None) -> Dialect | None:
+    """Return the first dialect that shows the names that the user chose, or as many columns as the user listed."""
+    if not expected.chosen_names or expected.has_vectors:
+        return None
+    for dialect in candidate_dialects(head, expected):
+        rows = head.rows(dialect)
+        if find_named_header(rows, expected, first):
+            return dialect
+        if expected.names and rows and usual_width(rows, len) == len(expected.names):
+            return dialect
+    return None
+
+
+def _layout_below(
+    head: FileHead, header: Header, dialect: Dialect, rows: list[HeadRow], expected: Expected, first: TableLayout | None
+) -> TableLayout:
+    """Return the layout of a file that has a header."""
+    rows = [(line, cells) for line, cells in rows if line > header.line and cells != header.cells]
+    names = tuple(decode_names(header.cells))
+    if has_row_names(header.cells, [cells for _, cells in rows], expected):
+        names = ("", *names)
+    if expected.names and None in find_columns(names, expected.chosen_names):
+        names = tuple(expected.names)  # The user's names take the place of the header's.
+    _check_names(head, header, names, expected)
+
+    if first is not None and first.names == names:
+        roles = first.roles
+    else:
+        roles = _assign(head, expected, names, rows, len(names))
+    if first is not None and not first.names and first.width == len(names):
+        _check_same_order(head, header, roles, first, expected)
+    # A header of numbers could equal a row.
+    repeatable = () if all(map(is_number, header.cells)) else tuple(header.cells)
+    last_line = header.line + b"".join(header.cells).count(b"\n")
+    return TableLayout(
+        **vars(replace(dialect, skip_lines=last_line, header=repeatable)),
+        width=len(names),
+        names=names,
+        roles=roles,
+        has_header=True,
+        header_is_guessed=header.is_guessed,
+        sample=rows,
+    )
+
+
+def _check_names(head: FileHead, header: Header, names: tuple[str, ...], expected: Expected) -> None:
+    """Raise DataError if a header lacks a column that the job reads by name, or has it twice."""
+    roles = [role for role in expected.roles if role.chosen_name is not None and not role.run]
+    counts = Counter(names)
+    for role, position in zip(roles, find_columns(names, [str(role.chosen) for role in roles]), strict=True):
+        if position is None and role.required and role.kind == "any":
+            raise _no_header_error(head, (header.line, header.cells), expected)
+        if position is not None and counts[names[position]] > 1:
+            raise DataError(f"{head.file.url} line {header.line}: two columns are named {quote(names[position])}.")
+
+
+def _no_header_error(head: FileHead, row: HeadRow, expected: Expected) -> DataError:
+    line, cells = row
+    positions = find_columns(decode_names(cells), expected.chosen_names)
+    missing = expected.chosen_names[positions.index(None) if None in positions else 0]
+    text = head.line(line)
+    advice = expected.advice if is_utf8(text) else "It is not in UTF-8: set encoding."
+    problem = f"expected a header with the column {missing!r}, but found {quote(text)}"
+    return _NoHeaderError(f"{head.file.url} line {line}: {problem}. {advice}".strip())
+
+
+def _check_same_order(
+    head: FileHead,
+    header: Header,
+    roles: tuple[tuple[str, tuple[int, ...]], ...],
+    first: TableLayout,
+    expected: Expected,
+) -> None:
+    """Ask if a header puts the columns in another order than an earlier file with no header was read in."""
+    moved = [
+        role for role in expected.roles if role.required and dict(roles).get(role.name) != first.positions(role.name)
+    ]
+    if moved and not _has_free_order(expected):
+        raise head.question(
+            header.line,
+            "this header may or may not hold for the source's files that have none",
+            f"Give each file a header, or set {moved[0].setting} by position.",
+        )
+
+
+def _assign(
+    head: FileHead, expected: Expected, names: Sequence[str], rows: list[HeadRow], width: int
+) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    first_line = rows[0][0] if rows else None
+    # A row of another width has its cells in other columns.
+    cells = [cells for _, cells in rows if len(cells) >= width and not any(cells[width:])]
+    return tuple(assign_roles(expected, names, cells, head.file.url, first_line, width).items())
+
+
+def _continuing(first: TableLayout, dialect: Dialect) -> TableLayout:
+    """Return the layout of a file with no header that has the columns of the source's first file."""
+    own = vars(replace(dialect, header=first.header))
+    return replace(first, **own, has_header=False, header_is_guessed=False)
+
+
+def _ragged_layout(head: FileHead, dialect: Dialect, rows: list[HeadRow], expected: Expected) -> TableLayout:
+    """Return the layout of rows that are any count of ids. Asks if they have words above numbers."""
+    skip_lines = dialect.skip_lines
+    while rows and _TOP_COMMENT.match(head.line(rows[0][0])):
+        skip_lines, _ = rows[0]
+        rows = rows[1:]
+    has_header = head.file.text_options.header if expected.header is None else expected.header
+    if has_header and rows:
+        skip_lines, _ = rows[0]
+        rows = rows[1:]
+    word_rows = next((place for place, (_, cells) in enumerate(rows) if cells[0].isdigit()), len(rows))
+    could_be_title = has_header is None and 0 < word_rows <= min(MAX_TITLE_ROWS, len(rows) // 2)
+    if could_be_title and all(b"".join(cells).isdigit() for _, cells in rows[word_rows:]):
+        raise head.question(
+            rows[0][0],
+            "words above rows of numbers look like a title or a header",
+            f'Start such lines with "# ", or set {setting("header", True)}. '
+            f"If they are ids, set {setting('header', False)}.",
+        )
+    [role] = expected.roles
+    return TableLayout(
+        **vars(replace(dialect, skip_lines=skip_lines)),
+        width=1,
+        roles=((role.name, (0,)),),
+        has_header=bool(has_header),
+        sample=rows,
+    )
+
+
+class _FirstFile(NamedTuple):
+    head: FileHead
+    expected: Expected
+    layout: TableLayout
+
+
+class TableDetector:
+    """Detects the files of one source so that they agree. A file with no header has the columns of the first file.
+
+    The first file is the first by name, so neither the shards nor the order of the files change any reading.
+
+    :param files: All the source's files, whichever of them this shard reads.
+    :param expected: Or a function that returns it for each file, and None for a file that holds no such table.
+    """
+
+    def __init__(
+        self, workers: Workers, files: Sequence[InputFile], expected: Expected | Callable[[FileHead], Expected | None]
+    ) -> None:
+        self._workers = workers
+        self._files = files
+        self._expected = expected
+        self._headers_agree = False
+
+    def __call__(self, head: FileHead) -> TableLayout | None:
+        """Return a file's layout, or None if it has no rows."""
+        expected = self._expected_of(head)
+        if expected is None:
+            return None
+        first = self._first
+        if first is None or (expected is not first.expected and expected != first.expected):
+            return detect_table(head, expected)
+        if head.file == first.head.file:
+            return first.layout
+        layout = self._resemblance.layout_of(head) or detect_table(head, expected, first.layout)
+        inherits_header = layout is not None and first.layout.has_header and not layout.has_header
+        if inherits_header and not _has_free_order(expected):
+            self._check_headers_agree(first, head)
+        return layout
+
+    def _expected_of(self, head: FileHead) -> Expected | None:
+        return self._expected if isinstance(self._expected, Expected) else self._expected(head)
+
+    @cached_property
+    def _resemblance(self) -> "_Resemblance":
+        assert self._first is not None
+        return _Resemblance(self._first)
+
+    @cached_property
+    def _first(self) -> _FirstFile | None:
+        """The first file that shows how the source is written. A lone row could be a header with no rows below it."""
+        fallback = None
+        for first in islice(self._files_with_rows(), _MAX_FIRST_FILES):
+            if first is not None and (first.layout.has_header or len(first.layout.sample) > 1):
+                return first
+            fallback = fallback or first
+        return fallback
+
+    def _files_with_rows(self) -> Iterator[_FirstFile | None]:
+        """Yield the text files that have rows, in the order of their names, and None for one that lacks its header."""
+        for file in natural_sorted(self._files, lambda file: file.path):
+            self._workers.raise_if_cancelled()
+            if is_parquet(file):
+                continue
+            head = FileHead(file)
+            expected = self._expected_of(head)
+            if expected is None:
+                yield None
+                continue
+            try:
+                layout = detect_table(head, expected)
+            except _NoHeaderError:
+                yield None
+                continue
+            if layout is not None:
+                yield _FirstFile(head, expected, layout)
+
+    def _check_headers_agree(self, first: _FirstFile, headless: FileHead) -> None:
+        """Ask if a file has no header, and the other files' headers differ in the order of their columns."""
+        if self._headers_agree:
+            return
+        for head in map_files(self._workers, _head_of_text, self._files):
+            self._workers.raise_if_cancelled()
+            if head is None or self._expected_of(head) != first.expected:
+                continue
+            layout = self._resemblance.layout_of(head) or detect_table(head, first.expected, first.layout)
+            if layout is not None and layout.width == first.layout.width and layout.roles != first.layout.roles:
+                raise SettingsError(
+                    f"{headless.file.url} has no header, and those of {first.head.file.url} and {head.file.url} "
+                    "put the columns in different orders. Give each file a header."
+                )
+        self._headers_agree = True
+
+
+def _head_of_text(file: InputFile) -> FileHead | None:
+    return None if is_parquet(file) else FileHead(file)
+
+
+class _Resemblance:
+    """Recognises a file that is written like the source's first from its first line, for sources of many tiny files."""
+
+    def __init__(self, first: _FirstFile) -> None:
+        layout = first.layout
+        self._layout = layout
+        self._is_ragged = first.expected.is_ragged
+        self._top = first.head.top(layout) if layout.has_header else None
+        self._continuing = replace(layout, skip_lines=0, has_header=False, header_is_guessed=False)
+        if self._continuing == layout:
+            self._continuing = layout
+        # A banner differs from file to file.
+        self._can_continue = not first.expected.skip_lines and not (self._is_ragged and layout.has_header)
+        self._separator = None if layout.separator == BLANKS else layout.separator.encode()
+
+        columns = columns_of((), [cells for _, cells in layout.sample], layout.width)
+        numbers = (column.position for column in columns if column.holds_numbers)
+        self._number_positions = list(islice(numbers, _CHECKED_COLUMNS))
+        rivals = {*SEPARATORS, DOUBLE_COLON} - {layout.separator}
+        if layout.separator == "\t":
+            rivals = {"\x01"}
+        if layout.separator == BLANKS and len(self._number_positions) == layout.width:
+            rivals.remove("\t")
+        self._find_doubt = re.compile("|".join([*map(re.escape, rivals), '"', r"\A[#%\s]"]).encode()).search
+        known = [name for role in first.expected.roles for name in role.names]
+        self._names = {plain_name(name) for name in (*known, *layout.names, "")}
+
+    def layout_of(self, head: FileHead) -> TableLayout | None:
+        """Return the layout of a file that is like the first, and None if it takes detection to know."""
+        has_other_quoting = head.contains('\\"' if self._layout.quotes else '"') and not self._layout.escapes
+        if has_other_quoting:
+            return None
+        if self._top is not None and head.starts_with(self._top):
+            return self._layout
+        line = head.first_line
+        if not self._can_continue or not line or self._find_doubt(line):
+            return None
+        cells = line.split(self._separator)
+        if self._is_ragged:
+            return self._continuing if len(cells) > 1 and cells[0].isdigit() else None
+        if len(cells) != self._layout.width or not all(is_number(cells[place]) for place in self._number_positions):
+            return None
+        # Without a number, a row could be a header or a title. With numbers, it could be a header that pandas wrote.
+        words = cells[:1] if self._number_positions else cells
+        if any(plain_name(word.decode(errors="replace")) in self._names for word in words if not word.isdigit()):
+            return None
+        if not self._number_positions and self._top is not None:
+            return None
+        return self._continuing

@@ -1,0 +1,343 @@
+"""Gives each of a job's roles its column: by the user's choice, by name, and then by the values. For any format."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from feedmill.errors import SettingsError, question, quote, setting
+from feedmill.sources.tables import find_columns
+from feedmill.sources.text import column_names
+from feedmill.sources.text.column_names import plain_name
+from feedmill.sources.text.evidence import Column, columns_of
+from feedmill.sources.text.expected import Expected, Role
+
+#: Each role's columns. A role that has none is left out.
+Positions = dict[str, tuple[int, ...]]
+
+# In fewer rows, counting up or repeating is no sign of anything.
+_MIN_COUNTING_ROWS = 3
+_MIN_REPEATING_ROWS = 20
+# A column has a handful of values if it has no more than this, and its neighbours several times as many.
+_HANDFUL = 20
+_SEVERAL = 3
+# An integer of this many digits among fractions is an id rather than a vector's first value.
+_ID_DIGITS = 3
+_MAX_LISTED_COLUMNS = 30
+
+
+def assign_roles(
+    expected: Expected,
+    names: Sequence[str],
+    rows: Sequence[Sequence[bytes]],
+    url: str,
+    line: int | None = None,
+    width: int | None = None,
+) -> Positions:
+    """Return the columns of each role, or raise SettingsError if that is in doubt.
+
+    :param names: The columns' names. With none, ``width`` says how many columns there are.
+    :param rows: The first rows, as text. A missing value is empty, and a list starts and ends with a bracket.
+    :param line: The line of the first of those rows.
+    """
+    columns = columns_of(names, rows, len(names) if width is None else width)
+    return _Assignment(expected, columns, url, line, rows[0] if rows else None).complete()
+
+
+def find_named(role: Role, names: Sequence[str]) -> int | None:
+    """Return the position of the column that has the best of a role's usual names."""
+    plain_names = [plain_name(name) for name in names]
+    for name in map(plain_name, role.names):
+        if name and name in plain_names:
+            return plain_names.index(name)
+    return None
+
+
+class _Assignment:
+    """The roles that have their columns so far."""
+
+    def __init__(
+        self, expected: Expected, columns: list[Column], url: str, line: int | None, row: Sequence[bytes] | None
+    ) -> None:
+        self._expected = expected
+        self._columns = columns
+        self._names = [column.name for column in columns if column.has_name]
+        self._url = url
+        self._line = line
+        self._row = row
+        self._positions: Positions = {}
+
+    def complete(self) -> Positions:
+        self._assign_chosen()
+        self._assign_named()
+        ends = self._open(self._expected.of_kind("id"))
+        if len(ends) == 2:
+            self._assign_ends(ends)
+        for key in self._open(self._expected.of_kind("key")):
+            self._assign(key, self._find_key(key))
+        for role in self._open(self._expected.roles):
+            if role.run:
+                self._assign(role, *self._find_run(role))
+            elif role.required:
+                self._assign(role, self._find_required(role))
+            elif not self._names:
+                self._assign_optional(role)
+        return {role.name: self._positions[role.name] for role in self._expected.roles if role.name in self._positions}
+
+    def _open(self, roles: Sequence[Role]) -> list[Role]:
+        return [role for role in roles if role.name not in self._positions]
+
+    def _free(self, at_least: int = 0) -> list[Column]:
+        """Return the columns that have no role yet."""
+        taken = {position for positions in self._positions.values() for position in positions}
+        free = [column for column in self._columns if column.position not in taken]
+        if len(free) < at_least:
+            wanted = ", ".join(role.name for role in self._expected.roles if role.required)
+            raise SettingsError(f"{self._url}: expected a column for each of {wanted}. It has: {self._listed()}.")
+        return free
+
+    def _assign(self, role: Role, *columns: Column) -> None:
+        self._positions[role.name] = tuple(column.position for column in columns)
+
+    def _ask(self, doubt: str, advice: str) -> SettingsError:
+        return question(self._url, self._line, self._row, doubt, advice)
+
+    def _listed(self) -> str:
+        if not self._names:
+            return f"positions 0 to {len(self._columns) - 1}"
+        more = ", …" if len(self._names) > _MAX_LISTED_COLUMNS else ""
+        return ", ".join(map(quote, self._names[:_MAX_LISTED_COLUMNS])) + more
+
+    # By the user's choice, and by name
+
+    def _assign_chosen(self) -> None:
+        roles = [role for role in self._expected.roles if role.chosen is not None]
+        found = find_columns(self._names, [str(role.chosen) for role in roles])
+        taken: set[Column] = set()
+        for role, position in zip(roles, found, strict=True):
+            columns = self._chosen_columns(role, position)
+            if not columns and role.required:
+                raise SettingsError(f"{self._url} has no column {role.chosen!r}. It has: {self._listed()}.")
+            if role.kind != "any" and not taken.isdisjoint(columns):
+                wanted = ", ".join(role.name for role in roles)
+                raise SettingsError(f"{self._url}: {wanted} need a column each. Set {role.setting}.")
+            taken.update(columns)
+            if columns:
+                self._assign(role, *columns)
+
+    def _chosen_columns(self, role: Role, named_position: int | None) -> list[Column]:
+        """Return the columns that a choice stands for. An id's digits are a position, as pandas may name it so."""
+        is_position = role.chosen_name is None
+        if is_position and int(str(role.chosen)) in range(len(self._columns)):
+            return [self._columns[int(str(role.chosen))]]
+        if named_position is not None:
+            return [self._columns[named_position]]
+        if role.run:
+            return [column for column in self._free() if fnmatchcase(column.name, str(role.chosen))]
+        if role.required or role.kind == "any":
+            return []
+        raise SettingsError(f"{self._url} has no column {role.chosen!r}. It has: {self._listed()}.")
+
+    def _assign_named(self) -> None:
+        roles = [role for role in self._open(self._expected.roles) if role.names and not role.run]
+        for role in roles if self._names else ():
+            free = self._free()
+            place = find_named(role, [column.name for column in free])
+            # A column named id may be the label, or the text beside it.
+            if place is not None and not (role.kind == "integer" and free[place].holds_text):
+                self._assign(role, free[place])
+        # One end's name says too little: user_id stands first beside item_id, and second beside seller_id.
+        ends = [role for role in roles if role.kind == "id"]
+        if self._open(ends):
+            for role in ends:
+                self._positions.pop(role.name, None)
+        for key in roles:
+            if key.kind == "key" and key.name in self._positions:
+                self._check_named_key(key)
+
+    # Two ends
+
+    def _assign_ends(self, ends: list[Role]) -> None:
+        free = self._free(at_least=2)
+        while len(free) > 2 and self._is_no_id(free[0]):
+            del free[0]
+        while len(free) > 2 and self._is_no_id(free[1]):
+            del free[1]
+        if len(free) > 2 and self._is_row_id(ends[0], *free[:3]):
+            del free[0]
+        if len(free) > 2 and self._is_relation(ends[0], *free[:3]):
+            del free[1]
+        self._assign(ends[0], free[0])
+        self._assign(ends[1], free[1])
+
+    def _is_no_id(self, column: Column) -> bool:
+        if not column.has_name:
+            return False
+        if column_names.names_row_number(column.name):
+            return column.position == 0 and column.is_unique
+        is_time = column_names.names_time(column.name) and (column.holds_dates or column.holds_unix_times)
+        return column.position == 0 and (is_time or column.is_measurement)
+
+    def _is_row_id(self, role: Role, first: Column, second: Column, third: Column) -> bool:
+        """Whether the first of three columns is the table's own key. Asks where it could be an end too."""
+        if not first.is_unique or third.is_measurement or third.holds_dates:
+            return False
+        counts_rows = first.is_row_number and len(first.cells) >= _MIN_COUNTING_ROWS
+        are_ends = second.shares_values(third) and second.cells != third.cells and not first.shares_values(second)
+        have_id_names = column_names.names_id(second.name) and column_names.names_id(third.name)
+        if column_names.names_row_id(first.name):
+            if column_names.names_other_row(second.name) and not have_id_names:
+                return False
+            if have_id_names and are_ends:
+                return True
+            is_in_doubt = first.is_row_number or have_id_names or are_ends
+        else:
+            is_in_doubt = counts_rows and (
+                have_id_names or (are_ends and third.holds_integers == second.holds_integers)
+            )
+        if not is_in_doubt:
+            return False
+        raise self._ask(
+            "the first column could be an id, or only the row's number",
+            f"Set {_choice(role, second, third)} to leave it out, or {_choice(role, first, second)}.",
+        )
+
+    def _is_relation(self, role: Role, first: Column, middle: Column, last: Column) -> bool:
+        """Whether a column says how its neighbours are related. Asks where it could be an end too."""
+        if column_names.names_relation(middle.name):
+            return True
+        if last.is_measurement or last.holds_dates or first.holds_text != last.holds_text:
+            return False
+        ends_meet = first.shares_values(last)
+        stands_apart = middle.holds_text and not middle.shares_values(first) and not middle.shares_values(last)
+        if ends_meet and stands_apart and last.holds_text:
+            return True
+        values = len(middle.distinct)
+        is_handful = 0 < values <= _HANDFUL and _SEVERAL * values <= min(len(first.distinct), len(last.distinct))
+        is_in_doubt = is_handful and (ends_meet or last.holds_text)
+        if not is_in_doubt and not (ends_meet and stands_apart and 2 * values <= len(middle.cells)):
+            return False
+        raise self._ask(
+            "the second column has so few values that it could be a relation between its neighbours",
+            f"Set {_choice(role, first, last)} if it is, or {_choice(role, first, middle)} if it holds ids.",
+        )
+
+    # A key and its values
+
+    def _check_named_key(self, role: Role) -> None:
+        [position] = self._positions[role.name]
+        key = self._columns[position]
+        rivals = [column for column in self._free() if find_named(role, [column.name]) is not None]
+        if key.is_row_number and rivals:
+            raise self._ask_for_key(role, [key, *rivals])
+
+    def _find_key(self, role: Role) -> Column:
+        first, *others = self._free(at_least=1)
+        if first.is_measurement or first.holds_lists or self._repeats_like_values(first):
+            keys = [column for column in others if _could_be_key(column, others)]
+            if not keys:
+                raise self._ask(
+                    "the rows have no key, as every column holds measurements",
+                    f"Put each row's key first, or set {setting(str(role.setting), str(first.label))} if it is there.",
+                )
+        elif first.has_name and column_names.names_row_number(first.name):
+            keys = [column for column in others if _could_be_key(column, others)] or [first]
+        elif first.is_row_number and others and not self._open(self._expected.of_kind("integer")):
+            is_rival = len(first.cells) > 1 and _could_be_key(others[0], others)
+            keys = [first, others[0]] if is_rival else [first]
+        else:
+            keys = [first]
+        if len(keys) > 1:
+            raise self._ask_for_key(role, keys)
+        return keys[0]
+
+    def _repeats_like_values(self, column: Column) -> bool:
+        """Whether a column is small integers that repeat all the time, as in a matrix of counts."""
+        if self._expected.of_kind("integer") or len(column.cells) < _MIN_REPEATING_ROWS:
+            return False
+        is_repetitive = _SEVERAL * len(column.distinct) <= len(column.cells)
+        return is_repetitive and all(other.holds_integers for other in self._columns) and len(self._columns) > _SEVERAL
+
+    def _ask_for_key(self, role: Role, keys: list[Column]) -> SettingsError:
+        choices = " or ".join(setting(str(role.setting), str(key.label)) for key in keys)
+        return self._ask("more than one column could be the key", f"Set {choices}.")
+
+    def _find_run(self, role: Role) -> list[Column]:
+        free = self._free()
+        if role.kind != "number" or not free:
+            return free
+        if free[0].position == 0 and self._is_index(free[0]):
+            del free[0]
+        if not self._names:
+            return free
+        place = find_named(role, [column.name for column in free])
+        if place is not None and not free[place].holds_numbers:
+            return [free[place]]
+        lists = [column for column in free if column.holds_lists]
+        if len(lists) > 1:
+            choices = " or ".join(setting(str(role.setting), column.name) for column in lists)
+            raise self._ask("more than one column holds vectors", f"Set {choices}.")
+        return lists or self._numbered_or_all(role, [column for column in free if not column.holds_text] or free)
+
+    def _is_index(self, column: Column) -> bool:
+        """Whether a column before the key numbers the rows."""
+        if column.has_name and (column_names.names_row_number(column.name) or column_names.names_id(column.name)):
+            return True
+        return column.is_row_number and len(column.cells) > 1
+
+    def _numbered_or_all(self, role: Role, columns: list[Column]) -> list[Column]:
+        """Return the columns of a vector. Asks about a column such as ``year`` among ``e0, e1, ...``."""
+        stem = columns[len(columns) // 2].name.rstrip("0123456789") if columns else ""
+        numbered = [column for column in columns if column.name.removeprefix(stem).isdecimal()]
+        strays = [column for column in columns if column not in numbered and column.holds_integers]
+        if len(numbered) < 2 or not strays or not numbered[0].is_measurement:
+            return columns
+        raise self._ask(
+            f"the column {quote(strays[0].name)} could be part of the vector or not",
+            f"Set {setting(str(role.setting), f'{stem}[0-9]*')} to leave it out, or {setting(str(role.setting), '*')}.",
+        )
+
+    # Other roles
+
+    def _find_required(self, role: Role) -> Column:
+        free = self._free(at_least=1)
+        could_be_anywhere = role.kind == "integer" and self._open(self._expected.of_kind("any"))
+        if not could_be_anywhere:
+            return free[0]
+        counts = [sum(map(bytes.isdigit, column.cells)) for column in free]
+        if max(counts) > 0 and counts.count(max(counts)) > 1:
+            raise self._ask(f"either column could be the {role.name}", f"Set {role.setting}.")
+        return free[counts.index(max(counts))]
+
+    def _assign_optional(self, role: Role) -> None:
+        """Give a role of a table with no header the column after the others, if there is one."""
+        taken = [positions[0] for positions in self._positions.values()]
+        if max(taken) + 1 >= len(self._columns):
+            return
+        column = self._columns[max(taken) + 1]
+        without = setting(str(role.setting), taken)
+        if role.kind == "number" and column.holds_unix_times:
+            raise self._ask(
+                f"column {column.position} looks like Unix times",
+                f"Set {without} to leave it out, or {setting(str(role.setting), [*taken, column.position])} "
+                f"if it is a {role.name}.",
+            )
+        if role.kind == "number" and column.holds_text:
+            raise self._ask(
+                f"column {column.position} holds text, where a {role.name} would be",
+                f"Set {without} to leave it out, or to the positions of the columns to read.",
+            )
+        self._assign(role, column)
+
+
+def _choice(role: Role, *columns: Column) -> str:
+    return setting(str(role.setting), [column.label for column in columns])
+
+
+def _could_be_key(column: Column, others: list[Column]) -> bool:
+    """Whether a column is unique, and unlike the vector's values among ``others``."""
+    if not column.is_unique or column.is_measurement or column.holds_lists:
+        return False
+    if column.holds_text or column_names.names_id(column.name):
+        return True
+    last = others[-1] if others[-1] is not column else others[0]
+    is_long_integer = column.holds_integers and column.mostly(lambda cell: len(cell.lstrip(b"-")) >= _ID_DIGITS)
+    return is_long_integer and (last.is_measurement or last.holds_lists) and (column.has_name or len(others) > 2)
