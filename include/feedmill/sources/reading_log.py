@@ -75,6 +75,10 @@ class ReadingLog(msgspec.Struct):
         )
         self._count_form(form, _Count(files, _printable(file.url)))
 
+    def add_folder(self, url: str, form: Form, files: int) -> None:
+        """Note how the files of an album were read."""
+        self._count_form(replace(form, columns=_shortened(form)), _Count(files, _printable(url)))
+
     def skip(self, what: str, count: int = 1, example: str | None = None) -> None:
         """Count things that were left out.
 

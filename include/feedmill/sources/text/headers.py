@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from feedmill.errors import SettingsError, setting
 from feedmill.sources.tables import find_columns
-from feedmill.sources.text.column_names import is_usual_name
+from feedmill.sources.text.column_names import is_usual_name, names_id
 from feedmill.sources.text.evidence import Column, columns_of, is_majority, is_value
 from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, HeadRow, decode_names, filled_width, usual_width
@@ -85,17 +85,23 @@ def has_known_names(cells: list[bytes], expected: Expected) -> bool:
     if chosen:
         return None not in find_columns(names, chosen)
 
-    is_numbered = _are_numbered(cells)
-    if is_numbered and not cells[0]:  # pandas, with its own names for the index and the columns.
+    if not cells[0] and _are_numbered(cells):  # pandas, with its own names for the index and the columns.
         return True
-    if filled_width(cells) < 2 or (any(map(is_value, cells[1:])) and not (is_numbered and len(cells) > 3)):
-        return False
     roles = [role for role in expected.roles if role.required and role.names and not role.run]
+    numbers = [cell for cell in cells if is_value(cell)]
     if expected.has_vectors:
         roles = roles[:1]  # The key's name is enough.
-    elif is_number(cells[0]):
+        # "id 0 1" could be a word's vector, but "0 1 id" could not.
+        if _count_up(numbers) and (len(numbers) > 2 or not cells[0] or is_value(cells[0])):
+            return any(find_named(role, names) is not None for role in roles) or any(map(_is_like_item_id, names))
+    if filled_width(cells) < 2 or numbers:
         return False
     return bool(roles) and all(find_named(role, names) is not None for role in roles)
+
+
+def _is_like_item_id(name: str) -> bool:
+    """Whether a name ends as an id's does. Alone, such a word could be a key of a vocabulary."""
+    return names_id(name) and not (name.isalpha() and name.islower())
 
 
 def has_row_names(header: list[bytes], below: list[list[bytes]], expected: Expected) -> bool:
@@ -114,7 +120,10 @@ def _has_same_names(cells: list[bytes], first: TableLayout) -> bool:
 
 def _are_numbered(cells: list[bytes]) -> bool:
     """Whether the cells after the first are 0, 1, 2..., as pandas names columns."""
-    names = cells[1 : filled_width(cells)]
+    return _count_up(cells[1 : filled_width(cells)])
+
+
+def _count_up(names: list[bytes]) -> bool:
     return len(names) > 1 and all(name == b"%d" % number for number, name in enumerate(names))
 
 

@@ -78,7 +78,7 @@ class _Assignment:
                 self._assign(role, *self._find_run(role))
             elif role.required:
                 self._assign(role, self._find_required(role))
-            elif not self._names:
+            elif not self._names and role.kind == "number":
                 self._assign_optional(role)
         return {role.name: self._positions[role.name] for role in self._expected.roles if role.name in self._positions}
 
@@ -222,6 +222,11 @@ class _Assignment:
 
     # A key and its values
 
+    @property
+    def _has_compound_key(self) -> bool:
+        """Whether an integer, such as a slot, stands beside the key, so that the key alone may repeat."""
+        return any(role.required for role in self._expected.of_kind("integer"))
+
     def _check_named_key(self, role: Role) -> None:
         [position] = self._positions[role.name]
         key = self._columns[position]
@@ -240,7 +245,7 @@ class _Assignment:
                 )
         elif first.has_name and column_names.names_row_number(first.name):
             keys = [column for column in others if _could_be_key(column, others)] or [first]
-        elif first.is_row_number and others and not self._open(self._expected.of_kind("integer")):
+        elif first.is_row_number and others and not self._has_compound_key:
             is_rival = len(first.cells) > 1 and _could_be_key(others[0], others)
             keys = [first, others[0]] if is_rival else [first]
         else:
@@ -251,7 +256,7 @@ class _Assignment:
 
     def _repeats_like_values(self, column: Column) -> bool:
         """Whether a column is small integers that repeat all the time, as in a matrix of counts."""
-        if self._expected.of_kind("integer") or len(column.cells) < _MIN_REPEATING_ROWS:
+        if self._has_compound_key or len(column.cells) < _MIN_REPEATING_ROWS:
             return False
         is_repetitive = _SEVERAL * len(column.distinct) <= len(column.cells)
         return is_repetitive and all(other.holds_integers for other in self._columns) and len(self._columns) > _SEVERAL
