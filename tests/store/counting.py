@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 from unittest import mock
 
+from feedmill.store.draft_uploads import DraftUploads
 from feedmill.store.storage import Storage
 
 NAMES_PER_REQUEST = 1000
 
-_SINGLE_REQUESTS = ("is_there", "exists", "read", "read_range", "open", "create", "put", "stat", "save", "copy", "tidy")
+_SINGLE_REQUESTS = ("is_there", "exists", "read", "read_range", "open", "create", "put", "stat", "copy", "tidy")
 _LISTINGS = ("names", "files", "unfinished")
 
 
@@ -71,4 +72,5 @@ def counting_requests():
             for name in (*_SINGLE_REQUESTS, *_LISTINGS, "remove"):
                 if hasattr(back_end, name):
                     patches.enter_context(mock.patch.object(back_end, name, wrap(getattr(back_end, name))))
+        patches.enter_context(mock.patch.object(DraftUploads, "create", wrap(DraftUploads.create)))
         yield requests

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from feedmill.store import locks
+from feedmill.store.cache.layout import lock_of
 from feedmill.store.locks import in_use, locked
 from tests.store.forks import exit_code, fork, idle_child
 from tests.support import contents, publish_text
@@ -21,17 +22,22 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def test_a_child_neither_keeps_nor_releases_its_parents_lock(tmp_path):
+@pytest.fixture
+def lock_file(write):
+    return write("lock", "")
+
+
+def test_a_child_neither_keeps_nor_releases_its_parents_lock(lock_file):
     with ExitStack() as children:
         with ExitStack() as lock:
-            lock.enter_context(locked(tmp_path))
+            lock.enter_context(locked(lock_file))
             children.enter_context(idle_child())
             assert exit_code(fork(lock.close)) == 0
-            assert in_use(tmp_path)
-        assert not in_use(tmp_path)
+            assert in_use(lock_file)
+        assert not in_use(lock_file)
 
 
-def test_a_killed_processs_lock_ends_although_its_child_lives(tmp_path):
+def test_a_killed_processs_lock_ends_although_its_child_lives(lock_file):
     child_ids, report_id = os.pipe()
 
     def idle():
@@ -39,14 +45,14 @@ def test_a_killed_processs_lock_ends_although_its_child_lives(tmp_path):
         signal.pause()
 
     def die_with_the_lock():
-        with locked(tmp_path):
+        with locked(lock_file):
             fork(idle)
             os.kill(os.getpid(), signal.SIGKILL)
 
     assert exit_code(fork(die_with_the_lock)) == -signal.SIGKILL
     orphan = int(os.read(child_ids, 20))
     try:
-        assert not in_use(tmp_path)
+        assert not in_use(lock_file)
     finally:
         os.kill(orphan, signal.SIGKILL)
 
@@ -110,5 +116,5 @@ def test_a_child_keeps_the_cached_files_of_an_artifact_that_its_parent_drops(s3_
     with idle_child():
         del artifact
         gc.collect()
-        assert in_use(folder)
-    assert not in_use(folder)
+        assert in_use(lock_of(folder))
+    assert not in_use(lock_of(folder))

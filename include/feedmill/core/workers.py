@@ -7,12 +7,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self, TypeVar
 
 from feedmill.core.machine import default_threads
+from feedmill.core.thread_pool import ThreadPool
 from feedmill.errors import Cancelled
 
 Chunk = TypeVar("Chunk")
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 10
 _SECONDS_BEFORE_A_BAR = 0.2
-_SECONDS_TO_STOP = 3
+_SECONDS_TO_STOP = 2
 _IO_THREADS = 16
 
 _shows_bars = False
@@ -97,7 +98,7 @@ class _TaskGroup:
         if self._is_closed or self._is_draining:
             raise Cancelled
 
-    def submit(self, pool: ThreadPoolExecutor, work: Callable[[Chunk], Result], chunk: Chunk) -> Future[Result]:
+    def submit(self, pool: ThreadPool, work: Callable[[Chunk], Result], chunk: Chunk) -> Future[Result]:
         with self._lock:
             self.raise_if_cancelled()
             future = pool.submit(work, chunk)
@@ -135,7 +136,7 @@ class Workers:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or default_threads()
-        self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="feedmill")
+        self._pool = ThreadPool(self.threads, "feedmill")
         self._tasks = _TaskGroup()
 
     def __enter__(self) -> Self:
@@ -143,7 +144,7 @@ class Workers:
 
     def __exit__(self, *error: object) -> None:
         self._tasks.close()
-        self._pool.shutdown(wait=False)
+        self._pool.close()
 
     def with_threads(self, threads: int) -> "Workers":
         """Return another pool for the same job, whose chunks are stopped and waited for along with this one's.

@@ -24,7 +24,7 @@ from feedmill.sources.partitions import Partitions, partitions_of
 from feedmill.sources.remote_stream import WHOLE_FILE_BYTES, Access, RemoteStream
 from feedmill.sources.thread_safety import is_thread_safe
 from feedmill.store.artifact import Artifact
-from feedmill.store.s3 import S3Storage
+from feedmill.store.object_storage import ObjectStorage
 
 Result = TypeVar("Result")
 
@@ -268,7 +268,7 @@ class RemoteArtifactFile(InputFile):
     @classmethod
     def of(cls, artifact: Artifact, name: str, cache: FetchCache) -> Self:
         """Return an artifact's file of that name, without fetching it yet."""
-        storage = cast(S3Storage, artifact.storage)
+        storage = cast(ObjectStorage, artifact.storage)
         record = artifact.record(name)
         return cls(
             fs=storage.fs,

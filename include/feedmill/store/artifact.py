@@ -18,6 +18,7 @@ from feedmill.store.backends import check_store_url, storage_at
 from feedmill.store.cache.copies import checked_copy, version_folder
 from feedmill.store.cache.layout import require_room
 from feedmill.store.formats import MANIFEST, VERSION, FileRecord, Manifest, Parent, Reason, decode
+from feedmill.store.links import link_or_copy
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
 from feedmill.store.status import REASONS
 from feedmill.store.storage import Storage, StoredFile, checksum
@@ -208,7 +209,7 @@ class Artifact:
             if link.exists() and not link.samefile(copy):
                 link.unlink()  # Its copy was found damaged, and has been replaced.
             with suppress(FileExistsError):
-                os.link(copy, link)
+                link_or_copy(copy, link)
         self._index.linked.add(name)
         return link
 

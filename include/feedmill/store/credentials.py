@@ -25,6 +25,8 @@ _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d+)?")
 #: After these comes a path at once, in which ``@`` and ``?`` are ordinary characters.
 _SCHEMES_WITHOUT_HOST = ("file", "local", "tar", "zip")
 _S3_SCHEMES = ("s3", "s3a")
+#: In ``abfss://CONTAINER@ACCOUNT.dfs.core.windows.net``, what looks like a login is none.
+_AZURE_CONTAINER = re.compile(r"(az|abfss?)://[a-z0-9$-]{3,63}@\w+\.(dfs|blob)\.core\.[\w.]+(/|$)")
 
 #: Shorter text is masked only beside its user's name, or ordinary words of the message would be masked too.
 _MIN_PASSWORD_LENGTH = 4
@@ -180,7 +182,9 @@ def _split_url(url: str, longest_login: bool) -> _UrlParts:
         is_malformed = ":" in authority and not authority.startswith("arn:")
     else:
         is_malformed = not _HOST_AND_PORT.fullmatch(host)
-    if is_malformed or (longest_login and ":" in login):
+    if _AZURE_CONTAINER.match(url, scheme.start()):
+        login = ""
+    elif is_malformed or (longest_login and ":" in login):
         login = _up_to_last_at_sign(rest)
     location, _, query = rest.removeprefix(f"{login}@").partition("?")
     return _UrlParts(url[: scheme.end()], login, location, query)

@@ -57,13 +57,13 @@ class Draft:
         self.since = self._history.length()
         self.path = self._workspace.enter_context(self._storage.workspace(self._key))
         self._files = DraftFiles(self._history, self.version, self.path)
+        self._workspace.callback(self._files.close)
         return self
 
     def __exit__(self, *error: object) -> None:
         with self._workspace, suppress(OSError):
-            # On S3 nothing is stored before the seal, and asking would only delay the news of an outage.
-            if self._files.has_stored and not self.kept:
-                self._storage.remove_folder(self._key)
+            if not self.kept:
+                self._files.remove()
 
     @property
     def reference(self) -> dict[str, Any]:
@@ -83,6 +83,13 @@ class Draft:
         :param local: Whether the job needs it under ``path``, to seek in it or read it back. Otherwise, on object
             storage, it is uploaded as it is written and never lies on this machine.
         """
+        if name.startswith(f"{EXCHANGE}/"):
+            local = True  # Later stages of the same task read it.
+        else:
+            self._files.expect(name)
+        if self._files.can_upload and not local:
+            return self._files.upload(name)
+
         from feedmill.compute.direct_io import DirectWriter  # It loads numpy.
 
         path = self.path / name
@@ -98,6 +105,7 @@ class Draft:
     def write_side_file(self, name: str, data: bytes) -> None:
         """Write a file that holds no rows. A name that starts with ``_`` says so by itself."""
         self._files.side_files.add(name)
+        self._files.expect(name)
         (self.path / name).write_bytes(data)
 
     def inherit(self, earlier: Artifact, name: str) -> Path:
@@ -148,6 +156,8 @@ class Draft:
         """
         if self._manifest is None:
             self.store_files(workers)
+        else:
+            self._files.check_stored(self._manifest.files)
         assert self._manifest is not None
         data = encode(replace(self._manifest, stats=self.stats, details=self.details, **provenance))
         self._storage.create(f"{self._key}/{MANIFEST}", data)
@@ -162,10 +172,9 @@ class Draft:
         """
         # An entry can land although its write seems to fail, so from here on only a clear refusal removes files.
         self.kept = True
-        outcome: Any = {"rejected": True} if rejected else {}  # TEMPORARY: until record_publish takes it.
         try:
             self.artifact = self._history.record_publish(
-                self._sealed, self._producer, stage, self.based_on, self.needs, self.since, **outcome
+                self._sealed, self._producer, stage, self.based_on, self.needs, self.since, rejected=rejected
             )
         except (ConflictError, NotCurrentError):
             self.kept = any(entry.version == self.version for entry in self._history.entries(self.since))

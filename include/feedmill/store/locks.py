@@ -1,10 +1,14 @@
-"""Locks on local files and folders. They end with their process, so a killed job leaves none.
+"""Locks on local files. They end with their process, so a killed job leaves none.
+
+A folder is guarded by a file beside it, as NFS tells other hosts only of the locks on files. NFS also gives an
+exclusive lock only on a file that is open for writing.
 
 A ``flock`` belongs to an open file, which a forked child shares with its parent. Trainers and servers fork while other
 threads are at work, and the child has no thread that would ever release those threads' locks. So a child gives up
 every lock that ``locked`` took. Only a ``lease`` is meant to be inherited.
 """
 
+import errno
 import fcntl
 import os
 import threading
@@ -13,6 +17,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+#: What a mount that has no locks answers.
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
 #: The descriptors of the locks that this process holds or waits for.
 _descriptors: set[int] = set()
 #: Keeps a fork from coming between opening a descriptor and adding it to the set.
@@ -20,8 +27,8 @@ _opening = threading.RLock()
 
 
 @contextmanager
-def locked(path: Path, mode: int = fcntl.LOCK_EX, flags: int = os.O_RDONLY) -> Iterator[int]:
-    """Hold a lock for this process alone, and give the descriptor of the file or folder.
+def locked(path: Path, mode: int = fcntl.LOCK_EX, flags: int = os.O_RDWR) -> Iterator[int]:
+    """Hold a lock for this process alone, and give the file's descriptor.
 
     :param mode: As for ``fcntl.flock``.
     :param flags: As for ``os.open``.
@@ -52,14 +59,14 @@ def locked_in_place(path: Path, flags: int) -> Iterator[int]:
 
 
 def lease(path: Path, holder: object) -> None:
-    """Mark a file or folder as in use for as long as ``holder`` lives, here or in any child that inherits it."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Make a file, and mark it as in use for as long as ``holder`` lives, here or in any child that inherits it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     weakref.finalize(holder, os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
 def in_use(path: Path) -> bool:
-    """Return whether any process has a lock or a lease on the path."""
+    """Return whether any process has a lock or a lease on a file."""
     try:
         with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
             return False
@@ -72,8 +79,10 @@ def in_use(path: Path) -> bool:
 def _is_still_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):  # NFS says the latter if another host has removed it.
+            return False
+        raise
 
 
 def _give_up_parents_locks() -> None:

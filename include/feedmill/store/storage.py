@@ -1,4 +1,4 @@
-"""What a store needs of the back end that holds its bytes. ``DiskStorage`` and ``S3Storage`` are the back ends."""
+"""What a store needs of the back end that holds its bytes. ``DiskStorage`` and ``ObjectStorage`` are the back ends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
@@ -58,8 +58,8 @@ class Storage(ABC):
         """Return whether its folder or its bucket exists."""
 
     @abstractmethod
-    def check_writable(self) -> None:
-        """Raise an error that says why, if versions cannot be published here. It asks only once."""
+    def check_writable(self, folder: str = "") -> None:
+        """Raise an error that says why, if versions cannot be published in a folder. A yes is remembered."""
 
     @abstractmethod
     def names(self, folder: str, limit: int | None = None) -> list[str]:
@@ -100,10 +100,6 @@ class Storage(ABC):
     @abstractmethod
     def workspace(self, folder: str) -> AbstractContextManager[Path]:
         """Give an empty local folder, in which to write the files of that one."""
-
-    @abstractmethod
-    def save(self, path: Path, key: str, check: Callable[[], None]) -> None:
-        """Make a workspace's file or folder durable. A long transfer calls ``check``, which may stop it."""
 
     @abstractmethod
     def copy(self, key: str, new_key: str) -> None:

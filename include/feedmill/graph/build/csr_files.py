@@ -70,7 +70,7 @@ def _growing_array(draft: Draft, name: str, dtype: DTypeLike) -> Iterator[Callab
         length += len(items)
         file.write(items.data)
 
-    with draft.create(name) as file:
+    with draft.create(name, local=True) as file:
         write_header()
         yield append
         file.seek(0)

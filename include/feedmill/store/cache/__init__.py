@@ -4,7 +4,8 @@ The cache has three folders:
 
 - ``files/`` holds each file once, under its checksum and size.
 - ``versions/`` holds, for each version that is read by its paths, a folder of hard links to those files.
-- ``drafts/`` holds what running jobs have yet to upload, which is outside the bound.
+- ``drafts/`` holds the files that running jobs must have locally before they upload them, which is outside the bound.
 
-What is in use is locked. The rest is evicted when room is needed, the least recently used first.
+What is in use is locked: a file itself, and a folder by ``NAME.lock`` beside it.
+The rest is evicted when room is needed, the least recently used first.
 """

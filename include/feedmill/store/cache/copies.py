@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from feedmill.errors import DamagedError
 from feedmill.store.cache.eviction import reserve_room
-from feedmill.store.cache.layout import cache_folder, cache_lock, require_room
+from feedmill.store.cache.layout import cache_folder, cache_lock, copy_path, lock_of, require_room
 from feedmill.store.formats import FileRecord
 from feedmill.store.locks import lease, locked_in_place
 from feedmill.store.storage import checksum
@@ -23,7 +23,7 @@ def version_folder(version: str, holder: object) -> Path:
     path = cache_folder("versions") / version
     with cache_lock():
         path.mkdir(exist_ok=True)
-        lease(path, holder)
+        lease(lock_of(path), holder)
         os.utime(path)
     return path
 
@@ -35,14 +35,14 @@ def checked_copy(record: FileRecord, open_remote: Callable[[], BinaryIO], check:
     :param open_remote: Called only if the cache has no such copy yet.
     :param check: Called now and then during a download, which it may stop by raising.
     """
-    path = cache_folder("files") / f"{record.xxh3}-{record.size}"
+    path = copy_path(record)
     with locked_in_place(path, os.O_RDWR | os.O_CREAT) as descriptor:
         stat = os.fstat(descriptor)
         if stat.st_mtime_ns != _CHECKED_MTIME_NS or stat.st_size != record.size:
             try:
                 _download(descriptor, record, open_remote, check)
             except BaseException:
-                path.unlink()
+                path.unlink(missing_ok=True)
                 raise
         # Eviction goes by the access time.
         os.utime(descriptor, ns=(time.time_ns(), _CHECKED_MTIME_NS))

@@ -1,53 +1,92 @@
-"""Keeps the cache within its bound."""
+"""Keeps the cache within its bound, and drops what must not stay in it."""
 
 import fcntl
 import gc
 import os
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from feedmill.store.cache.layout import cache_folder, cache_lock, size_bound
+from feedmill.store.cache.drafts import remove_abandoned_drafts
+from feedmill.store.cache.layout import (
+    cache_folder,
+    cache_lock,
+    copy_path,
+    folders_in,
+    lock_of,
+    remove_folder,
+    size_bound,
+)
 from feedmill.store.formats import FileRecord
 from feedmill.store.locks import in_use, locked
 
-#: Measuring the whole cache for each of many tiny files would take longer than fetching them. So it is measured
-#: this many times, at most, while a process fetches as much as the cache holds.
-_MEASUREMENTS_PER_BOUND = 1000
-
-_bytes_since_measuring = 0
+#: Measuring a full cache for each of many tiny files would take longer than fetching them. So an eviction frees
+#: this fraction of the bound more than it must.
+_SPARE_ROOM_DIVISOR = 100
+_TALLY_DIGITS = 20
 
 
 def reserve_room(descriptor: int, size: int) -> None:
-    """Make room for a copy, and give it its full size at once, so that other processes count it."""
-    global _bytes_since_measuring
-    with cache_lock():
-        _bytes_since_measuring += size
-        if _bytes_since_measuring > size_bound() // _MEASUREMENTS_PER_BOUND:
-            _bytes_since_measuring = 0
+    """Make room for a copy, and give it its full size at once, so that other processes count it.
+
+    All processes keep one tally of the bytes in the lock's file. It is too high if copies were removed by hand, so
+    the cache is measured before anything is evicted.
+    """
+    with cache_lock() as lock:
+        tally = os.pread(lock, _TALLY_DIGITS, 0)
+        if tally.isdigit() and int(tally) + size <= size_bound():
+            used = int(tally)
+        else:
             os.ftruncate(descriptor, 0)  # What an earlier download left must not count twice.
-            _evict_for(size)
+            used = _evict_for(size)
+        os.pwrite(lock, b"%0*d" % (_TALLY_DIGITS, used + size), 0)
         os.ftruncate(descriptor, size)
 
 
-def _evict_for(size: int) -> None:
-    """Evict copies until ``size`` more bytes fit, or raise OSError if too much is in use."""
-    copies = _copies_by_last_use()
-    excess = sum(copies.values()) + size - size_bound()
-    if excess <= 0:
-        return
+def drop_copies(records: Iterable[FileRecord] = (), versions: Iterable[str] = ()) -> int:
+    """Drop all that nobody holds, and the copies of some files in any case. Returns the bytes of the dropped copies.
+
+    :param versions: Versions whose folders go even while they are held. The folder of any other version that is
+        held keeps its links, as that version still has those bytes.
+    """
+    remove_abandoned_drafts()
     gc.collect()  # An artifact that is garbage still has a lease on its folder.
-    # Copies that no version's folder links go first. Then each idle folder in turn lets go of its own.
-    excess -= _evict_unlinked(copies, excess)
-    for folder in sorted(cache_folder("versions").iterdir(), key=os.path.getmtime):
-        if excess > 0 and not in_use(folder):
-            shutil.rmtree(folder)
-            excess -= _evict_unlinked(copies, excess)
+    with cache_lock():
+        for folder in _idle_folders() + [cache_folder("versions") / version for version in versions]:
+            remove_folder(folder)
+        copies = _copies_by_last_use()
+        dropped = 0
+        for path in set(map(copy_path, records)) & copies.keys():
+            path.unlink(missing_ok=True)
+            dropped += copies.pop(path)
+        return dropped + _evict_unlinked(copies, wanted_bytes=None)
+
+
+def _evict_for(size: int) -> int:
+    """Evict copies until ``size`` more bytes fit, and return the bytes left. Raise OSError if too much is in use."""
+    copies = _copies_by_last_use()
+    bound = size_bound()
+    excess = sum(copies.values()) + size - bound
+    if excess > 0:
+        gc.collect()  # An artifact that is garbage still has a lease on its folder.
+        spare = bound // _SPARE_ROOM_DIVISOR
+        # Copies that no version's folder links go first. Then each idle folder in turn lets go of its own.
+        excess -= _evict_unlinked(copies, excess + spare)
+        for folder in _idle_folders():
+            if excess + spare > 0:
+                remove_folder(folder)
+                excess -= _evict_unlinked(copies, excess + spare)
     if excess > 0:
         raise OSError(
             f"The local cache lacks {excess:,} bytes, and all that it holds is in use. Raise FEEDMILL_CACHE_SIZE."
         )
+    return sum(copies.values())
+
+
+def _idle_folders() -> list[Path]:
+    """Return the versions' folders that nobody holds, the least recently used first."""
+    idle = [folder for folder in folders_in("versions") if not in_use(lock_of(folder))]
+    return sorted(idle, key=lambda folder: folder.stat().st_mtime if folder.exists() else 0)
 
 
 def _copies_by_last_use() -> dict[Path, int]:
@@ -60,19 +99,14 @@ def _copies_by_last_use() -> dict[Path, int]:
     return {path: stats[path].st_size for path in paths}
 
 
-def _evict_unlinked(copies: dict[Path, int], wanted_bytes: int) -> int:
+def _evict_unlinked(copies: dict[Path, int], wanted_bytes: int | None) -> int:
     """Evict copies that are neither locked nor linked, drop them from ``copies``, and return the bytes freed."""
     freed = 0
     for path in list(copies):
-        if freed >= wanted_bytes:
+        if wanted_bytes is not None and freed >= wanted_bytes:
             break
         with suppress(BlockingIOError, FileNotFoundError), locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB) as descriptor:
             if os.fstat(descriptor).st_nlink == 1:
                 path.unlink()
                 freed += copies.pop(path)
     return freed
-
-
-def drop_copies(records: Iterable[FileRecord] = ()) -> int:
-    """Drop the copies of those files, and all copies that nobody holds. Returns the bytes that were dropped."""
-    return 0  # TEMPORARY

@@ -1,0 +1,46 @@
+"""Makes the network libraries' errors ordinary ones, and keeps a silent server from holding up a job that stops."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+
+from feedmill.core.thread_pool import ThreadPool
+from feedmill.errors import StorageError
+from feedmill.store.credentials import without_credentials
+
+_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
+_URL_IN_TEXT = re.compile(r"\w+://\S+")
+_SECONDS_TO_CLEAN_UP = 1.5
+
+
+@contextmanager
+def network_errors() -> Iterator[None]:
+    """Turn the network libraries' errors into StorageError, so that callers need only know of OSError."""
+    try:
+        yield
+    except Exception as error:
+        library = type(error).__module__.partition(".")[0]
+        if library not in _NETWORK_LIBRARIES:
+            raise
+        message = _URL_IN_TEXT.sub(lambda url: without_credentials(url[0]), str(error))
+        raise StorageError(message) from None
+
+
+def clean_up(work: Callable[[], None]) -> None:
+    """Call something that removes leftovers from a server.
+
+    While a kill, a timeout or an outage is being handled, all such calls together get 1.5 s. After that they return
+    at once, and a prune removes what is left.
+    """
+    error = sys.exception()
+    is_stopping = error is not None and not isinstance(error, Exception | GeneratorExit)
+    if not is_stopping and not isinstance(error, StorageError):
+        work()
+        return
+    deadline = vars(error).setdefault("_clean_up_deadline", time.monotonic() + _SECONDS_TO_CLEAN_UP)
+    seconds_left = deadline - time.monotonic()
+    if seconds_left > 0:
+        wait([ThreadPool(1, "feedmill-clean-up").submit(work)], seconds_left)
