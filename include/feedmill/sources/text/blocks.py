@@ -29,20 +29,13 @@ MAX_LINE_BYTES = 64 << 20
 _SPARE_BYTES = 1 << 16
 _BOM_BYTES = len(codecs.BOM_UTF8)
 _SIGNATURE_BYTES = 8
-#: What a file is, by its first bytes. UTF-32's mark comes first, as it starts with UTF-16's.
-_NOT_TEXT = {
-    b"\x1f\x8b": "is compressed with gzip. End its name with .gz",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd. End its name with .zst",
-    b"PAR1\x15": "is a Parquet file, where text was expected",
-    b"ARROW1\0": "is an Arrow file, where text was expected",
-    b"PK\x03\x04": "is a zip archive or a spreadsheet. Save it as text",
-    b"\xfd7zXZ": "is compressed with xz. End its name with .xz",
-    b"BZh91AY": "is compressed with bzip2. End its name with .bz2",
+#: By a file's first bytes. UTF-32's mark comes first, as it starts with UTF-16's.
+_OTHER_ENCODINGS = {
     codecs.BOM_UTF32_LE: 'is in UTF-32. Set encoding="utf-32"',
     codecs.BOM_UTF16_LE: 'is in UTF-16. Set encoding="utf-16"',
     codecs.BOM_UTF16_BE: 'is in UTF-16. Set encoding="utf-16"',
 }
-_NOT_TEXT_SIGNATURES = tuple(_NOT_TEXT)
+_OTHER_MARKS = tuple(_OTHER_ENCODINGS)
 
 
 class BlockMember(NamedTuple):
@@ -114,7 +107,7 @@ def block_loaders(
 def read_small_file(file: InputFile) -> tuple[bytes, int]:
     """Return the lines of a small plain file as its one block would have them, and their position, at half the cost."""
     stored = file.read_stored()[: file.size]
-    _raise_unless_text(file, stored[:_SIGNATURE_BYTES])
+    _raise_unless_utf8(file, stored[:_SIGNATURE_BYTES])
     content = stored.removeprefix(codecs.BOM_UTF8)
     position = len(stored) - len(content)
     if content and not content.endswith(b"\n"):
@@ -151,7 +144,7 @@ def _stream_blocks(split: FileSplit, block_bytes: int, syntax: Syntax | None) ->
         if has_size:
             yield from _line_blocks(file, stream, stream.tell(), range(stop, file.size, block_bytes))
 
-    with file.open() as stream:
+    with file.open(split.stop if has_size else None) as stream:
         position = _seek_line(stream, split.start, stop)
         blocks = _line_blocks(file, stream, position, range(split.start, stop, block_bytes))
         if syntax is None:
@@ -243,7 +236,7 @@ def _read_lines(
     size = bytes_read
     if offset == 0:
         signature = text[: min(size, _SIGNATURE_BYTES)].tobytes()
-        _raise_unless_text(file, signature)
+        _raise_unless_utf8(file, signature)
         if signature.startswith(codecs.BOM_UTF8):
             position += _BOM_BYTES
             size -= _BOM_BYTES
@@ -263,10 +256,10 @@ def _read_lines(
     return TextBlock(file, offset, text, size + len(rest), position), bytes_read
 
 
-def _raise_unless_text(file: InputFile, signature: bytes) -> None:
-    """Raise DataError if a file's first bytes show that it is not text in UTF-8."""
-    if signature.startswith(_NOT_TEXT_SIGNATURES):
-        problem = next(problem for prefix, problem in _NOT_TEXT.items() if signature.startswith(prefix))
+def _raise_unless_utf8(file: InputFile, signature: bytes) -> None:
+    """Raise DataError if a file's first bytes show that it is in UTF-16 or UTF-32."""
+    if signature.startswith(_OTHER_MARKS):
+        problem = next(problem for prefix, problem in _OTHER_ENCODINGS.items() if signature.startswith(prefix))
         raise DataError(f"{file.url} {problem}.")
     if len(signature) < 4:
         return

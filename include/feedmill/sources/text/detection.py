@@ -12,7 +12,8 @@ from feedmill.core.ordering import natural_sorted
 from feedmill.core.workers import Workers
 from feedmill.errors import DataError, SettingsError, quote, setting
 from feedmill.sources.files import InputFile, map_files
-from feedmill.sources.tables import find_columns, is_parquet
+from feedmill.sources.formats import TEXT
+from feedmill.sources.tables import find_columns
 from feedmill.sources.text.column_names import plain_name
 from feedmill.sources.text.dialect import BLANKS, Dialect
 from feedmill.sources.text.evidence import columns_of
@@ -258,14 +259,12 @@ class TableDetector:
         return fallback
 
     def _files_with_rows(self) -> Iterator[_FirstFile | None]:
-        """Yield the text files that have rows, in the order of their names, and None for one that lacks its header."""
+        """Yield the files that have rows, in the order of their names. None is one that holds no such table."""
         for file in natural_sorted(self._files, lambda file: file.path):
             self._workers.raise_if_cancelled()
-            if is_parquet(file):
-                continue
-            head = FileHead(file)
-            expected = self._expected_of(head)
-            if expected is None:
+            head = _head_of_text(file)
+            expected = head and self._expected_of(head)
+            if head is None or expected is None:
                 yield None
                 continue
             try:
@@ -294,7 +293,7 @@ class TableDetector:
 
 
 def _head_of_text(file: InputFile) -> FileHead | None:
-    return None if is_parquet(file) else FileHead(file)
+    return FileHead(file) if file.format is TEXT else None
 
 
 class _Resemblance:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import islice
 
 from feedmill.errors import DataError, SettingsError, question, quote
-from feedmill.sources.files import InputFile
-from feedmill.sources.splits import SMALL_FILE_BYTES, is_small
+from feedmill.sources.files import SMALL_FILE_BYTES, InputFile
+from feedmill.sources.splits import is_small
 from feedmill.sources.text.blocks import block_from_bytes, block_loaders, read_small_file
 from feedmill.sources.text.dialect import BLANKS, WHOLE_LINES, Dialect
 from feedmill.sources.text.quoting import NOWHERE, find_open_quote
@@ -38,6 +38,7 @@ class FileHead:
     """The start of a text file, which a job's detector splits in the ways that it wants to try."""
 
     def __init__(self, file: InputFile) -> None:
+        file.raise_unless_text()
         self.file = file
         self._known_rows: dict[tuple[Dialect, int], list[HeadRow]] = {}
         self._text, position, self._is_whole_file = _read_start(file, SMALL_FILE_BYTES)

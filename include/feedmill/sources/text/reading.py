@@ -120,7 +120,7 @@ class _LineCounter:
 
 def _content_megabytes(splits: list[FileSplit]) -> float | None:
     """Return how much text there is, or None if that shows only once it is decompressed or transcoded."""
-    if all(split.file.is_plain for split in splits):
+    if not any(split.file.seems_compressed or split.file.text_options.is_transcoded for split in splits):
         return sum(split.size for split in splits) / 1e6
     return None
 
