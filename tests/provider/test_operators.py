@@ -151,7 +151,7 @@ def test_an_approval_ends_a_hold_only_if_told_to(store, end_hold, is_held):
 
 
 def test_a_failed_check_is_not_retried():
-    with pytest.raises(AirflowFailException, match="edges is 1,181, below the limit of 5,000"):
+    with pytest.raises(AirflowFailException, match="edges is 1,105, below the limit of 5,000"):
         build_graph(expect="{'edges': '>=5000'}")
 
 
