@@ -2,6 +2,7 @@ import itertools
 import random
 
 import msgspec
+import networkx as nx
 import pytest
 
 from feedmill.errors import DataError, SettingsError
@@ -143,6 +144,13 @@ def test_plain_edge_lists_do_not_ask(write, ids):
         text = "".join(" ".join(map(str, edge[:width])) + "\n" for edge in edges)
         layout = detect_table(FileHead(text_file(write("edges", text))), EDGES)
         assert (layout.has_header, layout.position("source"), layout.position("target")) == (False, 0, 1), text
+
+
+def test_weighted_edges_into_a_few_hubs_are_no_triples(write):
+    rng = random.Random(0)
+    for graph in (nx.star_graph(40), nx.karate_club_graph(), nx.complete_bipartite_graph(3, 30), nx.complete_graph(6)):
+        text = "".join(f"{leaf} {hub} {rng.randint(1, 500)}\n" for hub, leaf in graph.edges)
+        assert detect_table(FileHead(text_file(write("edges", text))), EDGES).position("weight") == 2
 
 
 @pytest.mark.parametrize("shards", [1, 3])

@@ -12,6 +12,10 @@ import pyarrow.csv
 import pytest
 
 from feedmill.errors import SettingsError
+from feedmill.sources.splits import FileSplit
+from feedmill.sources.text.blocks import block_loaders
+from feedmill.sources.text.dialect import Dialect
+from feedmill.sources.text.rows import BlockRows
 from tests.sources.reading import rejected_in
 from tests.sources.tables import EDGES, VECTORS, named, read_table, text_file
 
@@ -115,6 +119,36 @@ def test_edges_and_vectors_from_pandas_are_read_back(write, tmp_path, index):
         file = text_file(write("vectors", vectors.to_csv(sep=separator, index=index)))
         expected = vectors[["item_id", "e0", "e1", "e2"]].astype(str).to_numpy().tolist()
         assert read_table(tmp_path, [file], VECTORS) == expected
+
+
+@pytest.mark.parametrize("place", ["disk", "gzip", "remote"])
+def test_any_text_has_the_same_rows_however_it_is_cut(write, place):
+    def rows_of(splits, block_bytes):
+        found = []
+        for split in splits:
+            for load in block_loaders(split, block_bytes, dialect):
+                rows = BlockRows(load(), dialect)
+                for row, start in enumerate(rows.line_starts.tolist()):
+                    cells = [rows.cell(row, position) for position in range(rows.widths[row])]
+                    found.append((rows.block.position + start, cells))
+        return found
+
+    rng = random.Random(4)
+    for number in range(120):
+        separator = rng.choice([",", "\t", "::"])
+        pieces = ['"', '"', "\n", "\n", "\r\n", separator, separator, "a", "1", " ", "\\", "#"]
+        parts = rng.choices(pieces, k=150)
+        is_long = number % 8 == 0
+        if is_long:  # Quotes at about the greatest distance that a cell can span.
+            for place_of_gap in rng.sample(range(150), 3):
+                parts[place_of_gap] = ("x" * 999 + "\n") * 99 + "y" * rng.randint(960, 1000)
+        file = _stored(write, place, ("text" + "".join(parts)).encode())
+        flags = {"escapes": rng.random() < 0.5, "comments": rng.random() < 0.5}
+        dialect = Dialect(separator=separator, quotes=True, spans_lines=True, **flags)
+        block_bytes = rng.choice([30_000, 110_000] if is_long else [3, 20])
+        cut = file.size if place == "gzip" else rng.randrange(0, file.size, block_bytes)
+        halves = [FileSplit(file, 0, cut), FileSplit(file, cut, file.size)]
+        assert rows_of([half for half in halves if half.size], block_bytes) == rows_of([file], 1 << 20), number
 
 
 def _stored(write, place, data, **options):

@@ -54,6 +54,11 @@ class Column:
         return is_majority(sum(bool(test(cell)) for cell in self.cells), len(self.cells))
 
     @property
+    def largest(self) -> float:
+        """The largest of its integers, or 0."""
+        return max(map(float, filter(_INTEGER.fullmatch, self.distinct)), default=0)
+
+    @property
     def is_unique(self) -> bool:
         return len(self.distinct) == len(self.cells)
 

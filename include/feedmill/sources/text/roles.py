@@ -15,6 +15,7 @@ Positions = dict[str, tuple[int, ...]]
 
 # In fewer rows, counting up or repeating is no sign of anything.
 _MIN_COUNTING_ROWS = 3
+_MIN_RELATION_ROWS = 12
 _MIN_REPEATING_ROWS = 20
 # A column has a handful of values if it has no more than this, and its neighbours several times as many.
 _HANDFUL = 20
@@ -206,14 +207,12 @@ class _Assignment:
             return True
         if last.is_measurement or last.holds_dates or first.holds_text != last.holds_text:
             return False
-        ends_meet = first.shares_values(last)
         stands_apart = middle.holds_text and not middle.shares_values(first) and not middle.shares_values(last)
-        if ends_meet and stands_apart and last.holds_text:
+        is_between_ends = stands_apart and first.shares_values(last)
+        if is_between_ends and last.holds_text:
             return True
-        values = len(middle.distinct)
-        is_handful = 0 < values <= _HANDFUL and _SEVERAL * values <= min(len(first.distinct), len(last.distinct))
-        is_in_doubt = is_handful and (ends_meet or last.holds_text)
-        if not is_in_doubt and not (ends_meet and stands_apart and 2 * values <= len(middle.cells)):
+        repeats = 2 * len(middle.distinct) <= len(middle.cells)
+        if not (is_between_ends and repeats) and not _is_handful_between_ids(first, middle, last):
             return False
         raise self._ask(
             "the second column has so few values that it could be a relation between its neighbours",
@@ -335,6 +334,18 @@ class _Assignment:
 
 def _choice(role: Role, *columns: Column) -> str:
     return setting(str(role.setting), [column.label for column in columns])
+
+
+def _is_handful_between_ids(first: Column, middle: Column, last: Column) -> bool:
+    values = len(middle.distinct)
+    if not 0 < values <= _HANDFUL or _SEVERAL * values > min(len(first.distinct), len(last.distinct)):
+        return False
+    if last.holds_text:
+        return True
+    # The last column could be a weight, and the middle one a few hubs. Relations are numbered from the start.
+    is_numbered = middle.holds_text or (values > 1 and middle.largest <= 2 * values)
+    are_alike = first.largest <= 2 * last.largest and last.largest <= 2 * first.largest
+    return is_numbered and are_alike and len(middle.cells) >= _MIN_RELATION_ROWS
 
 
 def _could_be_key(column: Column, others: list[Column]) -> bool:
