@@ -1,6 +1,13 @@
 """Helpers for making rows, and for looking at encoded ones."""
 
+import xxhash
+
 import feedmill
+
+
+def hashed(text):
+    """Return the id that ``hash: {}`` gives."""
+    return 1 + xxhash.xxh32_intdigest(text.encode())
 
 
 def listed(value):

@@ -4,7 +4,7 @@ from feedmill.compute.repeats import RepeatSampler
 from feedmill.runtime.context import Run
 from feedmill.slots.encode.encoder import BatchEncoder
 from feedmill.slots.encode.lines import EncodedLines
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows
+from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.output import EncodedShard, write_parts
 from feedmill.slots.settings import SlotSettings
@@ -22,6 +22,8 @@ def encode_shard(run: Run, files: list[InputFile], encoder: BatchEncoder, settin
         has_read_tables = True
         return encoder.encode(fields, reject, repeats)
 
-    batches = read_batches(run, "Encoding", files, encoder.spec, encoder.wanted, encoder.encode, repeats, encode_table)
+    on_text = BatchWork(encoder.wanted, encoder.encode)
+    on_tables = BatchWork(encoder.wanted, encode_table)
+    batches = read_batches(run, "Encoding", files, encoder.spec, on_text, on_tables, repeats)
     line_count, part_count = write_parts(run, batches, settings)
     return EncodedShard(line_count, part_count, encoder.take_statistics(), repeats.sample(), has_read_tables)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, Borrowed, ByteArray, Float64Array, Int32Array, Int64Array, Scratch
+from feedmill.compute.arrays import BoolArray, Borrowed, ByteArray, Float64Array, Int32Array, Int64Array, Scratch
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.core.memory import MemoryBudget
 from feedmill.core.per_thread import PerThread
@@ -25,8 +25,8 @@ from feedmill.slots.encode.items import (
 from feedmill.slots.encode.lines import EncodedLines, write_lines
 from feedmill.slots.encode.measuring import NO_SLOT, add_items
 from feedmill.slots.encode.program import ID, compile_program, list_features
-from feedmill.slots.encode.values import ITEM_ERRORS, read_values
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows
+from feedmill.slots.encode.values import ITEM_ERRORS, blank_nans, read_values
+from feedmill.slots.inputs.batch import FieldBatch, RejectRows, with_room
 from feedmill.slots.spec.model import SlotsSpec
 from feedmill.slots.statistics.slots import SlotStatistics, merge_statistics, new_statistics
 from feedmill.sources.values.cells import PADDING, Cells
@@ -173,6 +173,8 @@ class BatchEncoder:
     def _parse_good_rows(self, fields: FieldBatch, reject: RejectRows) -> _ParsedBatch:
         """Parse a batch and reject its bad rows. Those are rare, so it is then simply parsed again without them."""
         parsed = self._parse(fields)
+        if parsed.item_errors.any() and blank_nans(self._program, fields):  # So input without NaN pays nothing.
+            parsed = self._parse(fields)
         is_bad = parsed.wrong_length_features != NO_FEATURE
         if not (is_bad.any() or parsed.item_errors.any()):
             return parsed
@@ -224,7 +226,7 @@ class BatchEncoder:
     def _append_constants(self, fields: FieldBatch) -> FieldBatch:
         """Put the program's constants after a batch's text, so that a fill is an item like any other."""
         end = self._text_end(fields)
-        text = _with_room(fields.cells.text, fields.text_size, end + PADDING, _ITEM_TEXT)
+        text = with_room(fields.cells.text, fields.text_size, end + PADDING, _ITEM_TEXT)
         text[fields.text_size : end] = self._program.constants
         return fields._replace(cells=fields.cells._replace(text=text))
 
@@ -252,11 +254,11 @@ class BatchEncoder:
         item_count = int(offsets[-1, -1])
         self._item_capacity = max(self._item_capacity, item_count)  # So that later batches need no copy.
         cells = Cells(
-            _with_room(cells.text, text_end, text_end + parsed.cross_text_size + PADDING, _CROSS_TEXT),
-            _with_room(cells.starts, column_item_count, item_count, _CROSS_STARTS),
-            _with_room(cells.ends, column_item_count, item_count, _CROSS_ENDS),
+            with_room(cells.text, text_end, text_end + parsed.cross_text_size + PADDING, _CROSS_TEXT),
+            with_room(cells.starts, column_item_count, item_count, _CROSS_STARTS),
+            with_room(cells.ends, column_item_count, item_count, _CROSS_ENDS),
         )
-        values = _with_room(values, column_item_count, item_count, _CROSS_VALUES)
+        values = with_room(values, column_item_count, item_count, _CROSS_VALUES)
         items = FeatureItems(cells, values, offsets)
         join_crosses(self._program, items, text_end, np.empty(len(self.features), np.int64))
         return items
@@ -326,12 +328,3 @@ class BatchEncoder:
         if length == 0:
             return f"{feature.title}: the cell is blank, and the spec has no fill for it"
         return f"{feature.title}: its width is {width}, but the count of its values is {length} (see width, dense)"
-
-
-def _with_room(array: Array, used: int, size: int, larger_buffer: Scratch) -> Borrowed[Array]:
-    """Return the array if it has that size, and otherwise a larger one that begins with its part in use."""
-    if size <= len(array):
-        return array
-    larger = larger_buffer.borrow(size, array.dtype)
-    larger[:used] = array[:used]
-    return larger

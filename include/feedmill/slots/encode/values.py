@@ -9,12 +9,13 @@ from feedmill.compute.intrinsics import load_word, prefetch
 from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.encode.items import PREFETCH_BYTES, TILE_ROWS, FeatureItems, count_rows, tile_range
 from feedmill.slots.encode.program import BUCKET, ID, INSTANCE_ID, NUMBER, EncoderProgram, FeatureRecord
-from feedmill.slots.inputs.batch import FieldBatch
+from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
 from feedmill.slots.proto import SMALLEST_KEPT
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import POINT, SPACE, ZERO
 from feedmill.sources.values.digits import parse_unsigned
 from feedmill.sources.values.floats import FLOAT32_MAX, parse_float
+from feedmill.sources.values.missing import is_nan_text
 
 # What can be wrong with an item.
 _NO_ERROR, _NOT_ID, _NOT_NUMBER, _NOT_FINITE, _DROPPED, _NOT_WORD = range(6)
@@ -63,6 +64,30 @@ def read_values(
             if feature.kind == BUCKET:
                 boundaries = program.boundaries[feature.boundaries_start : feature.boundaries_end]
                 _find_buckets(boundaries, numbers[start:end], items.values[start:end])
+
+
+@kernel
+def blank_nans(program: EncoderProgram, batch: FieldBatch) -> bool:
+    """Empty each field that is just NaN, in the columns that are read as numbers or ids. Returns whether any was."""
+    text, starts, ends = batch.cells
+    has_found = False
+    for index in range(len(batch.column_offsets)):
+        kind = program.features[index].kind
+        if (kind != ID) & (kind != NUMBER) & (kind != BUCKET):
+            continue
+        for row in range(len(batch.row_offsets)):
+            cell, end_cell = cells_of_field(batch, batch.row_offsets[row] + batch.column_offsets[index])
+            if end_cell != cell + 1 or starts[cell] == ends[cell]:
+                continue
+            start = i64(starts[cell])
+            if start < batch.binary_size:
+                is_nan = kind != ID and math.isnan(np.uint64(load_word(text, start)).view(np.float64))
+            else:
+                is_nan = is_nan_text(text, start, i64(ends[cell]))
+            if is_nan:
+                ends[cell] = start
+                has_found = True
+    return has_found
 
 
 @inline

@@ -1,7 +1,6 @@
 """The stages ``count`` and ``fit``, which make a first pass over the input for vocabularies and means."""
 
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,11 @@ from feedmill.slots.fit.counting import CountedTable, StoredCounts, ValueCounter
 from feedmill.slots.fit.moments import ColumnSums, MomentsByKey, moments_key
 from feedmill.slots.fit.stored_moments import fit_moments, read_moments, warn_of_unusable_moments
 from feedmill.slots.fit.vocabularies import SpecVocabularies
-from feedmill.slots.inputs.batch import FieldBatch, RejectRows
+from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.model import SlotSpec, SlotsSpec
 from feedmill.slots.statistics.checks import VocabularyHistory
-from feedmill.sources.tables import is_parquet
 
 #: The exchange file in which each shard leaves its counts.
 _COUNTS_FILE = "counts"
@@ -94,27 +92,12 @@ class Fitter:
 
     def count(self, run: Run) -> CountedShard:
         """Count the values of the vocabularies, and sum the standardised columns, in this shard's good rows."""
-        encoder = self._counting_encoder(run)
-        vocabulary_names = self.vocabularies.names_by_feature(encoder)
-        features_by_key = {key: feature for feature, key in _moments_keys(encoder).items()}
-
-        def count_batch(counter: ValueCounter, fields: FieldBatch, reject: RejectRows) -> dict[str, ColumnSums]:
-            items = encoder.items_to_fit(fields, reject)
-            for feature, name in vocabulary_names.items():
-                cells, _ = items_of_feature(items, feature)
-                counter.add(name, cells)
-            counter.write_if_full()
-            batch_sums = {}
-            for key, feature in features_by_key.items():
-                _, values = items_of_feature(items, feature)
-                batch_sums[key] = ColumnSums.of(values.view(np.float64))
-            return batch_sums
-
-        sums = dict.fromkeys(features_by_key, ColumnSums())
+        sums = dict.fromkeys(self._keys_by_feature.values(), ColumnSums())
         with run.exchange.create(_COUNTS_FILE) as file:
             counter = ValueCounter(run, file)
-            work = partial(count_batch, counter)
-            for batch_sums in read_batches(run, "Counting", self._files, self._encoder.spec, encoder.wanted, work):
+            on_text = self._counting(self._encoder, counter)
+            on_tables = self._counting(self._table_encoder(run), counter)
+            for batch_sums in read_batches(run, "Counting", self._files, self._encoder.spec, on_text, on_tables):
                 sums = {key: sums[key] + batch_sums[key] for key in sums}
             return CountedShard(counter.finish(), sums)
 
@@ -169,13 +152,30 @@ class Fitter:
         sizes = {name: len(self.vocabularies.stored(name)) for name in self.vocabularies.specs}
         return Fitted(self._stored_moments, sizes)
 
-    def _counting_encoder(self, run: Run) -> BatchEncoder:
-        """Return the encoder for the first pass. Decoding Parquet is most of its cost, so it reads only what it must.
+    def _counting(self, encoder: BatchEncoder, counter: ValueCounter) -> BatchWork[dict[str, ColumnSums]]:
+        """Return the work that gives a batch's values to the counter, and returns its sums."""
+        vocabulary_names = self.vocabularies.names_by_feature(encoder)
+        features_by_key = {key: feature for feature, key in _moments_keys(encoder).items()}
+
+        def count_batch(fields: FieldBatch, reject: RejectRows) -> dict[str, ColumnSums]:
+            items = encoder.items_to_fit(fields, reject)
+            for feature, name in vocabulary_names.items():
+                cells, _ = items_of_feature(items, feature)
+                counter.add(name, cells)
+            counter.write_if_full()
+            batch_sums = {}
+            for key, feature in features_by_key.items():
+                _, values = items_of_feature(items, feature)
+                batch_sums[key] = ColumnSums.of(values.view(np.float64))
+            return batch_sums
+
+        return BatchWork(encoder.wanted, count_batch)
+
+    def _table_encoder(self, run: Run) -> BatchEncoder:
+        """Return the first pass's encoder for tables. Decoding is most of their cost, so it reads only what it must.
 
         If any bad row fails the run, the other slots cannot change the result, as a run that fails keeps nothing.
         """
-        if not all(map(is_parquet, self._files)):
-            return self._encoder
         settings = self._settings
         slots = self._encoder.spec.slots
         if settings.max_bad_rows:

@@ -1,18 +1,15 @@
 """Reads a cell such as ``[1, 2]`` or ``['a', 'b']`` as a list, as Python, JSON, numpy and Spark write one."""
 
-import ast
-import json
-import warnings
-from contextlib import suppress
+import re
 
 import numpy as np
 
 from feedmill.compute.arrays import Borrowed, ByteArray, Int64Array, Padded, Scratch, UInt32Array
 from feedmill.compute.intrinsics import load_word
 from feedmill.compute.kernels import i64, inline, kernel, u32, u64
-from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
+from feedmill.slots.inputs.batch import FieldBatch, cells_of_field, with_appended_text
 from feedmill.slots.inputs.wanted import BARE_WORDS, NO_BRACKETS, WantedColumn
-from feedmill.sources.values.cells import PADDING, Cells
+from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import POINT, QUOTE, SPACE
 from feedmill.sources.values.floats import parse_float
 from feedmill.sources.values.words import find_either
@@ -26,6 +23,8 @@ _NULL_WORDS = tuple(int.from_bytes(word, "little") for word in (b"None", b"null"
 _NULL_WORD_BYTES = 4
 _NAN_WORDS = tuple(int.from_bytes(word, "little") for word in (b"nan", b"NaN"))
 _NAN_WORD_BYTES = 3
+_ESCAPE = re.compile(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)")
+_ESCAPED_CHARACTERS = dict(zip("\\/'\"bfnrt", "\\/'\"\b\f\n\r\t", strict=True))
 _NO_LIST = -1
 _NO_ROOM = -2
 
@@ -71,22 +70,25 @@ def _unescaped(batch: FieldBatch, escaped: UInt32Array) -> FieldBatch:
     values = []
     size = batch.text_size
     for cell in escaped.tolist():
-        values.append(_value_of_literal(text[starts[cell] - 1 : ends[cell] + 1].tobytes()))
+        values.append(_without_escapes(text[starts[cell] : ends[cell]].tobytes()))
         starts[cell] = size
         size += len(values[-1])
         ends[cell] = size
-    appended = np.frombuffer(b"".join(values) + bytes(PADDING), np.uint8)
-    cells = Cells(np.concatenate([text[: batch.text_size], appended]), starts, ends)
-    return batch._replace(cells=cells, text_size=size)
+    return with_appended_text(batch, b"".join(values))
 
 
-def _value_of_literal(literal: bytes) -> bytes:
-    """Return the text in a string of JSON or of Python, or what stands between its quotes if it is neither."""
-    with suppress(ValueError):
-        return str(json.loads(literal)).encode()
-    with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-        return str(ast.literal_eval(literal.decode())).encode()
-    return literal[1:-1]
+def _without_escapes(written: bytes) -> bytes:
+    """Return the text in a string of JSON or of Python. ``ast.literal_eval`` is not safe on several threads."""
+
+    def character_of(escape: re.Match[str]) -> str:
+        sequence = escape[1]
+        return chr(int(sequence[1:], 16)) if len(sequence) > 1 else _ESCAPED_CHARACTERS.get(sequence, escape[0])
+
+    try:
+        text = _ESCAPE.sub(character_of, written.decode())
+        return text.encode("utf-16", "surrogatepass").decode("utf-16").encode()  # JSON writes an emoji as two halves.
+    except ValueError:
+        return written
 
 
 @kernel

@@ -1,93 +1,96 @@
-"""Reads TSV and CSV files as batches of fields."""
+"""Reads TSV and CSV files as batches of fields. The shared detector finds out how they are written."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from feedmill.errors import DataError
+from feedmill.errors import question
 from feedmill.slots.inputs.batch import FieldBatch, SlotTextLayout
-from feedmill.slots.spec.model import SlotsSpec
-from feedmill.sources.bad_rows import quote
+from feedmill.slots.inputs.brackets import with_bracket_lists
+from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.tables import find_columns
-from feedmill.sources.text.dialect import Dialect
-from feedmill.sources.text.head import FileHead, HeadRow, decode_names, usual_width
-from feedmill.sources.text.rows import BlockRows, is_utf8
+from feedmill.sources.text.expected import Expected, Role
+from feedmill.sources.text.head import FileHead, usual_width
+from feedmill.sources.text.layout import TableLayout
+from feedmill.sources.text.rows import BlockRows, describe_fields
+from feedmill.sources.text.separators import candidate_dialects
+
+_NO_HEADER_ADVICE = "If the file has no header, list columns in the spec. If it is named text, give its format there."
 
 
 @dataclass(frozen=True, kw_only=True)
-class DelimitedLayout(SlotTextLayout):
+class DelimitedLayout(TableLayout, SlotTextLayout):
     """A file whose rows all have the same columns."""
 
-    width: int
-    #: The place of each feature's column in a row.
-    positions: tuple[int | None, ...]
+    wanted: list[WantedColumn]
+    #: The place of each feature's column in a row, or 0 for one that the file lacks.
+    feature_positions: list[int]
 
     def to_batch(self, rows: BlockRows) -> FieldBatch:
         # Blank cells are usual here, so one too many means that the columns have shifted.
         rows.require_width(self.width, f"{self.width} columns", trailing_separators=False)
         text_size = 2 * rows.block.size  # The scanner copies quoted cells to after the lines.
-        return FieldBatch(rows.cells, text_size, rows.firsts, np.array(self.positions), decimal_mark=ord(rows.decimal))
+        column_offsets = np.array(self.feature_positions)
+        batch = FieldBatch(rows.cells, text_size, rows.firsts, column_offsets, decimal_mark=ord(rows.decimal))
+        return with_bracket_lists(batch, self.wanted, rows.block.size)
+
+    def has_column(self, name: str) -> bool:
+        return self.position(name) is not None
 
 
-def detect_delimited(head: FileHead, spec: SlotsSpec, columns: list[str]) -> DelimitedLayout:
-    """Return the layout with the first separator that shows a header with the columns, or as many as the spec lists.
+def delimited_layout(table: TableLayout, wanted: list[WantedColumn]) -> DelimitedLayout:
+    positions = {role: places[0] for role, places in table.roles}
+    feature_positions = [positions.get(column.name, 0) for column in wanted]
+    return DelimitedLayout(**vars(table), wanted=wanted, feature_positions=feature_positions)
 
-    :param columns: The column of each feature.
+
+class ExpectedTables:
+    """Says what table a spec expects in each file. That depends only on the keys of the file's folders.
+
+    :param listed: The spec's ``columns``, or none.
     """
-    listed = [str(name) for name in spec.columns or []]
-    is_header = partial(_is_header, listed, columns)
-    for separator in head.separators():
-        dialect = Dialect(separator=separator, quotes=True)
-        rows = head.rows(dialect)
-        header = head.find_header(dialect, is_header)
-        if header:
-            return _layout_below_header(head, dialect, header, columns)
-        if listed and rows and usual_width(rows, len) == len(listed):
-            return _layout(dialect, listed, columns)
 
-    dialect = head.detect_dialect(Dialect(separator="\t", quotes=True))
-    rows = head.rows(dialect)
-    if listed or not rows:
-        return _layout(dialect, listed or columns, columns)  # Any rows are bad, and will be named.
-    raise _missing_column_error(head, dialect, rows[0], columns)
+    def __init__(self, wanted: list[WantedColumn], listed: list[str]) -> None:
+        self._columns = list(dict.fromkeys(column.name for column in wanted))
+        self._listed = listed
+        self._by_folder_keys: dict[tuple[str, ...], tuple[Expected, Expected]] = {}
 
+    def of(self, head: FileHead) -> Expected:
+        keys = tuple(head.file.all_partitions)
+        if keys not in self._by_folder_keys:
+            self._by_folder_keys[keys] = self._with_and_without(keys)
+        with_keys, without_keys = self._by_folder_keys[keys]
+        if with_keys is without_keys or self._has_all_listed(head, with_keys):
+            return with_keys
+        return without_keys
 
-def _is_header(listed: list[str], columns: list[str], cells: list[bytes]) -> bool:
-    if listed and all(map(str.isdecimal, columns)):  # A row of data could hold such names too.
-        return decode_names(cells) == listed
-    # Most rows fail this test, which costs a tenth of the next.
-    if columns[0].casefold() not in b" ".join(cells).decode(errors="replace").casefold():
+    def _with_and_without(self, keys: tuple[str, ...]) -> tuple[Expected, Expected]:
+        """Return the table with all listed columns, and without the folders' keys, which Hive leaves out of a file."""
+        places = find_columns(keys, self._columns)
+        roles = tuple(
+            Role(name, "any", required=place is None, chosen=name)
+            for name, place in zip(self._columns, places, strict=True)
+        )
+        places = find_columns(keys, self._listed)
+        own_names = [name for name, place in zip(self._listed, places, strict=True) if place is None]
+        with_keys = Expected(roles, separator="\t", names=self._listed, advice=_NO_HEADER_ADVICE)
+        if own_names == self._listed:
+            return with_keys, with_keys
+        return with_keys, Expected(roles, separator="\t", names=own_names, advice=_NO_HEADER_ADVICE)
+
+    def _has_all_listed(self, head: FileHead, expected: Expected) -> bool:
+        for dialect in candidate_dialects(head, expected):
+            rows = head.rows(dialect)
+            width = usual_width(rows, len) if rows else 0
+            if width > 1:
+                return width == len(self._listed)
         return False
-    return None not in find_columns(decode_names(cells), columns)
 
 
-def _layout(dialect: Dialect, names: list[str], columns: list[str]) -> DelimitedLayout:
-    """Return the layout of a file whose columns have those names."""
-    return DelimitedLayout(**vars(dialect), width=len(names), positions=tuple(find_columns(names, columns)))
-
-
-def _layout_below_header(head: FileHead, dialect: Dialect, header: HeadRow, columns: list[str]) -> DelimitedLayout:
-    """Return the layout of a file with a header. Raise DataError if that names a wanted column twice."""
-    line, cells = header
-    names = decode_names(cells)
-    layout = _layout(replace(dialect, skip_lines=line), names, columns)
-    counts = Counter(names)
-    for position in layout.positions:
-        if position is not None and counts[names[position]] > 1:
-            raise DataError(f"{head.file.url} line {line}: two columns are named {quote(names[position])}.")
-    return layout
-
-
-def _missing_column_error(head: FileHead, dialect: Dialect, first_row: HeadRow, columns: list[str]) -> DataError:
-    line, cells = first_row
-    missing = columns[find_columns(decode_names(cells), columns).index(None)]
-    text = dialect.separator.encode().join(cells)
-    if is_utf8(text):
-        advice = "If the file has no header, list columns in the spec. If it is named text, give its format there."
-    else:
-        advice = "It is not in UTF-8: set encoding."
-    return DataError(
-        f"{head.file.url} line {line}: expected a header with the column {missing!r}, but found {quote(text)}. {advice}"
-    )
+def raise_unless_rows_fit(head: FileHead, table: TableLayout) -> None:
+    """Stop if none of a file's first rows has the count of columns that the spec lists. No bad row is the cause."""
+    if table.has_header or len(table.sample) < 2 or any(len(cells) == table.width for _, cells in table.sample):
+        return
+    line, _ = table.sample[0]
+    doubt = f"expected {table.width} columns, but the rows have {describe_fields(usual_width(list(table.sample), len))}"
+    raise question(head.file.url, line, head.line(line), doubt, "Correct columns in the spec, or set separator.")

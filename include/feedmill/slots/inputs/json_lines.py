@@ -27,6 +27,7 @@ from feedmill.slots.inputs.json_values import (
 )
 from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.files import MAX_DEPTH
+from feedmill.sources.reading_log import Form
 from feedmill.sources.tables import find_columns, flatten_structs
 from feedmill.sources.text.dialect import WHOLE_LINES
 from feedmill.sources.text.head import FileHead
@@ -57,6 +58,8 @@ class JsonLinesLayout(SlotTextLayout):
     wanted: list[WantedColumn]
     #: Where each wanted column is in an object.
     paths: dict[str, KeyPath]
+    #: The wanted columns that the first rows have.
+    seen_columns: frozenset[str] = field(compare=False)
     #: It only chooses the faster of two ways to the same values, so it is not compared.
     learnt: _LearntSchema = field(compare=False)
 
@@ -69,6 +72,12 @@ class JsonLinesLayout(SlotTextLayout):
         if arrays is None:
             arrays = self._read_with_python(rows)
         return batch_from_arrow(arrays, self.wanted, rows.block.file.url)
+
+    def has_column(self, name: str) -> bool:
+        return name in self.seen_columns
+
+    def describe(self) -> Form:
+        return Form("JSON Lines", columns=tuple((name, name) for name in self.paths), notes=super().describe().notes)
 
     def _learn_from_first_records(self) -> None:
         records = self.learnt.first_records
@@ -131,12 +140,15 @@ def detect_json_lines(head: FileHead, wanted: list[WantedColumn]) -> JsonLinesLa
     for _, (line,) in head.rows(head.whole_line_dialect()):
         with suppress(ValueError, RecursionError):  # A bad line is named when it is read.
             records.append(parse_object(line))
-    paths = _find_paths(records, [column.name for column in wanted])
-    return JsonLinesLayout(separator=WHOLE_LINES, wanted=wanted, paths=paths, learnt=_LearntSchema(records))
+    seen = _find_paths(records, [column.name for column in wanted])
+    paths = {column.name: seen.get(column.name, tuple(column.name.split("."))) for column in wanted}
+    return JsonLinesLayout(
+        separator=WHOLE_LINES, wanted=wanted, paths=paths, seen_columns=frozenset(seen), learnt=_LearntSchema(records)
+    )
 
 
 def _find_paths(records: list[dict[str, Any]], names: list[str]) -> dict[str, KeyPath]:
-    """Return the path of each column, as the records spell it."""
+    """Return the path of each column that the records have, as they spell it."""
     paths_by_name: dict[str, KeyPath] = {}
     for record in records:
         with suppress(RecursionError):
@@ -144,10 +156,8 @@ def _find_paths(records: list[dict[str, Any]], names: list[str]) -> dict[str, Ke
         if all(name in paths_by_name for name in names):
             break  # No later spelling can be a better match.
     seen_paths = list(paths_by_name.values())
-    paths = {}
-    for name, place in zip(names, find_columns(list(paths_by_name), names), strict=True):
-        paths[name] = tuple(name.split(".")) if place is None else seen_paths[place]
-    return paths
+    places = find_columns(list(paths_by_name), names)
+    return {name: seen_paths[place] for name, place in zip(names, places, strict=True) if place is not None}
 
 
 @kernel

@@ -11,11 +11,12 @@ import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Borrowed, ByteArray, Int64Array, Scratch, UInt32Array
 from feedmill.compute.kernels import i64, inline, kernel, u64
-from feedmill.errors import DataError
+from feedmill.errors import DataError, quote
 from feedmill.slots.inputs.batch import FieldBatch, SlotTextLayout
 from feedmill.slots.spec.model import TextFormat
-from feedmill.sources.bad_rows import quote
-from feedmill.sources.text.dialect import BLANKS
+from feedmill.sources.reading_log import Form
+from feedmill.sources.text.dialect import BLANKS, Dialect
+from feedmill.sources.text.head import FileHead
 from feedmill.sources.text.rows import BlockRows
 from feedmill.sources.values.cells import Cells, cells_from_bytes
 from feedmill.sources.values.characters import SPACE, TAB
@@ -39,11 +40,17 @@ class NamedTextLayout(SlotTextLayout):
     """A file of named text."""
 
     text_format: TextFormat
+    names: tuple[str, ...]
     #: Numbers the distinct columns that are read.
     columns: StringInterner
     #: The number of each feature's column, and that of the instance id's or _UNWANTED.
     positions: tuple[int, ...]
     instance_id_position: int
+
+    def describe(self) -> Form:
+        return Form(
+            self.text_format, columns=tuple((name, name) for name in self.names), notes=super().describe().notes
+        )
 
     def to_batch(self, rows: BlockRows) -> FieldBatch:
         text = rows.cells.text
@@ -181,10 +188,18 @@ def named_text_layout(text_format: TextFormat, feature_columns: tuple[str, ...])
     return NamedTextLayout(
         separator=BLANKS,
         text_format=text_format,
+        names=tuple(numbers),
         columns=columns,
         positions=tuple(numbers[name] for name in feature_columns),
         instance_id_position=numbers.get(_INSTANCE_ID_COLUMN, _UNWANTED),
     )
+
+
+def has_named_column(head: FileHead, text_format: TextFormat, name: str) -> bool:
+    """Return whether a file's first rows have a value of that name."""
+    side = 0 if text_format == "slot:value" else 2
+    rows = head.rows(Dialect(separator=BLANKS))
+    return any(word.partition(b":")[side] == name.encode() for _, words in rows for word in words)
 
 
 def detect_named_format(url: str, rows: list[list[bytes]], columns: list[str]) -> TextFormat | None:

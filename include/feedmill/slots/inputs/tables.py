@@ -1,4 +1,4 @@
-"""Reads Parquet files as batches of fields."""
+"""Reads Parquet, ORC and Arrow files as batches of fields."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -18,14 +18,14 @@ from feedmill.sources.tables import find_columns, flat_column_names
 Result = TypeVar("Result")
 
 
-def read_parquet(
+def read_tables(
     run: Run,
     title: str,
     splits: list[FileSplit],
     wanted: list[WantedColumn],
     work: Callable[[FieldBatch, RejectRows], Result],
 ) -> Iterator[Result]:
-    """Yield what ``work`` makes of each batch of the splits' row groups, in order."""
+    """Yield what ``work`` makes of each batch of the splits' rows, in order."""
     names = [column.name for column in wanted]
 
     def select(file: InputFile, schema: pa.Schema) -> dict[str, str]:
