@@ -50,7 +50,13 @@ def test_keywords_and_defaults_are_those_of_the_settings(operator):
     }
     del settings["store"]
     assert keywords == settings | {"store_conn_id": "feedmill_default", "source_conn_id": None}
-    assert set(keywords) - set(operator.template_fields) <= {"generator", "generator_args", "annotate", "parser"}
+    assert set(keywords) - set(operator.template_fields) <= {
+        "generator",
+        "generator_args",
+        "annotate",
+        "parser",
+        "check",
+    }
     assert all(f":param {name}: " in operator.__doc__ for name in keywords)
     assert operator.ui_color != JobOperator.ui_color
 

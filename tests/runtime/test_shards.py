@@ -161,11 +161,12 @@ def test_shards_read_the_version_that_was_planned(store):
     assert (lines_of(artifact), artifact.manifest.parents) == ([b"0 PLANNED"], [planned.as_parent("source")])
 
 
-def test_shards_read_the_files_that_were_planned_without_listing_them(store, write):
+def test_a_file_that_arrives_after_the_plan_needs_a_new_plan(store, write):
     settings = steps(store, write("in/1", "planned\n").parent)
     plan_id = sharded.plan(settings(), 1).plan_id
     write("in/2", "later\n")
-    assert lines_of(finish_one_shard(settings, plan_id)) == [b"0 PLANNED"]
+    with pytest.raises(DataError, match=r"in/2 arrived.*Clear the whole task group"):
+        finish_one_shard(settings, plan_id)
     assert lines_of(run_sharded(upper, 1, source=settings().source, store=store)) == [b"0 PLANNED", b"1 LATER"]
 
 
@@ -200,7 +201,7 @@ def test_shards_locate_bad_rows_without_reading_what_comes_before_them(store, wr
     for number in range(7, len(lines), 100):
         lines[number] = b"bad"
     large = write("large", text_of(lines))
-    source = [large, write(os.fsdecode(b"\xff"), "bad\nfine\n"), large]
+    source = [large, write(os.fsdecode(b"\xff"), "bad\nfine\n"), write("copy", text_of(lines))]
     single = upper(source, store=store, name="single", max_bad_rows="2%")
     monkeypatch.setattr("feedmill.sources.text.reading.count_lines_before", lambda *_: pytest.fail("It read them."))
     for shards in (3, 11):

@@ -32,6 +32,7 @@ from feedmill.sources.inputs import Inputs
 from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import redacting_errors
 from feedmill.store.draft import Draft
+from feedmill.store.formats import Manifest
 from feedmill.store.leases import Lease, leased
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
 from feedmill.store.store import open_store
@@ -110,7 +111,9 @@ class Runner:
         self.memory = _budget_for(settings, self.job_class)
         self.workers = stack.enter_context(Workers(self.memory.threads))
         self.series = Series(self.store, self.history, settings.source, self.job_class.is_served, self.workers)
-        self.inputs = Inputs(self.store, self.workers, file_systems, settings.text_options())
+        self.inputs = Inputs(
+            self.store, self.workers, file_systems, settings.text_options(), settings.require, self._baseline_manifests
+        )
         self.exchange = Exchange(self.history, self._exchange_draft, self.workers, self.memory, is_sharded)
         self.results = StageResults(self.exchange, self.workers)
         self.row_totals = RowTotals(settings.max_bad_rows, self.exchange)
@@ -273,11 +276,14 @@ class Runner:
             baseline=lambda: self.series.baseline,
         )
 
+    def _baseline_manifests(self) -> list[Manifest]:
+        return [artifact.manifest for artifact in self.series.baseline]
+
     def _vocabularies(self) -> list[StoredVocabulary]:
         return [self.inputs.vocabulary(name) for name in self.inputs.vocabulary_versions()]
 
     def _plan(self) -> Artifact | None:
-        self.store.storage.check_writable()
+        self.store.storage.check_writable(self.history.key)
         _ = self.checker  # A function that cannot be loaded must not wait for the end of the job.
         given = self.settings.marked_values(INPUT)
         for role, source in given.items():
@@ -370,7 +376,7 @@ class Runner:
             fingerprint=self.identity.fingerprint(self.inputs),
             method=self.identity.method,
             seconds=round(time.time() - started, 3),
-            reading=self.row_totals.describe_reading(),
+            reading=self.row_totals.describe_reading(self.inputs.reading),
             series=self.series.key,
             baseline=[artifact.as_parent() for artifact in self.series.baseline],
         )
