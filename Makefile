@@ -4,6 +4,8 @@ READY := .venv/.ready
 PADDLE := .local/paddle
 PEERS := .local/peers
 SERVICES := .local/services
+EMULATORS := $(SERVICES)/emulators
+GCS_EMULATOR := .venv/gcs-emulator
 SEED := $(shell date +%s)
 
 # These targets install Airflow, and Airflow 3.4.1 installs only on these releases of Python.
@@ -33,7 +35,7 @@ test: $(READY)  ## Run the tests that need no server
 test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
 	$(BIN)/pytest -m install
 
-test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, Celery workers and a browser
+test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, the other clouds' emulators, Celery workers and a browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services
 
 fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a run with: make fuzz SEED=7
@@ -61,11 +63,11 @@ format: $(READY)  ## Fix what ruff can, and format the code
 
 paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read MultiSlot files with its own feed
 
-services: $(SERVICES)/.ready  ## Install the servers that make test-services starts, with micromamba
+services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/uv pip compile pyproject.toml --extra airflow --group dev --universal --python-version 3.11 \
-		--upgrade --no-header --no-annotate --quiet --output-file requirements.txt
+	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --group dev --universal \
+		--python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file requirements.txt
 
 $(READY): pyproject.toml requirements.txt
 	@$(PYTHON) -c '$(CHECK_PYTHON)'
@@ -87,6 +89,20 @@ $(PEERS)/.ready: benchmarks/peers/requirements.txt
 $(SERVICES)/.ready:
 	micromamba create --yes --quiet --prefix $(abspath $(SERVICES)) --override-channels --channel conda-forge \
 		postgresql=18 redis-server=8 seaweedfs=4 docker-compose
+	@touch $@
+
+# Azurite needs Node.js 22, and cloudbox Python 3.14.
+$(EMULATORS)/.ready: | $(SERVICES)/.ready
+	micromamba create --yes --quiet --prefix $(abspath $(EMULATORS)) --override-channels --channel conda-forge \
+		nodejs=22 python=3.14 fastapi-core uvicorn python-multipart
+	PATH="$(abspath $(EMULATORS))/bin:$$PATH" npm install --global --prefix $(abspath $(EMULATORS)) \
+		--ignore-scripts --no-audit --no-fund --loglevel=error azurite@3.37.0
+	@touch $@
+
+# It is pure Python, and lies outside .venv's import path. Its storage part needs only the packages above.
+$(GCS_EMULATOR)/.ready: | $(READY)
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --ignore-requires-python --target $(GCS_EMULATOR) \
+		cloudbox==0.2.3
 	@touch $@
 
 .env:

@@ -15,9 +15,9 @@ def get_provider_info() -> dict[str, Any]:
                 "hook-name": "feedmill store",
                 "ui-field-behaviour": {
                     "hidden-fields": ["schema", "port"],
-                    "relabeling": {"host": "Store", "login": "S3 access key", "password": "S3 secret key"},
+                    "relabeling": {"host": "Store", "login": "Access key or account", "password": "Secret key"},
                     "placeholders": {
-                        "host": "/data/feedmill or s3://bucket/prefix",
+                        "host": "/data/feedmill, s3://bucket/prefix, gs://… or az://…",
                         "extra": '{"endpoint_url": "…", "region_name": "…"} or {"aws_conn_id": "…"}',
                     },
                 },

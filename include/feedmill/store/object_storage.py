@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +17,7 @@ from fsspec import AbstractFileSystem
 from feedmill.errors import SettingsError
 from feedmill.store.cache.drafts import draft_folder
 from feedmill.store.clouds.choosing import client_of
-from feedmill.store.clouds.client import CloudClient
+from feedmill.store.clouds.client import CloudClient, Page
 from feedmill.store.clouds.errors import clean_up, network_errors
 from feedmill.store.clouds.uploads import Uploader
 from feedmill.store.remote import open_stream, read_range, read_whole
@@ -101,21 +100,20 @@ class ObjectStorage(Storage):
     def names(self, folder: str, limit: int | None = None) -> list[str]:
         prefix = f"{self.path_of(folder)}/"
         page_size = _NAMES_PER_PAGE if limit is None else min(limit + 1, _NAMES_PER_PAGE)
-        names = set()
-        # A page gives its folders before its files, so whole pages are read.
-        listing = self._listing(prefix, False, page_size)
-        while limit is None or len(names) < limit:
-            page = [path.removeprefix(prefix).rstrip("/") for path, _ in islice(listing, page_size)]
+        names: set[str] = set()
+        for page in self._listing(prefix, False, page_size):
             # Some tools make an empty object, whose name ends with a slash, for each folder.
-            names.update(name for name in page if name)
-            if len(page) < page_size:
+            names.update(path.removeprefix(prefix).rstrip("/") for path in page if path != prefix)
+            if limit is not None and len(names) >= limit:
                 break
         return sorted(names)[:limit]
 
     @network_errors()
     def files(self, folder: str) -> dict[str, StoredFile]:
-        listing = self._listing(f"{self.path_of(folder)}/", True, _NAMES_PER_PAGE)
-        return {self._key_of(path): file for path, file in listing if file and not path.endswith("/")}
+        found = {}
+        for page in self._listing(f"{self.path_of(folder)}/", True, _NAMES_PER_PAGE):
+            found |= {self._key_of(path): file for path, file in page.items() if file and not path.endswith("/")}
+        return found
 
     @network_errors()
     def stat(self, key: str) -> StoredFile | None:
@@ -185,14 +183,13 @@ class ObjectStorage(Storage):
         bucket, _, _ = self._root.partition("/")
         return SettingsError(f"The store {self.url} cannot be used: there is no bucket {bucket}. Create it first.")
 
-    def _listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[tuple[str, StoredFile | None]]:
+    def _listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[Page]:
         try:
-            for item in self.client.listing(prefix, recursive, page_size):
+            for page in self.client.listing(prefix, recursive, page_size):
                 self._has_seen_bucket = True
-                yield item
+                yield page
         except FileNotFoundError:
             raise self._no_bucket() from None
-        self._has_seen_bucket = True
 
     def _put_if_absent(self, key: str, data: bytes) -> None:
         """Write an object, or raise FileExistsError."""

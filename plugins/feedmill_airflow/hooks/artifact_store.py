@@ -34,10 +34,10 @@ class ArtifactStoreHook(BaseHook):
     What a task publishes through it follows the same rules as an operator's artifact: a retry gets its version
     back, and neither an old run nor ``airflow tasks test`` replaces the current version.
 
-    :param store_conn_id: A connection of type ``feedmill``, whose host is the store's folder or ``s3://`` URL.
-        For S3, its login and password are the keys, and its extra may give ``endpoint_url`` and ``region_name``.
-        Or its extra names an ``aws_conn_id`` that has all of those. Only the default connection may be missing:
-        the store is then the setting ``[feedmill] store``.
+    :param store_conn_id: A connection of type ``feedmill``, whose host is the store's folder, or its ``s3://``,
+        ``gs://`` or ``az://`` URL. It holds the bucket's credentials, or names a connection that does: see
+        docs/object_storage.md. Only the default connection may be missing: the store is then the setting
+        ``[feedmill] store``.
     """
 
     conn_name_attr = "store_conn_id"
@@ -155,9 +155,13 @@ class ArtifactStoreHook(BaseHook):
         self.log.info("%s has no XCom, so this test takes its newest version: %s", task_id, artifacts)
         return artifacts
 
-    def ls(self, name: str | None = None) -> list[dict[str, Any]]:
-        """Describe each name and partition or, given a name, each of its versions."""
-        return self.get_conn().ls(name)
+    def ls(self, name: str | None = None, limit: int | None = None, before: str | None = None) -> list[dict[str, Any]]:
+        """Describe each name and partition or, given a name, each of its versions, as ``Store.ls`` does."""
+        return self.get_conn().ls(name, limit, before)
+
+    def lineage(self, target: Target) -> dict[str, Any]:
+        """Describe what a version was made from, and all that was made from it."""
+        return self.get_conn().lineage(target)
 
     def show(self, target: Target) -> Artifact:
         """Return one version, without reading its files. A bare name stands for its current version."""
@@ -167,13 +171,31 @@ class ArtifactStoreHook(BaseHook):
         """Return one version, after comparing every byte with its manifest."""
         return self.get_conn().verify(target)
 
-    def rollback(self, name: str, version: str | None = None) -> Artifact:
+    def rollback(self, name: str, version: str | None = None, *, past_base: bool = False) -> Artifact:
         """Return to the version that was current before, or to a chosen one, and hold the name."""
-        return announce(self._store(producer_for(name, None)).rollback(name, version))
+        return announce(self._store(producer_for(name, None)).rollback(name, version, past_base=past_base))
 
-    def promote(self, name: str, version: str | None = None) -> Artifact:
-        """End any hold, and make the chosen version current, or else the newest one that waits."""
-        return announce(self._store(producer_for(name, None)).promote(name, version))
+    def promote(
+        self, name: str, version: str | None = None, *, force: bool = False, end_hold: bool | None = None
+    ) -> Artifact:
+        """Make the chosen version current, or else the newest staged one, as ``Store.promote`` does."""
+        return announce(self._store(producer_for(name, None)).promote(name, version, force=force, end_hold=end_hold))
+
+    def reject(self, name: str, version: str | None = None, reason: str | None = None) -> Artifact:
+        """Record that the chosen version, or else the newest one that waits, must not be served."""
+        return self._store(producer_for(name, None)).reject(name, version, reason)
+
+    def pin(self, name: str, version: str | None = None) -> Artifact:
+        """Keep the chosen version, or else the current one, from every prune and removal."""
+        return self._store(producer_for(name, None)).pin(name, version)
+
+    def unpin(self, name: str, version: str | None = None) -> Artifact:
+        """End the pin of the chosen version, or else of the only pinned one."""
+        return self._store(producer_for(name, None)).unpin(name, version)
+
+    def remove(self, target: Target, dry_run: bool = False) -> dict[str, Any]:
+        """Remove a version, a partition or a name, as ``Store.remove`` does. Under ``tasks test`` it only looks."""
+        return self.get_conn().remove(target, dry_run=dry_run or in_tasks_test())
 
     def prune(self, name: str | None = None, **options: Any) -> dict[str, Any]:
         """Remove old versions and abandoned attempts, as ``Store.prune`` does. Under ``tasks test`` it only looks."""

@@ -1,5 +1,6 @@
 """From Airflow's connections to fsspec's file systems."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -27,22 +28,14 @@ def file_systems_of(conn_id: str | None) -> "FileSystems":
 def file_system_of_store(connection: Any, url: str) -> tuple[Any, str]:
     """Reach a URL as a connection of type ``feedmill`` says, if there is one."""
     from feedmill.store.remote import default_file_system
+    from feedmill_airflow.hooks.store_credentials import credentials_for
 
-    if connection is None or not url.startswith(("s3://", "s3a://")):
-        return default_file_system(url)
-    extra = connection.extra_dejson
-    if unknown := extra.keys() - {"aws_conn_id", "endpoint_url", "region_name"}:
-        raise SettingsError(
-            f"The connection {connection.conn_id} has the unknown extra {min(unknown)!r}. "
-            "It takes endpoint_url and region_name, or aws_conn_id."
-        )
-    if extra.get("aws_conn_id"):
-        return _providers_file_system(BaseHook.get_connection(extra["aws_conn_id"]), url)
-    options = {"key": connection.login, "secret": connection.password, "endpoint_url": extra.get("endpoint_url")}
-    if extra.get("region_name"):
-        options["client_kwargs"] = {"region_name": extra["region_name"]}
-    given = {name: value for name, value in options.items() if value}
-    return default_file_system(url, **given)
+    credentials = credentials_for(connection, url)
+    if credentials.providers_conn_id:
+        # Microsoft's provider knows only the longer scheme.
+        providers_url = re.sub("^az://", "abfs://", url)
+        return _providers_file_system(BaseHook.get_connection(credentials.providers_conn_id), providers_url)
+    return default_file_system(url, **credentials.options)
 
 
 def _providers_file_system(connection: Any, url: str) -> tuple[Any, str]:

@@ -14,6 +14,7 @@ from feedmill.store.clouds.client import (
     CloudClient,
     Fetched,
     ObjectVersion,
+    Page,
     concurrently,
     fetched,
     past_the_end,
@@ -28,16 +29,18 @@ _MAX_PAGE_SIZE = 5000
 class AzureClient(CloudClient):
     """Block blobs. A container is a bucket. Azure discards the blocks of an unfinished upload after a week."""
 
-    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[tuple[str, StoredFile | None]]:
+    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[Page]:
         container, _ = split_path(prefix)
-        for item in self._list(prefix, recursive, page_size, include="metadata"):
-            path = f"{container}/{item.name}"
-            if path.endswith("/"):
-                yield path, None
-            elif (item.metadata or {}).get("hdi_isfolder") == "true":  # A folder of a hierarchical namespace.
-                yield f"{path}/", None
-            else:
-                yield path, _stored_file(path, item)
+        for items in self._pages(prefix, recursive, page_size, include="metadata"):
+            page: Page = {}
+            for item in items:
+                path = f"{container}/{item.name}"
+                # An account with a hierarchical namespace keeps a blob for each folder.
+                if path.endswith("/") or (item.metadata or {}).get("hdi_isfolder") == "true":
+                    page[f"{path.rstrip('/')}/"] = None
+                else:
+                    page[path] = _stored_file(path, item)
+            yield page
 
     def stat(self, path: str) -> StoredFile:
         return _stored_file(path, self._call(self._blob(path).get_blob_properties))
@@ -89,7 +92,7 @@ class AzureClient(CloudClient):
     def versions(self, prefix: str) -> Iterator[ObjectVersion]:
         container, _ = split_path(prefix)
         try:
-            items = list(self._list(prefix, True, _MAX_PAGE_SIZE, include="versions"))
+            items = [item for page in self._pages(prefix, True, _MAX_PAGE_SIZE, include="versions") for item in page]
         except HttpResponseError as error:
             if error.status_code not in (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT):
                 raise
@@ -105,7 +108,7 @@ class AzureClient(CloudClient):
         with suppress(FileNotFoundError):
             self._call(self._blob(path).delete_blob, **params)
 
-    def _list(self, prefix: str, recursive: bool, page_size: int, include: str) -> Iterator[Any]:
+    def _pages(self, prefix: str, recursive: bool, page_size: int, include: str) -> Iterator[list[Any]]:
         container, name = split_path(prefix)
         client = self.fs.service_client.get_container_client(container)
         list_blobs = client.list_blobs if recursive else client.walk_blobs
@@ -116,7 +119,7 @@ class AzureClient(CloudClient):
             return None if page is None else [item async for item in page]
 
         while (items := self._call(next_page)) is not None:
-            yield from items
+            yield items
 
     def _blob(self, path: str) -> Any:
         return self.fs.service_client.get_blob_client(*split_path(path))

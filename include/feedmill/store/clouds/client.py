@@ -9,6 +9,8 @@ from feedmill.store.storage import StoredFile
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+#: Of a listing, by path. A folder's path ends with a slash, and it has None.
+Page = dict[str, StoredFile | None]
 
 
 class Fetched(NamedTuple):
@@ -37,8 +39,8 @@ class CloudClient(ABC):
         self.fs = fs
 
     @abstractmethod
-    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[tuple[str, StoredFile | None]]:
-        """Yield the paths that start with a prefix, page by page. A folder ends with a slash, and comes with None."""
+    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[Page]:
+        """Yield what starts with a prefix, with one request for each page. Without ``recursive``, folders too."""
 
     @abstractmethod
     def stat(self, path: str) -> StoredFile:

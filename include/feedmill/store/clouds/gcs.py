@@ -15,6 +15,7 @@ from feedmill.store.clouds.client import (
     CloudClient,
     Fetched,
     ObjectVersion,
+    Page,
     concurrently,
     fetched,
     past_the_end,
@@ -31,14 +32,14 @@ _MAX_COMPOSED = 32
 class GcsClient(CloudClient):
     """GCS. The parts of a large object go up at once as objects beside it, and are then composed and removed."""
 
-    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[tuple[str, StoredFile | None]]:
+    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[Page]:
         bucket, _ = split_path(prefix)
-        for page in self._pages(prefix, maxResults=page_size, delimiter=None if recursive else "/"):
-            for folder in page.get("prefixes", []):
-                yield f"{bucket}/{folder}", None
-            for item in page.get("items", []):
+        for reply in self._pages(prefix, maxResults=page_size, delimiter=None if recursive else "/"):
+            page: Page = {f"{bucket}/{folder}": None for folder in reply.get("prefixes", [])}
+            for item in reply.get("items", []):
                 path = f"{bucket}/{item['name']}"
-                yield path, _stored_file(path, item)
+                page[path] = _stored_file(path, item)
+            yield page
 
     def stat(self, path: str) -> StoredFile:
         return _stored_file(path, self._json("GET", _resource(path)))

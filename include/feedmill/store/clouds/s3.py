@@ -17,6 +17,7 @@ from feedmill.store.clouds.client import (
     CloudClient,
     Fetched,
     ObjectVersion,
+    Page,
     concurrently,
     fetched,
     past_the_end,
@@ -41,17 +42,17 @@ class S3Client(CloudClient):
         self._connections: dict[str, BucketConnections] = {}
         self._connecting = threading.Lock()
 
-    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[tuple[str, StoredFile | None]]:
+    def listing(self, prefix: str, recursive: bool, page_size: int) -> Iterator[Page]:
         bucket, name = self._split(prefix)
         params: dict[str, Any] = {"Bucket": bucket, "Prefix": name, "MaxKeys": page_size}
         if not recursive:
             params["Delimiter"] = "/"
-        for page in self._pages("list_objects_v2", params, ["ContinuationToken"]):
-            for folder in page.get("CommonPrefixes", []):
-                yield f"{bucket}/{folder['Prefix']}", None
-            for item in page.get("Contents", []):
+        for reply in self._pages("list_objects_v2", params, ["ContinuationToken"]):
+            page: Page = {f"{bucket}/{folder['Prefix']}": None for folder in reply.get("CommonPrefixes", [])}
+            for item in reply.get("Contents", []):
                 path = f"{bucket}/{item['Key']}"
-                yield path, StoredFile(item["Size"], item["LastModified"].timestamp(), path, item.get("ETag"))
+                page[path] = StoredFile(item["Size"], item["LastModified"].timestamp(), path, item.get("ETag"))
+            yield page
 
     def stat(self, path: str) -> StoredFile:
         if reply := self._try_directly("HEAD", path, {}):
