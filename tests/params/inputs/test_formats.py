@@ -128,8 +128,8 @@ def test_parquet_with_other_columns_slots_and_wide_vectors(store, tmp_path):
     path = tmp_path / "vectors.parquet"
     columns = {"id": ids.astype(str), "slot": slots, "emb": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 4100)}
     pq.write_table(pa.table(columns), path, use_dictionary=False)
-    with pytest.raises(DataError, match="Set key_column to one of: id, slot, emb"):
-        feedmill.swap_params(path, store=store)
+    with pytest.raises(SettingsError, match='has no column \'item\'. It has: "id", "slot", "emb"'):
+        feedmill.swap_params(path, store=store, key_column="item")
     artifact = feedmill.swap_params(path, store=store, name="table", key_column="id", vector_column="emb")
     assert len(list(artifact.path.glob("db/*.sst"))) == 2
     assert np.array_equal(feedmill.ParamDict(store, "table").get(ids, slots)[0], vectors)

@@ -1,21 +1,25 @@
 """Turns rows, as any kind of input gives them, into records, and finds the rows that are bad by themselves."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import BoolArray, Float32Array, Int64Array, UInt64Array, distinct
+from feedmill.compute.arrays import BoolArray, Float32Array, Int64Array, UInt32Array, UInt64Array, distinct
 from feedmill.params.records import Records, feasign_records, text_records
 from feedmill.params.settings import MAX_KEY_BYTES, MAX_SLOT, KeyKind
 from feedmill.sources.values.cells import Cells
+from feedmill.sources.values.floats import quote_number, read_float_runs
 from feedmill.sources.values.integers import read_integers
 
 #: Stands for a slot that is missing or is no number. It is above ``MAX_SLOT``, so its row is bad.
 INVALID_SLOT = np.uint64(2**64 - 1)
 #: A row's shape is its slot and its width as one number: ``slot << SHAPE_SHIFT | width``.
 SHAPE_SHIFT = 32
+
+_STRAY = re.compile(rb"-?\d+\.\d+(e\+?\d+)?|null|none|nan|n/a|<?na>?|\\N|", re.IGNORECASE)
 
 #: Given the positions of some values, returns a function that shows the nth of them as it was written.
 ShowValues = Callable[[Int64Array], Callable[[int], str]]
@@ -59,6 +63,21 @@ class PackedBatch:
     distinct_shapes: UInt64Array
     #: The rows whose key was taken for a feasign, but is no integer.
     has_text_key: BoolArray
+    #: Whether each of those keys is what an export makes of an integer or of none, such as ``3.0`` or ``NULL``.
+    are_text_keys_strays: bool
+
+
+def parse_value_runs(
+    cells: Cells, firsts: UInt32Array, offsets: Int64Array, decimal: str
+) -> tuple[Float32Array, ShowValues]:
+    """Parse runs of cells as ``read_float_runs`` does, and also return what shows a value that is refused."""
+
+    def show_values(positions: Int64Array) -> Callable[[int], str]:
+        runs = np.searchsorted(offsets, positions, "right") - 1
+        text, starts, ends = cells.take(firsts[runs] + positions - offsets[runs])
+        return lambda number: quote_number(text[starts[number] : ends[number]].tobytes(), decimal)
+
+    return read_float_runs(cells, firsts, offsets, decimal), show_values
 
 
 def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
@@ -70,13 +89,16 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
     slots = vectors.slots
     errors = list(vectors.errors)
     has_text_key = np.zeros(len(slots), np.bool_)
+    are_strays = False
     if isinstance(keys, Cells):
         key_sizes = keys.ends - keys.starts
         errors.append(_errors(key_sizes == 0, "the key is empty"))
         errors.append(_errors(key_sizes > MAX_KEY_BYTES, f"the key is longer than the limit of {MAX_KEY_BYTES} bytes"))
         if key_kind != "text":
-            keys, is_integer, _ = read_integers(keys, np.arange(len(slots), dtype=np.uint32))
+            feasigns, is_integer, _ = read_integers(keys, np.arange(len(slots), dtype=np.uint32))
             has_text_key = ~is_integer
+            are_strays = key_kind is None and _are_strays(keys, has_text_key)
+            keys = feasigns
     errors.append(_errors(slots > MAX_SLOT, "expected a slot from 0 to 2^32 - 1"))
 
     if isinstance(keys, Cells):
@@ -91,7 +113,13 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
         errors.append(_not_finite(vectors))
 
     shapes = _shapes_of(vectors)
-    return PackedBatch(records, [error for error in errors if error.mask.any()], shapes, distinct(shapes), has_text_key)
+    errors = [error for error in errors if error.mask.any()]
+    return PackedBatch(records, errors, shapes, distinct(shapes), has_text_key, are_strays)
+
+
+def _are_strays(keys: Cells, chosen: BoolArray) -> bool:
+    rows = np.flatnonzero(chosen)
+    return all(_STRAY.fullmatch(keys.text[keys.starts[row] : keys.ends[row]].tobytes()) for row in rows)
 
 
 def _errors(mask: BoolArray, cause: str) -> RowErrors:

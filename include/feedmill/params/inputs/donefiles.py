@@ -13,6 +13,8 @@ from feedmill.params.table.layout import FollowedDumps
 from feedmill.sources.bad_rows import BadRow, quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs
+from feedmill.sources.lookup import exists
+from feedmill.store.clouds.choosing import cloud_of
 from feedmill.store.credentials import without_credentials
 
 log = logging.getLogger(__name__)
@@ -55,8 +57,8 @@ class PendingDumps:
     base: str | None
     #: In the order in which they apply.
     patches: list[str]
-    #: What the table holds after them.
-    followed: FollowedDumps
+    #: What the table holds after them. None for a table that follows no dumps, and stays as it is.
+    followed: FollowedDumps | None
 
 
 class Donefiles:
@@ -74,30 +76,52 @@ class Donefiles:
             self._url = posixpath.dirname(self._url) or "."
         self._fs, self._root = inputs.locate(self._url)
 
-    def pending(self, loaded: FollowedDumps | None) -> PendingDumps:
-        """Return the last base and its patches, less what a table has loaded already."""
+    def pending(self, loaded: FollowedDumps | None, refused: set[str], must_reload: bool) -> PendingDumps:
+        """Return the last base and its patches, less what a table has loaded already.
+
+        :param refused: The labels of dumps to skip. If the last base is one, the table stays on its own.
+        :param must_reload: Whether there is no table to go on from, even if ``loaded`` says what it held.
+        """
         self._fs.invalidate_cache()
+        base = self._base_to_serve(loaded, refused, must_reload)
+        if base is None:
+            return PendingDumps(None, [], loaded)
+        if loaded is None or loaded.base != base.label:
+            loaded = FollowedDumps(base.label, [])
+            must_reload = True
+
+        listed = {dump.label: dump for dump in self._read(PATCHES) if dump.key in (base.id, base.key)}
+        known = {*loaded.patches, *loaded.skipped}
+        newly_skipped = [label for label in listed if label in refused and label not in known]
+        for label in newly_skipped:
+            log.warning("The patch %s was rolled back or rejected, and is skipped.", label)
+        skipped = [*loaded.skipped, *newly_skipped]
+        applied = [] if must_reload else loaded.patches
+        left_out = {*applied, *skipped}
+        patches = [dump for label, dump in listed.items() if label not in left_out]
+        followed = FollowedDumps(base.label, [*applied, *(patch.label for patch in patches)], skipped)
+        base_folder = self._folder_of(base) if must_reload else None
+        return PendingDumps(base_folder, [self._folder_of(patch) for patch in patches], followed)
+
+    def _base_to_serve(self, loaded: FollowedDumps | None, refused: set[str], must_reload: bool) -> Dump | None:
+        """Return the last base or, if that was refused, the table's own. None leaves the table as it is."""
         bases = self._read(BASES)
         if not bases:
             raise MissingError(f"{self._shown(BASES)} is not there, or lists no base yet.")
-        base = bases[-1]
-        if loaded is not None and base.id < _id_in(loaded.base):
+        last = bases[-1]
+        if loaded is not None and last.id < _id_in(loaded.base):
             raise MissingError(
                 f"The last base in {self._shown(BASES)} is older than the served one. "
                 "If that is meant, set reuse=False."
             )
-        patches = {dump.label: dump for dump in self._read(PATCHES) if dump.key in (base.id, base.key)}
-
-        if loaded is not None and loaded.base == base.label:
-            base_folder = None
-            applied = loaded.patches
-        else:
-            base_folder = self._folder_of(base)
-            applied = []
-        for label in applied:
-            patches.pop(label, None)
-        patch_folders = [self._folder_of(patch) for patch in patches.values()]
-        return PendingDumps(base_folder, patch_folders, FollowedDumps(base.label, [*applied, *patches]))
+        own = next((base for base in bases if loaded is not None and base.label == loaded.base), None)
+        if last.label not in refused or last == own:
+            return last
+        problem = f"The last base, {last.label}, was rolled back or rejected"
+        if own is None and must_reload:
+            raise DataError(f"{problem}, and no whole table is served. To load it all the same, set reuse=False.")
+        log.warning("%s, so the table stays on its own. To load it all the same, set reuse=False.", problem)
+        return own
 
     def _shown(self, name: str) -> str:
         return f"{without_credentials(self._url)}/{name}"
@@ -131,17 +155,18 @@ class Donefiles:
         The trainer names it as it sees it, which may be on another file system or from another working folder. So
         unless that very folder is there, ever shorter ends of its path are looked for beside the donefiles.
         """
-        if self._is_on_same_file_system(dump.input) and self._fs.exists(dump.input):
+        if self._is_on_same_file_system(dump.input) and exists(self._fs, dump.input):
             return dump.input
         folders = [folder for folder in dump.input.split("/") if folder not in ("", ".")]
         # A last folder alone, such as 000, could be any dump's.
         for start in range(max(1, len(folders) - 1)):
             tail = folders[start:]
-            if tail and ".." not in tail and self._fs.exists("/".join([self._root, *tail])):
+            if tail and ".." not in tail and exists(self._fs, "/".join([self._root, *tail])):
                 return "/".join([self._url, *tail])
         raise MissingError(f"The dump {quote(without_credentials(dump.input))} is not under {self._shown('')}.")
 
     def _is_on_same_file_system(self, path: str) -> bool:
         if "://" not in self._url:
             return path.startswith("/")
-        return self._url.startswith("s3://") and path.startswith("s3://")
+        cloud = cloud_of(self._url)
+        return cloud is not None and cloud is cloud_of(path)

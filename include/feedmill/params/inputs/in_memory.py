@@ -1,6 +1,7 @@
 """Keys and vectors that the caller of ``swap_params`` holds in memory."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from feedmill.errors import SettingsError
-from feedmill.params.inputs.columns import VectorColumns
+from feedmill.params.inputs.columns import VectorColumns, is_vector_type
 from feedmill.params.keys import as_bytes, as_feasigns
 from feedmill.sources.columnar import BATCH_BYTES
 from feedmill.sources.values.ids import TEXT
@@ -28,8 +29,10 @@ class InMemoryRows:
             self._table = _as_table(arrays, keys_only)
         except (TypeError, ValueError, pa.ArrowException) as error:
             forms = "keys or (keys, slots)" if keys_only else "(keys, vectors) or (keys, slots, vectors)"
-            raise SettingsError(f"Arrays are {forms}, of one length, with integers or text as keys: {error}") from None
-        self._columns(0, 0)  # Checks their types.
+            raise SettingsError(f"Arrays are {forms}, of one length: {error}.") from None
+        vectors = self._columns(0, 0).by_role.get("vector")  # That checks their types.
+        if vectors is not None and not is_vector_type(vectors.type):
+            raise SettingsError(f"The vectors are a matrix or lists of numbers, not {vectors.type}.")
 
     def fingerprint(self) -> str:
         """Return a hash of the rows, which stands for them when reuse is decided."""
@@ -74,7 +77,14 @@ def _key_column(keys: Any) -> pa.Array:
     try:
         return pa.array(as_feasigns(keys))
     except TypeError:
-        return pa.array(as_bytes(keys), TEXT)
+        pass
+    given = keys.tolist() if hasattr(keys, "tolist") else list(keys)
+    for key in given:
+        if not isinstance(key, str | bytes | Integral):
+            raise TypeError(f"a key is an integer or text, not {key!r}")
+    if any(isinstance(key, Integral) for key in given):
+        raise TypeError("the keys are either all text, or all integers of 64 bits")
+    return pa.array(as_bytes(given), TEXT)
 
 
 def _vector_column(vectors: Any) -> pa.Array:

@@ -13,18 +13,20 @@ from feedmill.params.inputs import text_formats
 from feedmill.params.inputs.batches import PackedBatch, pack
 from feedmill.params.inputs.parser import parse_lines
 from feedmill.params.inputs.resolving import RowSource
-from feedmill.params.inputs.text_layout import VectorDialect, detect_key_dialect, detect_vector_dialect
-from feedmill.params.inputs.validation import SlotWidths, good_records
+from feedmill.params.inputs.roles import GuessedKey
+from feedmill.params.inputs.validation import RowChecker, SlotWidths
+from feedmill.params.inputs.vector_layout import VectorDetector, VectorLayout, detect_key_layout
+from feedmill.params.inputs.word2vec import BinaryRows, binary_counts, read_binary
 from feedmill.params.records import Records
 from feedmill.params.settings import KeyKind, ParamSettings
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.column_batch import ColumnBatch
-from feedmill.sources.columnar import Batching, read_columns
+from feedmill.sources.columnar import Batching, SelectColumns, read_columns
 from feedmill.sources.files import InputFile
 from feedmill.sources.origins import Origin, Source
-from feedmill.sources.splits import BLOCK_BYTES
-from feedmill.sources.tables import is_parquet
+from feedmill.sources.reading_log import Form
+from feedmill.sources.splits import BLOCK_BYTES, runs_by_format
 from feedmill.sources.text.dialect import BLANKS, Dialect
 from feedmill.sources.text.head import FileHead
 from feedmill.sources.text.reading import read_rows
@@ -36,9 +38,11 @@ if TYPE_CHECKING:
     from feedmill.params.inputs.in_memory import InMemoryRows
 
 _COLUMNS_TITLE = "Reading columns"
+_VECTORS_TITLE = "Reading vectors"
 # However short a line is, its record and its checks take some 200 bytes. So short lines come in smaller blocks.
 _MAX_ROWS_PER_BLOCK = 16_384
 _MIN_BLOCK_BYTES = 128 << 10
+_BINARY_FORM = Form("word2vec binary", columns=(("word", "key"), ("values", "vector")))
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class _TextBatch:
     """A parsed block of text, with what is needed to name its rows after its thread has gone on to another."""
 
     rows: BlockRows
-    dialect: VectorDialect
+    layout: VectorLayout
     packed: PackedBatch
     #: For each packed row, its line in the block, and where that line starts.
     lines: UInt32Array
@@ -59,7 +63,7 @@ class _TextBatch:
 class RecordReader:
     """Reads a table's vectors, and then its deletes. Bad rows go to the run's row counter.
 
-    :param key_kind: With None it reads feasigns, and raises ``TextKeysFound`` if a key is no integer.
+    :param key_kind: With None it reads feasigns, and raises ``TextKeysFound`` if the keys turn out to be text.
     """
 
     def __init__(self, run: Run, settings: ParamSettings, key_kind: KeyKind | None, widths: SlotWidths) -> None:
@@ -67,9 +71,15 @@ class RecordReader:
         self._settings = settings
         self._key_kind = key_kind
         self._widths = widths
+        self._checker = RowChecker(run.row_counter)
+        #: Whether the table had slots before this input.
+        self._had_slots = self._has_slots
+        #: The column of keys, if neither a name nor a setting has said which that is.
+        self.guessed_key: GuessedKey | None = None
 
     def vectors(self, source: RowSource) -> Iterator[Records]:
-        return self._read(source, keys_only=False)
+        yield from self._read(source, keys_only=False)
+        self._checker.reject_strays()
 
     def deletes(self, source: RowSource) -> Iterator[Records]:
         return self._read(source, keys_only=True)
@@ -85,15 +95,19 @@ class RecordReader:
             return
         for album, origins in groupby(source.origins, _album_of):
             files = Source(list(origins)).files
-            for are_parquet, group in groupby(files, is_parquet):
-                if album is not None or are_parquet:
-                    yield from self._check_columns(self._pack_tables(list(group), album, keys_only), keys_only)
+            if album is not None:
+                yield from self._check_columns(self._pack_album(files, album, keys_only), keys_only)
+                continue
+            for are_tables, splits in runs_by_format(self._run, files):
+                group = [split.file for split in splits]
+                if are_tables:
+                    yield from self._check_columns(self._pack_tables(group, keys_only), keys_only)
                 elif keys_only:
-                    yield from self._read_key_text(list(group))
+                    yield from self._read_key_text(group)
                 elif self._settings.parser is not None:
-                    yield from self._read_with_parser(list(group))
+                    yield from self._read_with_parser(group)
                 else:
-                    yield from self._read_vector_text(list(group))
+                    yield from self._read_vector_files(group)
 
     def _pack_columns(self, columns: "VectorColumns") -> tuple["VectorColumns", PackedBatch]:
         return columns, pack(columns.vectors(self._key_kind), self._key_kind)
@@ -104,22 +118,29 @@ class RecordReader:
             self._run.row_counter.add(len(columns))
             yield columns, packed
 
-    def _pack_tables(
-        self, files: list[InputFile], album: Artifact | None, keys_only: bool
+    def _pack_tables(self, files: list[InputFile], keys_only: bool) -> Iterator[tuple["VectorColumns", PackedBatch]]:
+        from feedmill.params.inputs.table_columns import TableVectors  # Text does without pyarrow.
+
+        finder = TableVectors(self._settings, keys_only, self._had_slots)
+        yield from self._pack_files(files, finder.select, finder.columns)
+        self.guessed_key = self.guessed_key or finder.guessed_key
+
+    def _pack_album(
+        self, parts: list[InputFile], album: Artifact, keys_only: bool
     ) -> Iterator[tuple["VectorColumns", PackedBatch]]:
-        from feedmill.params.inputs.columns import AlbumVectors, ParquetVectors  # Text does without pyarrow.
+        from feedmill.params.inputs.table_columns import AlbumVectors
 
-        finder: AlbumVectors | ParquetVectors
-        if album is None:
-            finder = ParquetVectors(self._settings, keys_only)
-        else:
-            finder = AlbumVectors(album, self._settings, keys_only)
-            files = [file.for_peeking() for file in files]  # A remote part is mostly pictures: do not fetch it.
+        finder = AlbumVectors(album, self._settings, keys_only)
+        # A remote part is mostly pictures: do not fetch it.
+        return self._pack_files([part.for_peeking() for part in parts], finder.select, finder.columns)
 
+    def _pack_files(
+        self, files: list[InputFile], select: SelectColumns, by_role: Callable[[ColumnBatch], "VectorColumns"]
+    ) -> Iterator[tuple["VectorColumns", PackedBatch]]:
         def parse(batch: ColumnBatch) -> tuple["VectorColumns", PackedBatch]:
-            return self._pack_columns(finder.columns(batch))
+            return self._pack_columns(by_role(batch))
 
-        return read_columns(self._run, _COLUMNS_TITLE, files, finder.select, parse, Batching(span_row_groups=True))
+        return read_columns(self._run, _COLUMNS_TITLE, files, select, parse, Batching(span_row_groups=True))
 
     def _check_columns(
         self, batches: Iterable[tuple["VectorColumns", PackedBatch]], keys_only: bool
@@ -130,30 +151,47 @@ class RecordReader:
                 raise DataError(
                     f"The table has slots, so each key to delete needs one. There are none in {columns.location}."
                 )
-            yield good_records(packed, columns.describe_row, widths, self._run.row_counter)
+            yield self._checker.good_records(packed, columns.describe_row, widths)
+
+    def _read_vector_files(self, files: list[InputFile]) -> Iterator[Records]:
+        """Read any binary files, and then text. Looking at each of thousands of text files would cost too much."""
+        for number, file in enumerate(files):
+            counts = binary_counts(file) if self._settings.format == "plain" else None
+            if counts is None:
+                yield from self._read_vector_text(files[number:])
+                return
+            counts.check_dim(file.url, self._known_dim)
+            self._run.row_counter.reading.add(file, _BINARY_FORM)
+            batches = read_binary(file, counts)
+            for rows, packed in self._run.workers.map_with_progress(
+                _VECTORS_TITLE, self._pack_binary, batches, "blocks"
+            ):
+                self._run.row_counter.add(len(rows))
+                yield self._checker.good_records(packed, rows.describe_row, self._widths)
+
+    def _pack_binary(self, rows: BinaryRows) -> tuple[BinaryRows, PackedBatch]:
+        return rows, pack(rows.vectors(), self._key_kind)
+
+    @property
+    def _known_dim(self) -> int | None:
+        return self._widths.by_slot.get(0, self._settings.dim)
 
     def _read_vector_text(self, files: list[InputFile]) -> Iterator[Records]:
-        dim = self._widths.by_slot.get(0, self._settings.dim)
-
-        def detect(head: FileHead) -> VectorDialect | None:
-            """Hold each file to the width of the first."""
-            nonlocal dim
-            dialect = detect_vector_dialect(head, self._settings, dim)
-            if dialect is not None and dialect.dim:
-                dim = dialect.dim
-            return dialect
-
-        parsers: dict[str, text_formats.ParseBlock] = {
-            "plain": partial(text_formats.parse_plain, keys_are_text=self._key_kind == "text"),
-            "slotted": text_formats.parse_slotted,
-            "paddle": partial(text_formats.parse_paddle, settings=self._settings),
-        }
-        return self._read_text("Reading vectors", files, detect, parsers[self._settings.format], self._widths)
+        detect = VectorDetector(self._run.workers, files, self._settings, self._known_dim, self._had_slots)
+        parse = partial(text_formats.parse_vectors, settings=self._settings, keys_are_text=self._key_kind == "text")
+        yield from self._read_text(_VECTORS_TITLE, files, detect, parse, self._widths)
+        self.guessed_key = self.guessed_key or detect.guessed_key
 
     def _read_with_parser(self, files: list[InputFile]) -> Iterator[Records]:
-        def whole_lines(head: FileHead) -> VectorDialect:
-            return VectorDialect(
-                separator=head.whole_line_dialect().separator, skip_lines=1 if self._settings.header else 0
+        def whole_lines(head: FileHead) -> VectorLayout:
+            has_header = bool(self._settings.header)
+            return VectorLayout(
+                format="lines, by a parser",
+                separator=head.whole_line_dialect().separator,
+                skip_lines=1 if has_header else 0,
+                has_header=has_header,
+                width=0,
+                roles=(),
             )
 
         with Processes(self._run.workers, parse_lines, self._settings.parser) as processes:
@@ -161,37 +199,36 @@ class RecordReader:
             yield from self._read_text("Parsing", files, whole_lines, parse, self._widths)
 
     def _read_key_text(self, files: list[InputFile]) -> Iterator[Records]:
-        detect = partial(detect_key_dialect, keys_are_text=self._key_kind == "text", has_slots=self._has_slots)
-        parse = text_formats.parse_slotted_keys if self._has_slots else text_formats.parse_keys
-        return self._read_text("Reading deletes", files, detect, parse, widths=None)
+        keys_are_text = self._key_kind == "text"
+        detect = partial(
+            detect_key_layout, settings=self._settings, keys_are_text=keys_are_text, has_slots=self._has_slots
+        )
+        return self._read_text("Reading deletes", files, detect, text_formats.parse_keys, widths=None)
 
     def _read_text(
         self,
         title: str,
         files: list[InputFile],
-        detect: Callable[[FileHead], VectorDialect | None],
+        detect: Callable[[FileHead], VectorLayout | None],
         parse: text_formats.ParseBlock,
         widths: SlotWidths | None,
     ) -> Iterator[Records]:
-        """Read text files, and hold each to the count of rows in its word2vec header, if it has one."""
+        """Read text files, and hold each to the count of rows that it announces, if it does."""
 
-        def parse_and_pack(rows: BlockRows, dialect: VectorDialect) -> _TextBatch:
-            vectors = parse(rows, dialect)
+        def parse_and_pack(rows: BlockRows, layout: VectorLayout) -> _TextBatch:
+            vectors = parse(rows, layout)
             kept = slice(None) if vectors.kept_rows is None else vectors.kept_rows
             packed = pack(vectors, self._key_kind)
-            return _TextBatch(rows, dialect, packed, rows.lines[kept].copy(), rows.line_starts[kept].copy())
+            return _TextBatch(rows, layout, packed, rows.lines[kept].copy(), rows.line_starts[kept].copy())
 
         all_batches = read_rows(self._run, title, files, detect, parse_and_pack, _block_bytes_for(files))
-        for header, batches in groupby(all_batches, lambda batch: batch.dialect.word2vec_header):
+        for announcement, batches in groupby(all_batches, lambda batch: batch.layout.announcement):
             row_count = 0
             for batch in batches:
-                yield good_records(batch.packed, batch.describe_row, widths, self._run.row_counter)
+                yield self._checker.good_records(batch.packed, batch.describe_row, widths)
                 row_count += batch.rows.total
-            if header is not None and header.rows != row_count:
-                raise DataError(
-                    f"{header.location} announces {header.rows:,} rows, but the file has {row_count:,}. "
-                    "Was it cut short?"
-                )
+            if announcement is not None:
+                announcement.counts.check_rows(announcement.url, row_count)
 
 
 def _block_bytes_for(files: list[InputFile]) -> int:

@@ -14,21 +14,28 @@ if TYPE_CHECKING:
 RowSource: TypeAlias = "Source | InMemoryRows"
 
 
-def add_input(inputs: Inputs, role: str, given: Any, keys_only: bool = False) -> RowSource:
-    """Make a setting's value an input of the run, and return its rows. None and an empty list have none."""
+def add_input(inputs: Inputs, role: str, given: Any, may_be_empty: bool, keys_only: bool = False) -> RowSource:
+    """Make a setting's value an input of the run, and return its rows.
+
+    :param may_be_empty: Whether a folder may hold no file.
+    """
     if given is None:
         return Source([])
-    if isinstance(given, list | tuple) and not given:
+    if is_nothing(given):
         inputs.add_value(role, [])
         return Source([])
     if _names_files(given):
-        return inputs.add_source(role, given)
+        return inputs.add_source(role, given, may_be_empty=may_be_empty)
 
     from feedmill.params.inputs.in_memory import InMemoryRows  # It loads pyarrow, which text does without.
 
     rows = InMemoryRows(given, keys_only)
     inputs.add_value(role, rows.fingerprint())
     return rows
+
+
+def is_nothing(given: Any) -> bool:
+    return given is None or (isinstance(given, list | tuple) and not given)
 
 
 def _names_files(given: Any) -> bool:

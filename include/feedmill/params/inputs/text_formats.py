@@ -7,18 +7,19 @@ import numpy as np
 
 from feedmill.compute.arrays import Array, BoolArray, Int64Array, UInt64Array, offsets_of
 from feedmill.core.processes import Processes
-from feedmill.params.inputs.batches import INVALID_SLOT, ParsedVectors, RowErrors
+from feedmill.params.inputs.batches import INVALID_SLOT, ParsedVectors, RowErrors, parse_value_runs
 from feedmill.params.inputs.parser import ParsedLines
-from feedmill.params.inputs.text_layout import VectorDialect, is_value
+from feedmill.params.inputs.value_lists import parse_lists
+from feedmill.params.inputs.vector_layout import VectorLayout
 from feedmill.params.records import NO_VALUES
 from feedmill.params.settings import ParamSettings
 from feedmill.sources.text.dialect import BLANKS
+from feedmill.sources.text.evidence import is_value
 from feedmill.sources.text.rows import BlockRows, describe_fields
 from feedmill.sources.values.cells import Cells, cells_from_bytes
-from feedmill.sources.values.floats import quote_number, read_float_runs
 from feedmill.sources.values.integers import read_integers
 
-ParseBlock = Callable[[BlockRows, VectorDialect], ParsedVectors]
+ParseBlock = Callable[[BlockRows, VectorLayout], ParsedVectors]
 
 _FEASIGN_AND_SLOT = 2
 # A row of Paddle's dump is: feasign slot unseen_days delta_score, show click embed_w, state, embedx_w, state.
@@ -26,39 +27,81 @@ _PADDLE_SKIPPED_FIELDS = 4
 _PADDLE_SERVED_FIELDS = 3
 
 
-def parse_plain(rows: BlockRows, dialect: VectorDialect, keys_are_text: bool) -> ParsedVectors:
-    """Parse ``key v...``. Where blanks separate the values, the key may be several words.
+def parse_vectors(rows: BlockRows, layout: VectorLayout, settings: ParamSettings, keys_are_text: bool) -> ParsedVectors:
+    """Parse a block in the way that its format and its layout call for.
 
     :param keys_are_text: Whether that is known, so that a key of several words can start with a number.
     """
+    if settings.format == "paddle":
+        return _parse_paddle(rows, layout, settings)
+    if layout.is_list:
+        return _parse_listed(rows, layout)
+    if layout.dim:
+        return _parse_plain(rows, layout, keys_are_text)
+    if layout.is_in_order and settings.format == "slotted":
+        return _parse_slotted(rows, layout)
+    return _parse_columns(rows, layout)
+
+
+def _parse_plain(rows: BlockRows, layout: VectorLayout, keys_are_text: bool) -> ParsedVectors:
+    """Parse ``key v...``. Where blanks separate the values, the key may be several words."""
     widths = rows.filled_widths()
-    is_wrong = widths != dialect.dim + 1
+    is_wrong = widths != layout.dim + 1
     last_key_cells = rows.firsts.copy()
-    if dialect.separator == BLANKS and not dialect.quotes:
-        for row in np.flatnonzero(widths > dialect.dim + 1).tolist():
-            last_word = int(widths[row]) - dialect.dim - 1
+    if layout.separator == BLANKS and not layout.quotes:
+        for row in np.flatnonzero(widths > layout.dim + 1).tolist():
+            last_word = int(widths[row]) - layout.dim - 1
             if is_value(rows.cell(row, last_word)):
                 continue  # More likely, the vector is too long.
             if keys_are_text or not is_value(rows.cell(row, 0)):
                 is_wrong[row] = False
                 last_key_cells[row] += last_word
     keys = _joined_cells(rows, rows.firsts, last_key_cells)
-    value_counts = np.where(is_wrong, 0, dialect.dim)
-    errors = _wrong_width(is_wrong, widths, f"a key and {dialect.dim} values")
-    return _parse_values(rows, keys, _no_slots(rows), last_key_cells + 1, value_counts[:, None], errors)
+    value_counts = np.where(is_wrong, 0, layout.dim)
+    errors = _wrong_width(is_wrong, widths, f"a key and {layout.dim} values")
+    return _parse_values(rows, keys, _slots(rows, layout), last_key_cells + 1, value_counts[:, None], errors)
 
 
-def parse_slotted(rows: BlockRows, dialect: VectorDialect) -> ParsedVectors:
+def _parse_slotted(rows: BlockRows, layout: VectorLayout) -> ParsedVectors:
     """Parse ``feasign slot v...``."""
     widths = rows.filled_widths()
     keys = rows.cells.take(rows.firsts)
     first_values = rows.firsts + _FEASIGN_AND_SLOT
     value_counts = np.maximum(widths - _FEASIGN_AND_SLOT, 0)
     errors = _wrong_width(value_counts == 0, widths, "a feasign, a slot and values")
-    return _parse_values(rows, keys, _parse_slots(rows, widths), first_values, value_counts[:, None], errors)
+    return _parse_values(rows, keys, _slots(rows, layout), first_values, value_counts[:, None], errors)
 
 
-def parse_paddle(rows: BlockRows, dialect: VectorDialect, settings: ParamSettings) -> ParsedVectors:
+def _parse_columns(rows: BlockRows, layout: VectorLayout) -> ParsedVectors:
+    """Parse a table whose key and values are any of its columns."""
+    errors = _not_as_wide_as_table(rows, layout)
+    positions = np.array(layout.positions("vector"))
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+    run_starts = rows.firsts[:, None] + np.array([run[0] for run in runs])
+    run_lengths = np.where(errors.mask[:, None], 0, [len(run) for run in runs])
+    keys = rows.cells.take(_cells_of(rows, layout, "key"))
+    return _parse_values(rows, keys, _slots(rows, layout), run_starts, run_lengths, errors)
+
+
+def _parse_listed(rows: BlockRows, layout: VectorLayout) -> ParsedVectors:
+    """Parse a table whose vector is a list. One that is not in quotes may run on to the end of its row."""
+    first_cells = _cells_of(rows, layout, "vector")
+    positions = layout.positions("vector")
+    if positions[-1] == layout.width - 1:
+        widths = rows.filled_widths()
+        lists = _joined_cells(rows, first_cells, rows.firsts + widths - 1)
+        # Undoing quotes moves a cell, so a quoted list and any cell after it are no stretch of the text.
+        is_apart = (lists.ends < lists.starts) | (lists.ends > rows.block.size) & (widths > positions[0] + 1)
+        errors = _wrong_width((widths <= positions[0]) | is_apart, widths, "a key and a list of values")
+    else:
+        lists = rows.cells.take(first_cells)
+        errors = _not_as_wide_as_table(rows, layout)
+    lists.ends[errors.mask] = lists.starts[errors.mask]
+    keys = rows.cells.take(_cells_of(rows, layout, "key"))
+    return replace(parse_lists(keys, _slots(rows, layout), lists, rows.decimal), errors=[errors])
+
+
+def _parse_paddle(rows: BlockRows, layout: VectorLayout, settings: ParamSettings) -> ParsedVectors:
     """Keep what Paddle's server answers with: show, click, embed_w and, where a key has it, embedx_w."""
     widths = rows.filled_widths()
     short_width = _PADDLE_SKIPPED_FIELDS + _PADDLE_SERVED_FIELDS + settings.embed_state
@@ -74,11 +117,11 @@ def parse_paddle(rows: BlockRows, dialect: VectorDialect, settings: ParamSetting
     embed_counts = np.where(is_wrong, 0, _PADDLE_SERVED_FIELDS)
     embedx_counts = np.where(widths == long_width, settings.embedx_dim, 0)
     run_lengths = np.column_stack([embed_counts, embedx_counts])
-    vectors = _parse_values(rows, rows.cells.take(rows.firsts), _no_slots(rows), run_starts, run_lengths, errors)
+    vectors = _parse_values(rows, rows.cells.take(rows.firsts), _slots(rows, layout), run_starts, run_lengths, errors)
     return replace(vectors, full_width=_PADDLE_SERVED_FIELDS + settings.embedx_dim)
 
 
-def parse_in_subprocess(rows: BlockRows, dialect: VectorDialect, processes: Processes) -> ParsedVectors:
+def parse_in_subprocess(rows: BlockRows, layout: VectorLayout, processes: Processes) -> ParsedVectors:
     """Have the user's parser read whole lines."""
     text = rows.cells.text[: rows.block.size].tobytes()
     starts = rows.cells.starts[rows.firsts].tolist()
@@ -96,26 +139,25 @@ def parse_in_subprocess(rows: BlockRows, dialect: VectorDialect, processes: Proc
     )
 
 
-def parse_keys(rows: BlockRows, dialect: VectorDialect) -> ParsedVectors:
-    """Parse deletes, of which each is a whole line."""
+def parse_keys(rows: BlockRows, layout: VectorLayout) -> ParsedVectors:
+    """Parse deletes, of which each is a feasign and its slot, or else a whole line."""
     widths = rows.filled_widths()
-    if dialect.quotes:
+    errors = []
+    if layout.position("slot") is not None:
+        keys = rows.cells.take(_cells_of(rows, layout, "key"))
+        errors.append(_wrong_width(widths != layout.width, widths, "a feasign and a slot"))
+    elif layout.quotes:
         # Undoing quotes has moved the words, so no stretch of the text holds several of them any more.
         keys = rows.cells.take(rows.firsts)
-        return _deletes(keys, _no_slots(rows), [_wrong_width(widths > 1, widths, "one key")])
-    keys = _joined_cells(rows, rows.firsts, rows.firsts + widths - 1)
-    return _deletes(keys, _no_slots(rows), [])
+        errors.append(_wrong_width(widths > 1, widths, "one key"))
+    else:
+        keys = _joined_cells(rows, rows.firsts, rows.firsts + widths - 1)
+    return ParsedVectors(keys, _slots(rows, layout), NO_VALUES, np.zeros(len(rows) + 1, np.int64), errors)
 
 
-def parse_slotted_keys(rows: BlockRows, dialect: VectorDialect) -> ParsedVectors:
-    """Parse deletes, of which each is ``feasign slot``."""
-    widths = rows.filled_widths()
-    errors = _wrong_width(widths != _FEASIGN_AND_SLOT, widths, "a feasign and a slot")
-    return _deletes(rows.cells.take(rows.firsts), _parse_slots(rows, widths), [errors])
-
-
-def _deletes(keys: Cells, slots: UInt64Array, errors: list[RowErrors]) -> ParsedVectors:
-    return ParsedVectors(keys, slots, NO_VALUES, np.zeros(len(slots) + 1, np.int64), errors)
+def _cells_of(rows: BlockRows, layout: VectorLayout, role: str) -> Array:
+    """Return each row's first cell of a role. A row that is too short is bad anyway, and gives its last one."""
+    return rows.firsts + np.minimum(rows.widths - 1, layout.positions(role)[0])
 
 
 def _joined_cells(rows: BlockRows, first_cells: Array, last_cells: Array) -> Cells:
@@ -123,15 +165,17 @@ def _joined_cells(rows: BlockRows, first_cells: Array, last_cells: Array) -> Cel
     return Cells(rows.cells.text, rows.cells.starts.take(first_cells), rows.cells.ends.take(last_cells))
 
 
-def _no_slots(rows: BlockRows) -> UInt64Array:
-    return np.zeros(len(rows), np.uint64)
-
-
-def _parse_slots(rows: BlockRows, widths: Int64Array) -> UInt64Array:
-    """Parse each row's second cell. A row that has none is bad anyway, and its first is read instead."""
-    slots, is_integer, _ = read_integers(rows.cells, np.where(widths > 1, rows.firsts + 1, rows.firsts))
+def _slots(rows: BlockRows, layout: VectorLayout) -> UInt64Array:
+    if layout.position("slot") is None:
+        return np.full(len(rows), layout.folder_slot or 0, np.uint64)
+    slots, is_integer, _ = read_integers(rows.cells, _cells_of(rows, layout, "slot"))
     slots[~is_integer] = INVALID_SLOT
     return slots
+
+
+def _not_as_wide_as_table(rows: BlockRows, layout: VectorLayout) -> RowErrors:
+    is_wrong = (rows.widths < layout.width) | (rows.filled_widths() > layout.width)
+    return _wrong_width(is_wrong, rows.widths.astype(np.int64), describe_fields(layout.width))
 
 
 def _wrong_width(is_wrong: BoolArray, widths: Int64Array, expected: str) -> RowErrors:
@@ -148,13 +192,7 @@ def _parse_values(
     """
     first_cells = run_starts.ravel().astype(np.uint32, copy=False)
     run_offsets = offsets_of(run_lengths.ravel())
-
-    def show_values(positions: Int64Array) -> Callable[[int], str]:
-        runs = np.searchsorted(run_offsets, positions, "right") - 1
-        text, starts, ends = rows.cells.take(first_cells[runs] + positions - run_offsets[runs])
-        return lambda number: quote_number(text[starts[number] : ends[number]].tobytes(), rows.decimal)
-
-    values = read_float_runs(rows.cells, first_cells, run_offsets, rows.decimal)
+    values, show_values = parse_value_runs(rows.cells, first_cells, run_offsets, rows.decimal)
     runs_per_row = run_lengths.shape[1]
     row_offsets = np.ascontiguousarray(run_offsets[::runs_per_row])
     return ParsedVectors(keys, slots, values, row_offsets, [errors], show_values=show_values)

@@ -5,9 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray
+from feedmill.errors import setting
 from feedmill.params.inputs.batches import SHAPE_SHIFT, PackedBatch, RowErrors
 from feedmill.params.records import Records
 from feedmill.sources.bad_rows import BadRow, RowCounter
+
+_MANY_STRAYS = 1000
 
 #: Given a row of a batch and what is wrong with it, returns that with its file, line and text.
 DescribeRow = Callable[[int, str], BadRow]
@@ -54,29 +57,58 @@ def _slot_and_width(shape: int) -> tuple[int, int]:
     return divmod(shape, 1 << SHAPE_SHIFT)
 
 
-def good_records(
-    batch: PackedBatch, describe_row: DescribeRow, widths: SlotWidths | None, row_counter: RowCounter
-) -> Records:
-    """Reject a batch's bad rows, which have been counted as rows already, and return the others.
+class RowChecker:
+    """Rejects the bad rows of batches, which have been counted as rows already, in input order.
 
-    :param widths: None for deletes, which have no width.
+    A key such as ``3.0`` or ``NULL`` is a word if others are words, and among integers is a bad row. That shows only
+    at the end of the input, so such rows are held back until ``reject_strays``.
     """
-    errors = list(batch.errors)
-    is_bad = np.zeros(batch.records.rows, np.bool_)
-    for error in errors:
-        is_bad |= error.mask
-    wrong_widths = widths.check(batch, is_bad) if widths else None
-    if wrong_widths is not None:
-        errors.append(wrong_widths)
-        is_bad |= wrong_widths.mask
-    if (batch.has_text_key & ~is_bad).any():
-        raise TextKeysFound
-    if not is_bad.any():
-        return batch.records
 
-    def bad_row(row: int) -> BadRow:
-        first_error = next(error for error in errors if error.mask[row])
-        return describe_row(row, first_error.cause(row))
+    def __init__(self, row_counter: RowCounter) -> None:
+        self._row_counter = row_counter
+        self._stray_count = 0
+        self._strays: list[BadRow] = []
 
-    row_counter.add(0, map(bad_row, np.flatnonzero(is_bad).tolist()))
-    return batch.records.select(~is_bad)
+    def good_records(self, batch: PackedBatch, describe_row: DescribeRow, widths: SlotWidths | None) -> Records:
+        """Return a batch's good rows. Raises TextKeysFound if a key that was taken for a feasign is a word.
+
+        :param widths: None for deletes, which have no width.
+        """
+        errors = list(batch.errors)
+        is_bad = np.zeros(batch.records.rows, np.bool_)
+        for error in errors:
+            is_bad |= error.mask
+        wrong_widths = widths.check(batch, is_bad) if widths else None
+        if wrong_widths is not None:
+            errors.append(wrong_widths)
+            is_bad |= wrong_widths.mask
+        is_text = batch.has_text_key & ~is_bad
+        if not is_bad.any() and not is_text.any():
+            return batch.records
+        if is_text.any():
+            self._hold_back(batch, np.flatnonzero(is_text).tolist(), describe_row)
+
+        def bad_row(row: int) -> BadRow:
+            first_error = next(error for error in errors if error.mask[row])
+            return describe_row(row, first_error.cause(row))
+
+        self._row_counter.add(0, map(bad_row, np.flatnonzero(is_bad).tolist()))
+        return batch.records.select(~(is_bad | is_text))
+
+    def reject_strays(self) -> None:
+        """Reject the rows that were held back, or raise TextKeysFound if they are most of the input."""
+        if self._are_most_strays():
+            raise TextKeysFound
+        self._row_counter.add(0, self._strays)
+
+    def _hold_back(self, batch: PackedBatch, rows: list[int], describe_row: DescribeRow) -> None:
+        self._stray_count += len(rows)
+        is_plainly_text = self._stray_count > _MANY_STRAYS and self._are_most_strays()
+        if not batch.are_text_keys_strays or is_plainly_text:
+            raise TextKeysFound
+        room = self._row_counter.worth_naming - len(self._strays)
+        cause = f"expected an integer as the key, as in the other rows (or set {setting('key_kind', 'text')})"
+        self._strays += [describe_row(row, cause) for row in rows[:room]]
+
+    def _are_most_strays(self) -> bool:
+        return 2 * self._stray_count > self._row_counter.rows
