@@ -3,7 +3,8 @@
 
 Follows the donefiles in a trainer's output folder. It loads the newest base, then that base's patches in order, each
 once, into the table `sparse_params`, which servers read with `feedmill.ParamDict`. A run that finds nothing new reads
-no dump and publishes nothing.
+no dump and publishes nothing. A dump that fails a check fails one run, and is then skipped. So is one that was
+rolled back.
 
 To schedule it on your own trainer: `airflow variables set param_refresh_source /data/output`. For a model other than
 Paddle's default, also set the Variables `param_refresh_embedx_dim`, `param_refresh_embed_state` and
@@ -65,9 +66,14 @@ with DAG(
             minimum=0,
             maximum=1,
             title="Largest loss of keys",
-            description="A base that would lose more than this share of the served keys is refused. From 0 to 1.",
+            description="A base that lacks more than this share of the served keys is rejected. From 0 to 1.",
         ),
-        "reload": Param(False, type="boolean", title="Reload", description="Start again from the newest base."),
+        "reload": Param(
+            False,
+            type="boolean",
+            title="Reload",
+            description="Start again from the newest base, even with dumps that were rejected or rolled back.",
+        ),
     },
 ):
     ParamDictSwapOperator(

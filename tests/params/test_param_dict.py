@@ -17,6 +17,7 @@ import feedmill
 from feedmill.errors import DamagedError, DataError, MissingError
 from tests.params.support import in_rocksdb
 from tests.services.proxy import Proxy
+from tests.store.counting import counting_requests
 from tests.support import flip_a_bit, publish_text, users_environment
 
 
@@ -94,9 +95,45 @@ def test_a_reader_keeps_serving_when_the_new_version_is_damaged_or_the_store_is_
     assert (table.refresh(), type(table.refresh_error), table[1].tolist()) == (False, MissingError, [3, 3])
 
 
-def test_a_reader_writes_nothing_into_the_store(store, swap):
+def test_a_reader_holds_its_version_against_a_prune_until_it_moves_on(store, swap):
+    def kept():
+        store.prune(keep=1, days=0)
+        return [row["version"] for row in store.ls("table")]
+
+    first = swap("1 1 1\n")
+    table = feedmill.ParamDict(store, "table")
+    second = swap("1 2 2\n")
+    assert kept() == [first.version, second.version]
+    table.refresh()
+    third = swap("1 3 3\n")
+    assert kept() == [second.version, third.version]
+    table.close()
+    assert kept() == [third.version]
+
+
+def test_a_refresh_makes_no_more_requests_as_the_log_grows(store, swap):
+    def requests_of_refreshes():
+        with counting_requests() as idle:
+            assert not table.refresh()
+        swap("1 2 2\n", mode="delta", compact=True, reuse=False)
+        with counting_requests() as moving:
+            assert table.refresh()
+        return len(idle), len(moving)
+
+    swap("1 1 1\n")
+    table = feedmill.ParamDict(store, "table")
+    young = requests_of_refreshes()
+    history = store.history("table")
+    current = history.load()
+    for _ in range(300):
+        history.record_reuse(current, None)
+    assert requests_of_refreshes() == young
+    assert max(young) < 30
+
+
+def test_a_reader_writes_nothing_but_its_lease_into_the_store(store, swap):
     def listing():
-        return {path: path.stat().st_ctime_ns for path in Path(store.url).rglob("*")}
+        return {path: path.stat().st_ctime_ns for path in Path(store.url).rglob("*") if "leases" not in path.parts}
 
     swap("1 1 1\n")
     table = feedmill.ParamDict(store, "table")
@@ -145,7 +182,7 @@ def test_on_s3_a_delta_uploads_only_what_is_new_and_a_reader_follows(s3_store, m
     s3_store.prune(keep=1, days=0)
     assert table.refresh()
     assert table.get([1, 2, 3, 12, 13])[0][:, 0].tolist() == [1, 2, 3, 0, 0]
-    compacted = swap(range(30_000), 4, mode="delta")
+    compacted = swap(range(30_000), 2, mode="delta", compact=True)
     s3_store.prune(keep=1, days=0)
     assert (compacted.stats["compacted"], table.refresh(), len(in_rocksdb(compacted))) == (1, True, 50_000)
     swap([1], 5, mode="delta")

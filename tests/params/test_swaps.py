@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedmill
@@ -16,7 +18,7 @@ def test_a_delta_links_to_its_base_and_writes_only_what_changes(swap):
     base = swap("".join(f"{key} 1 1\n" for key in range(20_000)))
     delta = swap("".join(f"{key} 1 {key // 9990}.0\n" for key in range(9990, 19_990)), mode="delta")
     inherited = [file for file in delta.manifest.files if file.origin]
-    assert len(inherited) == 2
+    assert len(inherited) == 3  # The SST file, its index and the sample.
     assert all((delta.path / file.path).samefile(base.path / file.origin.path) for file in inherited)
     assert (delta.stats["changed_keys"], delta.details["layers"][1]["files"][0]["rows"]) == (10, 10)
 
@@ -77,7 +79,6 @@ def test_under_tasks_test_a_delta_goes_on_a_tested_base(store, swap):
     ("mode", "text", "message"),
     [
         ("base", "", "no rows"),
-        ("delta", "\n", "no rows"),
         ("base", "1 1 1\n2 2\n3 3 3\n", "line 2: expected a key and 2 values"),
         ("base", "1 1 1\n2 oops 2 2\n3 3 3\n", "line 2: expected a key and 2 values"),
         ("delta", "1 1 1 1\n", "line 1: expected a key and 2 values"),
@@ -145,4 +146,66 @@ def test_a_damaged_table_takes_no_delta_but_a_base_replaces_it(swap, served, fil
     with pytest.raises(DamagedError):
         swap("1 2 2\n", mode="delta")
     swap("1 2 2\n")
+    assert served([1]) == [[2, 2]]
+
+
+@pytest.mark.parametrize("file", ["_slots.npy", "_sample.npy", "_index-0", "db/*.sst"])
+def test_a_missing_file_blocks_no_base_and_hides_no_loss_of_keys(swap, served, file):
+    next(swap("1 1 1\n2 2 2\n3 3 3\n").path.glob(file)).unlink()
+    with pytest.raises(DamagedError, match="is missing"):
+        swap("1 2 2\n", mode="delta")
+    with pytest.raises(feedmill.CheckError, match="max_shrink"):
+        swap("1 2 2\n")
+    swap("1 2 2\n2 3 3\n")
+    assert served([1, 3]) == [[2, 2], None]
+
+
+@pytest.mark.parametrize("moment", ["Reading vectors", "Writing the table"])
+def test_a_delta_whose_table_is_pruned_under_it_starts_again(store, swap, served, moment):
+    def replace_and_prune():
+        swap("2 2 2\n", "rival", mode="delta", compact=True)
+        store.prune(keep=1, days=0)
+
+    swap("1 1 1\n2 1 1\n")
+    with when_logged(moment, replace_and_prune):
+        swap("1 3 3\n", mode="delta")
+    assert served([1, 2]) == [[3, 3], [2, 2]]
+
+
+def test_an_empty_delta_is_a_quiet_success(store, swap, write, tmp_path):
+    pq.write_table(pa.table({"key": [1], "vector": [[1.0, 1.0]]})[:0], tmp_path / "no rows.parquet")
+    (tmp_path / "empty folder").mkdir()
+    files = [write("empty", ""), write("blank", "\n"), write("header.csv", "key,a,b\n"), write("counts", "0 2\n")]
+    folders = [tmp_path / "empty folder", write("export/_SUCCESS", "").parent]
+    arrays = np.empty(0, np.int64), np.empty((0, 2))
+    with pytest.raises(MissingError, match="no base"):
+        swap("", mode="delta")
+    base = swap("1 1 1\n")
+    for source in [*files, *folders, tmp_path / "no rows.parquet", arrays, [], None]:
+        assert feedmill.swap_params(source, mode="delta", store=store, name="table").version == base.version
+    assert swap("", mode="delta", deletes=folders[0]).version == base.version
+    with pytest.raises(MissingError):
+        feedmill.swap_params(tmp_path / "misspelt", mode="delta", store=store, name="table")
+    assert len(store.ls("table")) == 1
+
+
+def test_a_staged_base_does_not_undo_a_later_delta(store, swap, served):
+    swap("1 1 1\n7 7 7\n")
+    staged = swap("1 2 2\n7 7 7\n", stage=True)
+    feedmill.swap_params([], deletes=[7], mode="delta", store=store, name="table")
+    with pytest.raises(SettingsError, match="force"):
+        store.promote("table", staged.version)
+    assert served([7]) == [None]
+    store.promote("table", staged.version, force=True)
+    assert served([7]) == [[7, 7]]
+
+
+@pytest.mark.parametrize("mode", ["base", "delta"])
+def test_a_reviewed_fix_reaches_a_held_table(store, swap, served, mode):
+    swap("1 1 1\n")
+    swap("1 666 666\n", mode="delta")
+    store.rollback("table")
+    fix = swap("1 2 2\n", mode=mode, stage=True)
+    assert served([1]) == [[1, 1]]
+    store.promote("table", fix.version)
     assert served([1]) == [[2, 2]]

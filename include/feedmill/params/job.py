@@ -6,37 +6,45 @@ from contextlib import contextmanager
 import msgspec
 
 from feedmill.errors import DataError, SettingsError
+from feedmill.params.checks import NewTable, base_statistics, delta_statistics
+from feedmill.params.following import judging_digest, plan_follow
 from feedmill.params.inputs.reader import RecordReader
 from feedmill.params.inputs.validation import SlotWidths, TextKeysFound
 from feedmill.params.keys import describe_key
-from feedmill.params.plan import SwapPlan, current_table, plan_follow, plan_load, table_below_delta
+from feedmill.params.plan import SwapPlan, current_table, plan_load, table_below_delta
 from feedmill.params.settings import MAX_DIM, KeyKind, ParamSettings
 from feedmill.params.sort.sorter import RecordSorter
+from feedmill.params.table.changes import KeyChanges
 from feedmill.params.table.compaction import compact, level_to_compact_from
 from feedmill.params.table.database import inherit_layers, make_database
 from feedmill.params.table.layer_writer import LayerWriter, NewLayer
-from feedmill.params.table.layout import KIND, TableLayout
+from feedmill.params.table.layout import KIND, TableLayout, layout_of
 from feedmill.params.table.mapped_table import open_for_delta
-from feedmill.params.table.sample import KeySample, sample_limit_for
-from feedmill.params.table.served import ServedTable, save_widths
-from feedmill.params.table.statistics import KeyChanges
+from feedmill.params.table.sample import sample_limit_for
+from feedmill.params.table.served import ServedTable
+from feedmill.params.table.side_files import Slots, StoredSample, save_sample
+from feedmill.runtime.checks.vectors import coarse
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Reduce, Stage
 from feedmill.sources.origins import Source
 from feedmill.sources.text.reading import text_thread_bytes
+from feedmill.store.artifact import Artifact
 
 # A parser's subprocess, and a block's lines and values as Python objects on both sides of its socket.
 _PARSER_BYTES = 24 << 20
+# Show and click.
+_PADDLE_COUNTERS = 2
 
 
 class ParamJob(Job[ParamSettings, SwapPlan]):
     """Reads and sorts the input, writes it as a layer, and makes a RocksDB of that and any layers below."""
 
     kind = KIND
-    version = 1
+    version = 2
     libraries = ("rocksdict",)
     own_inputs = ("source", "deletes")
+    is_served = True
 
     @classmethod
     def thread_bytes(cls, settings: ParamSettings) -> int:
@@ -67,24 +75,22 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         return self._load_base(run, "text")
 
     def _load_base(self, run: Run, stated_key_kind: KeyKind | None) -> Summary:
-        served = current_table(run)
+        current = current_table(run)
+        served = ServedTable.load(current) if current else None
         key_kind = stated_key_kind or "feasign"
+        counters = _PADDLE_COUNTERS if self.settings.format == "paddle" else 0
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
         with self._sorted_input(run, stated_key_kind, widths) as sorter:
+            if not sorter.rows:
+                run.row_counter.raise_if_over_limit()
+                raise DataError("The parser gave no rows: it skipped every line that was not bad.")
             dim = max(widths.by_slot.values())
             if self.settings.dim not in (None, dim):
                 raise DataError(f"The input's widest vectors have {dim} values, but dim is {self.settings.dim}.")
             if served is not None:
                 served.check_shape(key_kind, widths.by_slot, self.settings)
-            new = LayerWriter(run, sorter, level=0, sample_limit=sample_limit_for(sorter.rows)).write()
+            new = LayerWriter(run, sorter, 0, sample_limit_for(sorter.rows), key_kind, counters).write()
 
-        key_count = new.changes.added
-        changes = new.changes
-        is_estimate = False
-        if served is not None:
-            served.check_shrink(key_count, self.settings.max_shrink)
-            changes = served.estimate_changes(key_count, new.sample)
-            is_estimate = not (served.sample.has_every_key and new.sample.has_every_key)
         layout = TableLayout(
             key_kind=key_kind,
             dim=dim,
@@ -93,54 +99,80 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             live_bytes=new.changes.live_bytes,
             sample_limit=new.sample.limit,
             followed=self.planned.followed,
+            counters=counters,
         )
-        new.sample.save(run.draft.path)
-        stats = _stats(layout, key_count, changes, sorter.repeats, compacted=False)
-        return Summary(stats, _details(layout, new.sample, "base", is_estimate))
-
-    def apply_delta(self, run: Run) -> Summary:
-        """Put a layer on top of the served table, and compact the layers if that is due."""
-        served = table_below_delta(run, self.planned)
-        self._check_delta_settings(served)
-        new, repeats = self._write_delta_layer(run, served)
+        table = _save_whole_table(run, layout, new, widths.by_slot)
         changes = new.changes
+        is_estimate = False
+        if served is not None:
+            changes = served.estimate_changes(table.key_count, new.sample)
+            is_estimate = not (served.sample and served.sample.has_every_key and new.sample.has_every_key)
+        statistics = base_statistics(table, served, changes, self.settings.max_shrink)
+        stats = _stats(table, changes, sorter.repeats, compacted=False)
+        return Summary(stats, self._details(table, "base", is_estimate), statistics)
+
+    def apply_delta(self, run: Run) -> Summary | UpToDate:
+        """Put a layer on top of the served table, and compact the layers if that is due or asked for."""
+        with table_below_delta(run, self.planned) as below:
+            return self._apply_delta(run, below)
+
+    def _apply_delta(self, run: Run, below: Artifact) -> Summary | UpToDate:
+        layout = layout_of(below)
+        self._check_delta_settings(below)
+        slots = Slots.load(below)
+        stored_sample = StoredSample.load(below, layout.sample_limit)
+        served = ServedTable(below, layout, slots, stored_sample.current())
+        widths = SlotWidths(slots.widths, max_width=layout.dim)
+        with self._sorted_input(run, layout.key_kind, widths) as sorter:
+            if not sorter.rows and not (self.settings.compact and layout.layers):
+                return UpToDate(below)
+            if not run.row_counter.rows:  # A compaction alone has the table for its input.
+                run.row_counter.add(sum(file.rows for layer in layout.layers for file in layer.files))
+            sample_limit = min(layout.sample_limit, sample_limit_for(served.key_count + sorter.rows))
+            mapped = open_for_delta(below, run.workers)
+            writer = LayerWriter(
+                run, sorter, len(layout.layers), sample_limit, layout.key_kind, layout.counters, mapped
+            )
+            delta = writer.write()
+
+        changes = delta.changes
         key_count = served.key_count + changes.added - changes.removed
-        served.check_shrink(key_count, self.settings.max_shrink)
-        live_bytes = served.layout.live_bytes + changes.live_bytes
-        sample = served.sample.after(new.sample)
-
-        kept_layers = served.layout.layers
-        level = level_to_compact_from([*kept_layers, new.layer], key_count, live_bytes) if new.layer.files else None
-        if level is not None:
-            new = compact(run, served, level, new.layer)
-            kept_layers = kept_layers[:level]
-        inherited = inherit_layers(run.draft, served.artifact, kept_layers)
+        live_bytes = layout.live_bytes + changes.live_bytes
+        level = self._level_to_compact_from(layout, delta, key_count, live_bytes)
+        top = delta if level is None else compact(run, below, level, delta.layer, key_count)
+        inherited = inherit_layers(run.draft, below, layout.layers[:level])
         layout = msgspec.structs.replace(
-            served.layout,
-            layers=make_database(run.draft, inherited, new),
+            layout,
+            layers=make_database(run.draft, inherited, top),
             live_bytes=live_bytes,
-            sample_limit=sample.limit,
-            followed=self.planned.followed or served.layout.followed,
+            followed=self.planned.followed or layout.followed,
         )
-        sample.save(run.draft.path)
-        stats = _stats(layout, key_count, changes, repeats, compacted=level is not None)
-        return Summary(stats, _details(layout, sample, "delta", is_estimate=False))
+        if level == 0:
+            # Nothing is taken over from the table below, so no trace of a deleted key is either.
+            table = _save_whole_table(run, layout, top, widths.by_slot)
+        else:
+            key_counts = None if slots.key_counts is None else changes.applied_to(slots.key_counts)
+            table = _save_changed_table(run, layout, delta, Slots(widths.by_slot, key_counts), stored_sample, key_count)
 
-    def _check_delta_settings(self, served: ServedTable) -> None:
+        statistics = delta_statistics(table, served, delta, sorter.rows, self.settings.max_shrink)
+        stats = _stats(table, changes, sorter.repeats, compacted=level is not None)
+        return Summary(stats, self._details(table, "delta", is_estimate=False), statistics)
+
+    def _level_to_compact_from(
+        self, below: TableLayout, delta: NewLayer, key_count: int, live_bytes: int
+    ) -> int | None:
+        if self.settings.compact and below.layers:
+            return 0
+        if not delta.layer.files:
+            return None
+        return level_to_compact_from([*below.layers, delta.layer], key_count, live_bytes)
+
+    def _check_delta_settings(self, below: Artifact) -> None:
         stated = {"dim": self.settings.dim, "key_kind": self._stated_key_kind}
         for setting, value in stated.items():
-            served_value = getattr(served.layout, setting)
+            served_value = below.details[setting]
             if value not in (None, served_value):
-                raise SettingsError(f"A delta cannot change {setting}, which is {served_value} in {served.artifact}.")
-
-    def _write_delta_layer(self, run: Run, served: ServedTable) -> tuple[NewLayer, int]:
-        """Write the rows that change the served table. Also returns how many rows repeated a key."""
-        below = open_for_delta(served.artifact, run.workers)
-        widths = SlotWidths(served.widths, max_width=served.layout.dim)
-        with self._sorted_input(run, served.layout.key_kind, widths) as sorter:
-            sample_limit = min(served.layout.sample_limit, sample_limit_for(served.key_count + sorter.rows))
-            new = LayerWriter(run, sorter, len(served.layout.layers), sample_limit, below).write()
-        return new, sorter.repeats
+                raise SettingsError(f"A delta cannot change {setting}, which is {served_value} in {below}.")
 
     @property
     def _stated_key_kind(self) -> KeyKind | None:
@@ -148,16 +180,16 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
 
     @contextmanager
     def _sorted_input(self, run: Run, key_kind: KeyKind | None, widths: SlotWidths) -> Iterator[RecordSorter]:
-        """Give a sorter that holds the vectors and the deletes. The block must merge all of its ranges."""
+        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges."""
         reader = RecordReader(run, self.settings, key_kind, widths)
         with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
             sorter.add(reader.vectors(self.planned.vectors))
             sorter.add(reader.deletes(self.planned.deletes))
-            run.row_counter.raise_if_over_limit()
-            if not sorter.rows:
-                raise DataError("The parser gave no rows: it skipped every line that was not bad.")
-            save_widths(widths.by_slot, run.draft.path)
+            if run.row_counter.rows:
+                run.row_counter.raise_if_over_limit()
             yield sorter
+        if reader.guessed_key is not None and self.settings.mode != "follow":
+            reader.guessed_key.ask_if_repetitive(sorter.rows, sorter.repeats)
         # A job that makes an artifact gives each key once, so a repeat means that the wrong column is the key.
         if sorter.repeats and self._source_is_artifacts:
             key = describe_key(sorter.repeated_key, key_kind or "feasign")
@@ -168,21 +200,49 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         source = self.planned.vectors
         return isinstance(source, Source) and all(origin.artifact for origin in source.origins)
 
+    def _details(self, table: NewTable, mode: str, is_estimate: bool) -> dict[str, object]:
+        """Return the layout, what the report shows, and what a later run that follows donefiles needs."""
+        details = msgspec.to_builtins(table.layout)
+        details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
+        if self.settings.mode == "follow":
+            details["judged_by"] = judging_digest(self.settings)
+        return details
 
-def _stats(layout: TableLayout, key_count: int, changes: KeyChanges, repeats: int, compacted: bool) -> dict[str, int]:
+
+def _save_whole_table(run: Run, layout: TableLayout, only_layer: NewLayer, widths: dict[int, int]) -> NewTable:
+    """Write the side files of a table that is one new layer, and describe it."""
+    layout = msgspec.structs.replace(
+        layout,
+        sample_limit=only_layer.sample.limit,
+        largest_value=coarse(only_layer.largest_value),
+        alignment=only_layer.vectors.alignment(),
+    )
+    slots = Slots(widths, only_layer.changes.by_slot)
+    slots.save(run.draft)
+    save_sample(only_layer.sample, run.draft)
+    return NewTable(layout, only_layer.changes.added, slots, only_layer.sample)
+
+
+def _save_changed_table(
+    run: Run, layout: TableLayout, delta: NewLayer, slots: Slots, sample_below: StoredSample, key_count: int
+) -> NewTable:
+    """Write the side files of a table that a delta has changed, and describe it."""
+    largest = layout.largest_value
+    if largest is not None:
+        largest = max(largest, coarse(delta.largest_value))
+    layout = msgspec.structs.replace(layout, sample_limit=delta.sample.limit, largest_value=largest)
+    slots.save(run.draft)
+    return NewTable(layout, key_count, slots, sample_below.save_after(delta.sample, run.draft))
+
+
+def _stats(table: NewTable, changes: KeyChanges, repeats: int, compacted: bool) -> dict[str, int]:
     return {
-        "keys": key_count,
+        "keys": table.key_count,
         "added_keys": changes.added,
         "changed_keys": changes.changed,
         "removed_keys": changes.removed,
         "compacted": int(compacted),
         "repeated_keys": repeats,
-        "dim": layout.dim,
-        "deltas": len(layout.layers[1:]),
+        "dim": table.layout.dim,
+        "deltas": len(table.layout.layers[1:]),
     }
-
-
-def _details(layout: TableLayout, sample: KeySample, mode: str, is_estimate: bool) -> dict[str, object]:
-    """Return the layout, and what the report shows."""
-    for_report = {"mode": mode, "changes_estimated": is_estimate, "norms": sample.norm_histogram()}
-    return msgspec.to_builtins(layout) | for_report

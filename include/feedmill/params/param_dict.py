@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 # Fork handlers run in the order of their registration. fsspec's replaces the event loop that a fork has killed,
 # and must do so before this module's starts a thread that uses the loop.
@@ -17,6 +17,8 @@ from feedmill.errors import SettingsError
 from feedmill.params.keys import key_records
 from feedmill.params.table.layout import KIND
 from feedmill.params.table.mapped_table import MappedTable, Mappings, open_verified
+from feedmill.store.artifact import Artifact
+from feedmill.store.leases import Lease
 from feedmill.store.store import Store, open_store
 
 log = logging.getLogger(__name__)
@@ -25,8 +27,15 @@ _SECONDS_FOR_LOOKUPS_TO_END = 1
 _SECONDS_BETWEEN_CHECKS = 0.001
 
 
+class _LeasedTable(NamedTuple):
+    table: MappedTable
+    lease: Lease
+
+
 class ParamDict:
-    """Looks vectors up in a table that ``swap_params`` publishes. It writes nothing, and any thread may call it.
+    """Looks vectors up in a table that ``swap_params`` publishes. Any thread may call it.
+
+    It holds a lease on the version that it serves, so that no prune removes that.
 
     :param store: The store, or its folder or URL.
     :param name: The table, as ``NAME`` or ``NAME/PARTITION``.
@@ -53,7 +62,7 @@ class ParamDict:
         #: child with a dead thread, and whatever that thread held stays mapped for ever.
         self._mappings: Mappings = weakref.WeakValueDictionary()
         #: None once the reader is closed.
-        self._table = self._open_current(served_version=None)
+        self._served = self._open_current(served_version=None)
         # The first call of a kernel loads it, which no server's request should wait for.
         self.get([0] if self.key_kind == "feasign" else [""])
         self._refresh_lock = threading.Lock()
@@ -84,21 +93,24 @@ class ParamDict:
         with self._refresh_lock:
             served_version = self.version
             try:
-                table = self._open_current(served_version)
+                new = self._open_current(served_version)
             except Exception as error:  # A remote store's client has its own kinds of exception.
                 self._record_error(error)
                 return False
             self.refresh_error = None
-            if table is None:
+            if new is None:
                 return False
-            self._swap_in(table)
+            self._swap_in(new)
             return True
 
     def close(self) -> None:
         """Stop the background thread and let the files go. Dropping the reader does the same."""
         self._closed.set()
         with self._refresh_lock:
-            self._table = None
+            served = self._served
+            self._served = None
+        if served is not None:
+            served.lease.release()
 
     def __enter__(self) -> Self:
         return self
@@ -125,22 +137,22 @@ class ParamDict:
 
     @property
     def _serving(self) -> MappedTable:
-        table = self._table
-        if table is None:
+        served = self._served
+        if served is None:
             raise ValueError(f"The reader of {self._name} is closed.")
-        return table
+        return served.table
 
     def _get_one(self, key: Any) -> tuple[Float32Array, BoolArray]:
         if isinstance(key, tuple):
             return self.get([key[0]], key[1])
         return self.get([key])
 
-    def _open_current(self, served_version: str | None) -> MappedTable | None:
+    def _open_current(self, served_version: str | None) -> _LeasedTable | None:
         """Open the current version, or return None if that is the served one."""
         artifact = self._store.show(self._name)
         while artifact.version != served_version:
             try:
-                return open_verified(artifact.expect(KIND), self._mappings)
+                return self._open(artifact.expect(KIND))
             except OSError:
                 # It may have been replaced and pruned meanwhile. That is no error: take its successor.
                 successor = self._store.show(self._name)
@@ -148,6 +160,14 @@ class ParamDict:
                     raise
                 artifact = successor
         return None
+
+    def _open(self, artifact: Artifact) -> _LeasedTable:
+        lease = artifact.lease()
+        try:
+            return _LeasedTable(open_verified(artifact, self._mappings), lease)
+        except BaseException:
+            lease.release()
+            raise
 
     def _record_error(self, error: Exception) -> None:
         """Keep the error of a refresh, and log it unless the last refresh had the same."""
@@ -157,19 +177,22 @@ class ParamDict:
         error.__context__ = None
         self.refresh_error = error.with_traceback(None)
 
-    def _swap_in(self, table: MappedTable) -> None:
+    def _swap_in(self, new: _LeasedTable) -> None:
         """Serve a new table, and unmap the old one's files once the lookups that use it have ended.
 
         Unmapping large, deleted files is slow. It should fall to this thread, and not to the last of those lookups.
         """
+        assert self._served is not None
+        old_lease = self._served.lease
         old_table = weakref.ref(self._serving)
         old_mappings = self._serving.mappings
-        self._table = table
+        self._served = new
         log.info("%s is now at version %s.", self._name, self.version)
         deadline = time.monotonic() + _SECONDS_FOR_LOOKUPS_TO_END
         while old_table() is not None and time.monotonic() < deadline:
             time.sleep(_SECONDS_BETWEEN_CHECKS)
         del old_mappings
+        old_lease.release()
 
     def _start_thread(self) -> None:
         if self._refresh_every:

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from feedmill.core.settings import CODE, INPUT, JobSettings
-from feedmill.core.text_options import UTF8, DecimalMark, Encoding, Separator
 from feedmill.runtime.functions import job_function
 
 MAX_DIM = 65536
 MAX_KEY_BYTES = 65536
 MAX_SLOT = 2**32 - 1
+DEFAULT_MAX_SHRINK = 0.5
 KeyKind = Literal["feasign", "text"]
 
 
@@ -34,16 +34,12 @@ class ParamSettings(JobSettings, kw_only=True):
         Meta(description="Your function from a line to a key and values, or `module:function` or `file.py:function`."),
     ] = None
     deletes: Annotated[Any, INPUT, Meta(description="The keys that a delta removes, given as a source is.")] = None
-    header: Annotated[
-        bool | None, Meta(description="Whether each text file starts with a header. Default: detect it.")
+    key_column: Annotated[
+        str | int | None, Meta(description="The keys' column, by name or position. Default: detect it.")
     ] = None
-    encoding: Encoding = UTF8
-    separator: Separator = None
-    decimal: DecimalMark = "."
-    key_column: Annotated[str | None, Meta(description="Of Parquet. Default: key, or an album's id.")] = None
     vector_column: Annotated[
-        str | None,
-        Meta(description="Of Parquet. Default: vector, or an album's embedding."),
+        str | int | None,
+        Meta(description="The vectors' column, or a glob of their columns, such as e*. Default: detect it."),
     ] = None
     embedx_dim: Annotated[int, Meta(ge=0, le=MAX_DIM - 3, description="Of Paddle's dump: the length of embedx_w.")] = 8
     embed_state: Annotated[
@@ -61,7 +57,10 @@ class ParamSettings(JobSettings, kw_only=True):
     ] = None
     max_shrink: Annotated[
         float, Meta(ge=0, le=1, description="The largest fraction of its keys that the table may lose in one swap.")
-    ] = 0.5
+    ] = DEFAULT_MAX_SHRINK
+    compact: Annotated[
+        bool, Meta(description="Rewrite the whole table, so that nothing of a deleted key stays. It needs no source.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,18 +20,15 @@ class ParamDictSwapOperator(JobOperator):
         format: str = "plain",
         parser: Callable[[str], Any] | str | None = None,
         deletes: Any = None,
-        header: bool | str | None = None,
-        encoding: str = "utf-8",
-        separator: str | None = None,
-        decimal: str = ".",
-        key_column: str | None = None,
-        vector_column: str | None = None,
+        key_column: str | int | None = None,
+        vector_column: str | int | None = None,
         embedx_dim: int | str = 8,
         embed_state: int | str = 1,
         embedx_state: int | str = 1,
         dim: int | str | None = None,
         key_kind: str | None = None,
         max_shrink: float | str = 0.5,
+        compact: bool | str = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -39,10 +36,6 @@ class ParamDictSwapOperator(JobOperator):
         self.format = format
         self.parser = parser
         self.deletes = deletes
-        self.header = header
-        self.encoding = encoding
-        self.separator = separator
-        self.decimal = decimal
         self.key_column = key_column
         self.vector_column = vector_column
         self.embedx_dim = embedx_dim
@@ -51,3 +44,4 @@ class ParamDictSwapOperator(JobOperator):
         self.dim = dim
         self.key_kind = key_kind
         self.max_shrink = max_shrink
+        self.compact = compact

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import feedmill
-from feedmill.errors import DataError, MissingError
+from feedmill.errors import DataError, MissingError, NotCurrentError
 from feedmill.params.inputs.donefiles import BASES, PATCHES
 from tests.params.support import before_first_publish
 
@@ -130,3 +131,127 @@ def test_what_is_wrong_with_donefiles_is_named(trainer, served):
     assert served([1]) == [[2]]
     trainer.follow(reuse=False)
     assert served([1]) == [[1]]
+
+
+def test_an_empty_patch_folder_is_a_quiet_success(trainer, served):
+    trainer.finish(100, 100, "1 1.0\n")
+    base = trainer.follow()
+    trainer.finish(101, 100, "")
+    (trainer.folder / "100/delta-101/000/part-000-00000").unlink()
+    assert trainer.follow().version == base.version
+    trainer.finish(102, 100, "1 2.0\n")
+    trainer.follow()
+    assert served([1]) == [[2]]
+
+
+def stored_versions(store):
+    return len(list(Path(store.url).glob("table/versions/*")))
+
+
+def test_a_patch_that_was_rolled_back_is_never_loaded_again(store, trainer, served):
+    trainer.finish(100, 100, "1 1.0\n2 1.0\n")
+    base = trainer.follow()
+    trainer.finish(101, 100, "1 666.0\n")
+    trainer.follow()
+    store.rollback("table")
+    assert [trainer.follow().version for _ in range(2)] == [base.version] * 2
+    trainer.finish(102, 100, "2 2.0\n")
+    with pytest.raises(NotCurrentError, match="held"):
+        trainer.follow()
+    assert stored_versions(store) == 2
+    store.promote("table")
+    store.prune(keep=1, days=0)
+    trainer.follow()
+    assert served([1, 2]) == [[1], [2]]
+    next(trainer.follow().path.glob("db/*.sst")).unlink()
+    trainer.follow()
+    assert served([1, 2]) == [[1], [2]]
+    trainer.follow(reuse=False)
+    assert served([1, 2]) == [[666], [2]]
+
+
+def test_a_base_that_was_rolled_back_is_skipped_and_the_next_waits_as_one_copy(store, trainer, served):
+    trainer.finish(100, 100, "1 1.0\n")
+    good = trainer.follow()
+    for dump in (200, 201, 202):
+        trainer.finish(dump, 200, f"1 {dump}.0\n")
+        trainer.follow()
+    assert store.rollback("table", past_base=True).version == good.version
+    trainer.finish(203, 200, "1 203.0\n")
+    assert trainer.follow().version == good.version
+    store.promote("table")
+    assert (trainer.follow().version, stored_versions(store)) == (good.version, 4)
+
+    store.rollback("table", good.version)
+    for dump in (300, 301, 302):
+        trainer.finish(dump, 300, f"1 {dump}.0\n")
+        with pytest.raises(NotCurrentError, match="held"):
+            trainer.follow()
+    assert (stored_versions(store), served([1])) == (5, [[1]])
+    store.promote("table", store.ls("table")[-1]["version"])
+    assert served([1]) == [[300]]
+    trainer.follow()
+    assert served([1]) == [[302]]
+
+
+def test_a_staged_base_is_stored_once_and_not_again_once_it_is_rejected(store, trainer):
+    trainer.finish(100, 100, "1 1.0\n")
+    good = trainer.follow()
+    trainer.finish(200, 200, "1 2.0\n")
+    staged = trainer.follow(stage=True)
+    again = trainer.follow(stage=True)
+    assert (again.version, again.not_current) == (staged.version, "staged")
+    store.reject("table")
+    assert [trainer.follow(stage=stage).version for stage in (True, False)] == [good.version] * 2
+
+
+@pytest.mark.parametrize("remedy", ["promote", "settings", "next base"])
+def test_a_base_that_fails_a_check_is_stored_once(store, trainer, served, remedy):
+    trainer.finish(100, 100, "1 1.0\n2 1.0\n3 1.0\n")
+    good = trainer.follow()
+    trainer.finish(200, 200, "1 2.0\n")
+    with pytest.raises(feedmill.CheckError) as error:
+        trainer.follow()
+    trainer.finish(201, 200, "1 3.0\n")
+    assert (trainer.follow().version, stored_versions(store)) == (good.version, 2)
+    if remedy == "promote":
+        store.promote("table", error.value.reference["version"])
+    elif remedy == "next base":
+        trainer.finish(300, 300, "1 3.0\n2 3.0\n")
+    trainer.follow(max_shrink=0.9 if remedy == "settings" else 0.5)
+    assert served([1]) == [[3]]
+
+
+def test_a_patch_that_fails_a_check_is_skipped_and_later_ones_are_applied(store, trainer, served):
+    trainer.finish(100, 100, "".join(f"{key} 0.5\n" for key in range(2000)))
+    trainer.follow()
+    trainer.finish(101, 100, "".join(f"{key} 0.0\n" for key in range(2000)))
+    with pytest.raises(feedmill.CheckError):
+        trainer.follow()
+    trainer.finish(102, 100, "1 0.75\n")
+    trainer.follow()
+    trainer.follow(expect={"*": "any"})  # It would now undo the later patch.
+    assert (served([1, 2]), stored_versions(store)) == ([[0.75], [0.5]], 3)
+
+
+@pytest.mark.parametrize("file", ["db/*.sst", "_index-0", "_sample.npy", "_slots.npy", "_manifest.json"])
+@pytest.mark.parametrize("has_new_patch", [False, True])
+def test_a_damaged_table_is_loaded_again(store, trainer, served, file, has_new_patch):
+    trainer.finish(100, 100, "1 1.0\n2 1.0\n")
+    trainer.follow()
+    trainer.finish(101, 100, "1 2.0\n")
+    next(trainer.follow().path.glob(file)).unlink()
+    if has_new_patch:
+        trainer.finish(102, 100, "2 3.0\n")
+    trainer.follow()
+    store.verify("table")
+    assert served([1, 2]) == [[2], [3 if has_new_patch else 1]]
+
+
+def test_follow_compacts_once_with_nothing_new(trainer):
+    trainer.finish(100, 100, "1 1.0\n2 1.0\n")
+    trainer.follow()
+    trainer.finish(101, 100, "1 2.0\n")
+    trainer.follow()
+    compacted = trainer.follow(compact=True)
+    assert (compacted.stats["deltas"], trainer.follow(compact=True).version) == (0, compacted.version)

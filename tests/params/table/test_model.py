@@ -144,21 +144,10 @@ def test_a_table_ten_times_memory_spills_and_has_the_same_rows(store, caplog, mo
     expected[:60_000] = vectors[-60_000:]
     expected[60_000:70_000] = 0
     gone = np.array(keys(np.arange(60_000, 70_000)))
-    assert swap(np.arange(60_000), vectors[-60_000:], mode="delta", deletes=gone, threads=2).stats["compacted"]
+    delta = swap(np.arange(60_000), vectors[-60_000:], mode="delta", deletes=gone, compact=True, threads=2)
+    assert (delta.stats["compacted"], delta.stats["deltas"]) == (1, 0)
     assert table.refresh()
     assert np.array_equal(table.get(keys(np.arange(200_000)))[0], expected)
-
-
-def test_disk_stays_within_half_again_the_keys_and_vectors(store):
-    rng = np.random.default_rng(0)
-    keys = rng.integers(0, 2**63, 100_000)
-    compactions = 0
-    for mode, count in [("base", len(keys))] + [("delta", 5000)] * 6:
-        rows = rng.choice(keys, count, replace=False), rng.standard_normal((count, 16))
-        artifact = feedmill.swap_params(rows, store=store, mode=mode)
-        assert sum(file.size for file in artifact.manifest.files) <= 1.5 * len(keys) * (12 + 4 * 16)
-        compactions += artifact.stats["compacted"]
-    assert compactions == 1
 
 
 def test_the_changes_of_a_large_base_are_estimated(store):

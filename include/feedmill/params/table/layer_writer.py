@@ -7,21 +7,24 @@ import numpy as np
 
 from feedmill.compute.arrays import Array, UInt32Array, UInt64Array
 from feedmill.params.records import Records
+from feedmill.params.settings import KeyKind
 from feedmill.params.sort.runs import KeyRange
 from feedmill.params.sort.sorter import RecordSorter
 from feedmill.params.table import bloom_filter, hash_index
+from feedmill.params.table.changes import KeyChanges
 from feedmill.params.table.layout import Layer, SstFile
 from feedmill.params.table.mapped_table import MappedTable
-from feedmill.params.table.sample import SAMPLE_ROW, KeySample, sample_rows
+from feedmill.params.table.measuring import LocatedValues, VectorSample, largest_value
+from feedmill.params.table.sample import SAMPLE_ROW, KeySample, sample_limit_for, sample_rows
 from feedmill.params.table.sst_reader import read_back
 from feedmill.params.table.sst_writer import SstWriter
-from feedmill.params.table.statistics import KeyChanges
 from feedmill.runtime.context import Run
 
 _ROWS_WORTH_SUBPROCESSES = 400_000
 _PREFIX_BYTES = 8
 # The filter cannot spill, and must leave room for the sorter and the writers.
 _MEMORY_PER_FILTER_BYTE = 3
+_SAMPLED_ROWS_OF_A_DELTA = 2048
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class NewLayer:
     layer: Layer
     changes: KeyChanges
     sample: KeySample
+    #: A sample of its vectors. Of a delta, only of those that replace one.
+    vectors: VectorSample
+    #: The vectors that those replace.
+    replaced: VectorSample
+    largest_value: float
     #: The first key and value of each file.
     first_rows: list[tuple[bytes, bytes]]
 
@@ -45,6 +53,9 @@ class _NewFile:
     key_hashes: UInt64Array
     changes: KeyChanges
     sampled_rows: Array
+    vectors: VectorSample
+    replaced: VectorSample
+    largest_value: float
     first_row: tuple[bytes, bytes]
 
 
@@ -57,6 +68,9 @@ class LayerWriter:
     #: The layer's place in its table. The lowest is 0.
     level: int
     sample_limit: int
+    key_kind: KeyKind
+    #: As in ``TableLayout``.
+    counters: int
     #: The table that a delta goes on. Records that would not change it are left out.
     below: MappedTable | None = None
     #: Whether to leave deletes out, as no layer below can hold their keys.
@@ -82,7 +96,7 @@ class LayerWriter:
     def _write_file(self, writer: SstWriter, number: int, keys: KeyRange) -> _NewFile | None:
         """Write, check and index one range. Returns None if none of its records has an effect."""
         self.run.workers.raise_if_cancelled()
-        records, changes = self._effective(self.sorter.merge(keys))
+        records, old_values, changes = self._effective(self.sorter.merge(keys))
         if not records.rows:
             return None
         path = self.run.draft.path / f"new-{self.level}-{number}.sst"
@@ -91,6 +105,12 @@ class LayerWriter:
         self.run.draft.know_checksum(path, checked.checksum)
 
         size = path.stat().st_size
+        sampled = np.flatnonzero(checked.key_hashes <= np.uint64(self.sample_limit))
+        if old_values is None:
+            vectors = VectorSample.of(LocatedValues.of(records.select(sampled)), self.counters)
+            replaced = VectorSample.joined([])
+        else:
+            vectors, replaced = self._sample_replacements(records, checked.key_hashes, old_values)
         prefix = records.key(0)[:_PREFIX_BYTES].ljust(_PREFIX_BYTES, b"\0")
         return _NewFile(
             file=SstFile(path.name, records.rows, int.from_bytes(prefix, "big")),
@@ -98,19 +118,36 @@ class LayerWriter:
             index=hash_index.build_index(checked.key_hashes, checked.row_offsets, size),
             key_hashes=checked.key_hashes,
             changes=changes,
-            sampled_rows=sample_rows(records, checked.key_hashes, self.sample_limit),
+            sampled_rows=sample_rows(records.select(sampled), checked.key_hashes[sampled], self.counters),
+            vectors=vectors,
+            replaced=replaced,
+            largest_value=largest_value(records, self.counters),
             first_row=records.item(0),
         )
 
-    def _effective(self, records: Records) -> tuple[Records, KeyChanges]:
-        """Return the records that change the table, and what they change."""
+    def _effective(self, records: Records) -> tuple[Records, LocatedValues | None, KeyChanges]:
+        """Return the records that change the table, the values that their keys have below, and what they change."""
         if self.drop_deletes:
             records = records.select(records.value_sizes() > 0)
         if self.below is None:
-            return records, KeyChanges.of_new_keys(records)
-        is_change, old_value_sizes = self.below.compare(records)
+            return records, None, KeyChanges.of_new_keys(records, self.key_kind)
+        is_change, old_values = self.below.compare(records)
         records = records.select(is_change)
-        return records, KeyChanges.of_upserts(records, old_value_sizes[is_change])
+        old_values = old_values.select(is_change)
+        return records, old_values, KeyChanges.of_upserts(records, old_values.sizes, self.key_kind)
+
+    def _sample_replacements(
+        self, records: Records, key_hashes: UInt64Array, old_values: LocatedValues
+    ) -> tuple[VectorSample, VectorSample]:
+        """Return the new and the old vectors of some keys that have both. The table's sample has too few of those."""
+        limit = sample_limit_for(self.sorter.rows, _SAMPLED_ROWS_OF_A_DELTA)
+        rows = np.flatnonzero(key_hashes <= np.uint64(limit))
+        new = LocatedValues.of(records.select(rows))
+        old = old_values.select(rows)
+        has_both = (new.sizes > 0) & (old.sizes > 0)
+        return VectorSample.of(new.select(has_both), self.counters), VectorSample.of(
+            old.select(has_both), self.counters
+        )
 
     def _write_index(self, new_files: Iterable[_NewFile]) -> NewLayer:
         """Write the layer's index file as the SST files come, so that their indexes need not all be in memory."""
@@ -120,6 +157,9 @@ class LayerWriter:
         files = []
         first_rows = []
         sampled_rows = [np.empty(0, SAMPLE_ROW)]
+        vectors = []
+        replaced = []
+        largest = 0.0
         changes = KeyChanges()
         size = 0
 
@@ -132,6 +172,9 @@ class LayerWriter:
                 files.append(new.file)
                 first_rows.append(new.first_row)
                 sampled_rows.append(new.sampled_rows)
+                vectors.append(new.vectors)
+                replaced.append(new.replaced)
+                largest = max(largest, new.largest_value)
                 changes += new.changes
                 size += new.size
             index_file.write(bytes(hash_index.PADDING))
@@ -140,5 +183,12 @@ class LayerWriter:
         if not files:
             path.unlink()
 
-        layer = Layer(index=path.name, filter_words=len(filter_words), files=files, size=size)
-        return NewLayer(layer, changes, KeySample(np.concatenate(sampled_rows), self.sample_limit), first_rows)
+        return NewLayer(
+            layer=Layer(index=path.name, filter_words=len(filter_words), files=files, size=size),
+            changes=changes,
+            sample=KeySample(np.concatenate(sampled_rows), self.sample_limit),
+            vectors=VectorSample.joined(vectors),
+            replaced=VectorSample.joined(replaced),
+            largest_value=largest,
+            first_rows=first_rows,
+        )

@@ -29,6 +29,8 @@ class Layer(Struct, frozen=True):
     files: list[SstFile]
     #: Of all these files and the index, in bytes.
     size: int
+    #: How often its rows have been merged since they were a delta.
+    merges: int = 0
 
     @property
     def file_names(self) -> list[str]:
@@ -40,6 +42,8 @@ class FollowedDumps(Struct, frozen=True):
 
     base: str
     patches: list[str]
+    #: Patches that were rolled back or rejected. Loading one later would undo those that came after it.
+    skipped: list[str] = []
 
 
 class TableLayout(Struct, frozen=True, kw_only=True):
@@ -57,6 +61,12 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     #: The largest hash of a key that its sample holds.
     sample_limit: int
     followed: FollowedDumps | None
+    #: How many values at the start of a vector count events, and so are left out of its norm.
+    counters: int = 0
+    #: The largest that was written since the last base or full compaction, to two digits. None if 0.1.0 wrote that.
+    largest_value: float | None = None
+    #: As that base or compaction found it.
+    alignment: float | None = None
 
 
 def layout_of(artifact: Artifact) -> TableLayout:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, Float32Array, Int64Array
+from feedmill.compute.arrays import Array, BoolArray, Float32Array
 from feedmill.core.machine import default_memory
 from feedmill.core.workers import Workers
 from feedmill.params.records import FLOAT_BYTES, Records
 from feedmill.params.table import hash_index, lookup
 from feedmill.params.table.layout import Layer, layout_of
 from feedmill.params.table.mapping import MappedFile
+from feedmill.params.table.measuring import LocatedValues
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import MANIFEST, FileOrigin
 
@@ -56,12 +57,12 @@ class MappedTable:
         lookup.copy_values(addresses, sizes, FLOAT_BYTES * self.layout.dim, values.reshape(-1).view(np.uint8))
         return values, sizes > 0
 
-    def compare(self, records: Records) -> tuple[BoolArray, Int64Array]:
-        """Return which records would change the table, and the size of the value that each key has now."""
+    def compare(self, records: Records) -> tuple[BoolArray, LocatedValues]:
+        """Return which records would change the table, and the value that each key has now."""
         addresses, sizes = lookup.locate(self._layers, self._files, records)
         changed = np.empty(records.rows, np.bool_)
         lookup.mark_changed(addresses, sizes, records, changed)
-        return changed, sizes
+        return changed, LocatedValues(addresses, sizes)
 
     def _directory(self, newest_first: list[Layer]) -> tuple[Array, Array]:
         """Return the layers and their files as arrays of ``lookup.LAYER`` and ``lookup.FILE``."""
@@ -97,20 +98,28 @@ def open_verified(artifact: Artifact, shared: Mappings) -> MappedTable:
 
 
 def open_for_delta(artifact: Artifact, workers: Workers) -> MappedTable:
-    """Open the version that a delta goes on. Verifying all of it would cost more than the delta does.
-
-    So only files that were written to after the manifest are verified. The others keep their checksums in the
-    new version, where readers, compaction and ``verify`` find what a failing disk has done.
-    """
-    if artifact.storage.is_local:  # From S3, files are checked as they arrive.
-        sealed_time = Path(artifact.uri, MANIFEST).stat().st_mtime_ns
-        doubtful = set()
-        for file in artifact.manifest.files:
-            path = Path(artifact.uri, file.path)
-            if not path.exists() or path.stat().st_mtime_ns >= sealed_time:
-                doubtful.add(file.path)
-        verify_files(artifact, doubtful, workers)
+    """Open the version that a delta goes on."""
+    if artifact.storage.is_local:  # From object storage, files are checked as they arrive.
+        verify_quickly(artifact, workers)
     return MappedTable(artifact, shared={})
+
+
+def verify_quickly(artifact: Artifact, workers: Workers) -> None:
+    """Raise DamagedError if a file of a version is missing, or was changed after the manifest was written.
+
+    Reading all of them would cost more than a delta does. The others keep their checksums in the next version,
+    where readers, compaction and ``verify`` find what a failing disk has done.
+    """
+    if not artifact.storage.is_local:
+        artifact.verify(workers)  # It compares ETags.
+        return
+    sealed_time = Path(artifact.uri, MANIFEST).stat().st_mtime_ns
+    doubtful = set()
+    for file in artifact.manifest.files:
+        path = Path(artifact.uri, file.path)
+        if not path.exists() or path.stat().st_size != file.size or path.stat().st_mtime_ns >= sealed_time:
+            doubtful.add(file.path)
+    verify_files(artifact, doubtful, workers)
 
 
 def verify_files(artifact: Artifact, names: Collection[str], workers: Workers | None = None) -> None:

@@ -3,84 +3,66 @@
 It holds the keys whose hash is at most a limit, so any two tables agree on which keys to sample.
 """
 
-import io
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, ByteArray, Padded, UInt64Array
-from feedmill.compute.intrinsics import load_word
-from feedmill.compute.kernels import inline, kernel
-from feedmill.params.records import FLOAT_BYTES, Records, value_of
+from feedmill.compute.arrays import Array, UInt64Array
+from feedmill.compute.kernels import kernel
+from feedmill.params.records import Records, value_of
+from feedmill.params.table.measuring import LocatedValues
+from feedmill.runtime.checks.vectors import SAMPLE_ROWS
 from feedmill.sources.values.words import hash_bytes
-from feedmill.store.artifact import Artifact
 
 #: The hashes of a key and of its value, and the vector's L2 norm, which is NaN for a delete.
 SAMPLE_ROW = np.dtype([("key", "<u8"), ("value", "<u8"), ("norm", "<f8")])
 
-_FILE = "_sample.npy"
-_EXPECTED_ROWS = 4096
 _LARGEST_HASH = 2**64 - 1
 _HISTOGRAM_BINS = 30
 
 
-def sample_limit_for(keys: int) -> int:
-    """Return the limit that samples about 4,096 of that many keys."""
-    return _LARGEST_HASH * _EXPECTED_ROWS // max(keys, _EXPECTED_ROWS)
+def sample_limit_for(keys: int, sampled: int = SAMPLE_ROWS) -> int:
+    """Return the limit that samples about ``sampled`` of that many keys."""
+    return _LARGEST_HASH * sampled // max(keys, sampled)
 
 
-def sample_rows(records: Records, key_hashes: UInt64Array, limit: int) -> Array:
-    """Return a ``SAMPLE_ROW`` for each record that the limit chooses."""
-    chosen = np.flatnonzero(key_hashes <= np.uint64(limit))
-    rows = np.empty(len(chosen), SAMPLE_ROW)
-    rows["key"] = key_hashes[chosen]
-    _describe_values(records.select(chosen), rows)
+def sample_rows(records: Records, key_hashes: UInt64Array, counters: int) -> Array:
+    """Return a ``SAMPLE_ROW`` for each record."""
+    values = LocatedValues.of(records)
+    rows = np.empty(records.rows, SAMPLE_ROW)
+    rows["key"] = key_hashes
+    rows["norm"] = np.where(values.sizes > 0, values.without(counters).norms(), np.nan)
+    _hash_values(records, rows)
     return rows
 
 
-@inline
-def _norm(data: Padded[ByteArray], start: int, size: int) -> float:
-    sum_of_squares = 0.0
-    for position in range(start, start + size, FLOAT_BYTES):
-        value = np.uint32(load_word(data, position)).view(np.float32)
-        sum_of_squares += np.float64(value) ** 2
-    return np.sqrt(sum_of_squares)
-
-
 @kernel
-def _describe_values(records: Records, rows: Array) -> None:
+def _hash_values(records: Records, rows: Array) -> None:
     for row in range(len(rows)):
         start, size = value_of(records.data, records.starts[row])
         rows[row]["value"] = hash_bytes(records.data, start, size, 0)
-        rows[row]["norm"] = _norm(records.data, start, size) if size else np.nan
 
 
 @dataclass(frozen=True)
 class KeySample:
-    """A ``SAMPLE_ROW`` for each key, of a table or of a layer, whose hash is at most ``limit``."""
+    """A ``SAMPLE_ROW`` for each key, of a table or of some deltas, whose hash is at most ``limit``."""
 
     rows: Array
     limit: int
-
-    @classmethod
-    def load(cls, table: Artifact, limit: int) -> Self:
-        return cls(np.load(io.BytesIO(table.read(_FILE))), limit)
-
-    def save(self, folder: Path) -> None:
-        np.save(folder / _FILE, self.rows)
 
     @property
     def has_every_key(self) -> bool:
         return self.limit == _LARGEST_HASH
 
     def after(self, delta: "KeySample") -> "KeySample":
-        """Return the sample of this table after a delta, whose limit must be no higher."""
+        """Return this sample after a delta, whose limit must be no higher. It keeps the deletes."""
         rows = self._rows_up_to(delta.limit)
-        untouched = rows[~np.isin(rows["key"], delta.rows["key"])]
-        upserted = delta.rows[~np.isnan(delta.rows["norm"])]
-        return KeySample(np.concatenate([untouched, upserted]), delta.limit)
+        untouched = rows[~np.isin(rows["key"], delta.rows["key"], assume_unique=True)]
+        return KeySample(np.concatenate([untouched, delta.rows]), delta.limit)
+
+    def without_deletes(self) -> "KeySample":
+        return KeySample(self.rows[~np.isnan(self.rows["norm"])], self.limit)
 
     def changes_since(self, earlier: "KeySample") -> tuple[float, float]:
         """Return the fraction of an earlier table's keys that this one has changed, and the fraction that it lacks."""

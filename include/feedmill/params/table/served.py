@@ -1,42 +1,41 @@
-"""The version that a new one replaces: which successors it refuses, and how one differs from it."""
+"""The version that a new one replaces: which successors would break its readers, and how one differs from it."""
 
-import io
+import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-import numpy as np
-
-from feedmill.errors import DataError
+from feedmill.errors import DamagedError, DataError
 from feedmill.params.settings import KeyKind, ParamSettings
+from feedmill.params.table.changes import KeyChanges
 from feedmill.params.table.layout import TableLayout, layout_of
 from feedmill.params.table.sample import KeySample
-from feedmill.params.table.statistics import KeyChanges
+from feedmill.params.table.side_files import Slots, StoredSample
 from feedmill.store.artifact import Artifact
 
-_WIDTHS_FILE = "_slots.npy"
-
-
-def save_widths(widths: dict[int, int], folder: Path) -> None:
-    """Store the width of each slot in a new version, for its successors to be held to."""
-    np.save(folder / _WIDTHS_FILE, np.array(sorted(widths.items()), np.uint32).reshape(-1, 2))
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ServedTable:
-    """What the manifest and two small files say of a table. A new base fetches and reads no more of it."""
+    """What the manifest and the side files say of a table. A new base fetches and reads no more of it."""
 
     artifact: Artifact
     layout: TableLayout
-    #: By slot.
-    widths: dict[int, int]
-    sample: KeySample
+    #: Each is None if its file is damaged, which must not stop the base that replaces it.
+    slots: Slots | None
+    sample: KeySample | None
 
     @classmethod
     def load(cls, artifact: Artifact) -> Self:
         layout = layout_of(artifact)
-        widths = np.load(io.BytesIO(artifact.read(_WIDTHS_FILE)))
-        return cls(artifact, layout, dict(widths.tolist()), KeySample.load(artifact, layout.sample_limit))
+        slots = None
+        sample = None
+        try:
+            slots = Slots.load(artifact)
+            sample = StoredSample.load(artifact, layout.sample_limit).current()
+        except DamagedError as damage:
+            log.warning("%s The new base is compared with what is left of it.", damage)
+        return cls(artifact, layout, slots, sample)
 
     @property
     def key_count(self) -> int:
@@ -52,20 +51,15 @@ class ServedTable:
         advice = f"If that is meant, set dim={dim}"
         if dim != self.layout.dim:
             raise self._refusal(f"vectors of {dim} values, not {self.layout.dim}. {advice}")
+        served_widths = self.slots.widths if self.slots else {}
         for slot, width in widths.items():
-            served_width = self.widths.get(slot, width)
+            served_width = served_widths.get(slot, width)
             if width != served_width:
                 raise self._refusal(f"vectors of {width} values in slot {slot}, not {served_width}. {advice}")
 
-    def check_shrink(self, new_key_count: int, max_shrink: float) -> None:
-        """Refuse a successor that has lost too many keys."""
-        if self.key_count - new_key_count > max_shrink * self.key_count:
-            counts = f"{new_key_count:,} keys in place of {self.key_count:,}"
-            raise self._refusal(f"{counts}. If that is meant, raise max_shrink")
-
     def estimate_changes(self, new_key_count: int, new_sample: KeySample) -> KeyChanges:
         """Return what a new base changes. The counts are exact if both samples have every key."""
-        changed_fraction, removed_fraction = new_sample.changes_since(self.sample)
+        changed_fraction, removed_fraction = new_sample.changes_since(self.sample) if self.sample else (0.0, 0.0)
         # The estimates must agree with the two counts of keys, which are exact.
         removed = max(round(removed_fraction * self.key_count), self.key_count - new_key_count)
         kept = self.key_count - removed

@@ -50,7 +50,7 @@ class VectorProfile:
 
 
 def vector_statistics(profile: VectorProfile, basis: Any = None) -> list[Statistic]:
-    """Return ``zero_share``, ``norm.mean``, ``largest_value`` and ``alignment``. Those without a value set no limits."""
+    """Return ``zero_share``, ``norm.mean``, ``largest_value`` and ``alignment``. A value may be None."""
     return [
         _zero_share(profile, basis),
         _mean_norm(profile, basis),
