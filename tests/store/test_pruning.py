@@ -1,11 +1,10 @@
 """What a prune removes and what it spares, also beside other work."""
 
+import errno
 import json
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,31 +12,12 @@ import feedmill
 from feedmill.cli import main
 from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError, DamagedError, MissingError, PrunedError, SettingsError
+from feedmill.store.disk import DiskStorage
 from feedmill.store.draft import Draft
 from feedmill.store.formats import new_version
+from feedmill.store.vocabulary import StoredVocabulary, adopt_vocabularies
+from tests.store.support import DAY, publish_on_top, time_travel
 from tests.support import publish_text, task_of, versions_in
-
-DAY = 86_400
-
-
-@pytest.fixture
-def days_later(monkeypatch):
-    """Move the clock that a prune reads."""
-
-    def move(days):
-        clock = SimpleNamespace(time=lambda: time.time() + days * DAY)
-        monkeypatch.setattr("feedmill.store.pruning.time", clock)
-
-    return move
-
-
-def publish_on_top(store, earlier, text):
-    """Publish a version that keeps the earlier one's files, and adds one."""
-    with store.publish("name") as draft:
-        for file in earlier.manifest.files:
-            draft.carry(earlier, file.path)
-        (draft.path / text).write_text(text)
-    return draft.artifact
 
 
 def test_by_default_a_week_stays_and_the_last_three_that_were_current(any_store, days_later):
@@ -177,6 +157,114 @@ def test_a_damaged_name_is_left_alone_and_the_others_are_pruned(store):
         store.prune(keep=1, days=0)
     assert damaged[0].path.exists()
     assert not healthy[0].path.exists()
+
+
+def test_a_damaged_old_version_goes_and_a_damaged_kept_one_stops_nothing(any_store):
+    old = publish_text(any_store, "name", "old")
+    inheritor = publish_on_top(any_store, old, "more")
+    any_store.prune(keep=1, days=0)
+    kept, current = (publish_text(any_store, "name") for _ in range(2))
+    for damaged in (inheritor, kept):
+        any_store.storage.put(f"{damaged.key}/_manifest.json", b"{")
+    any_store.prune(keep=2, days=0)
+    assert versions_in(any_store) == {kept.version, current.version}
+
+
+def test_a_versions_age_counts_from_when_it_stopped_being_current(store, monkeypatch, days_later):
+    with time_travel(monkeypatch, days=-30):
+        served_for_long = publish_text(store, "name")
+        staged = publish_text(store, "name", stage=True)
+    publish_text(store, "name")
+    assert [gone["version"] for gone in store.prune(keep=1)["removed"]] == [staged.version]
+    days_later(7.1)
+    assert [gone["version"] for gone in store.prune(keep=1)["removed"]] == [served_for_long.version]
+
+
+def test_a_pin_keeps_a_version_and_its_partition(any_store, days_later):
+    pinned = publish_text(any_store, "name", partition="day")
+    assert any_store.pin("name/day").version == pinned.version
+    _, current = (publish_text(any_store, "name", partition="day") for _ in range(2))
+    days_later(100)
+    any_store.prune(keep=1, partitions_older_than=1)
+    assert [(row["version"], row.get("pinned")) for row in any_store.ls("name")] == [
+        (pinned.version, True),
+        (current.version, None),
+    ]
+    any_store.verify(pinned.reference)
+    any_store.unpin("name/day")
+    any_store.prune(keep=1, partitions_older_than=1)
+    assert any_store.ls() == []
+
+
+def encode_with(store, values, partition, stage=False, restart=False):
+    """Publish a partition that has grown a vocabulary, as a job does."""
+    vocabulary = StoredVocabulary(store.history("words"))
+    with Workers(1) as workers, Draft(store.history("days", partition), "files", None) as draft:
+        vocabulary.extend(values, workers, restart)
+        (draft.path / "data").write_text(partition)
+        sealed = draft.seal(workers, parents=[vocabulary.artifact.as_parent("vocabulary")])
+        if not stage:
+            adopt_vocabularies(sealed)
+        draft.publish(stage)
+    return vocabulary.artifact
+
+
+def test_a_vocabulary_stays_while_a_kept_version_needs_it(any_store, days_later):
+    first = encode_with(any_store, ["a"], "1")
+    replaced = encode_with(any_store, ["b"], "2")
+    encode_with(any_store, ["c"], "2")
+    current = encode_with(any_store, ["z"], "3", restart=True)
+    any_store.prune("words", keep=1, days=0)
+    any_store.verify(replaced.reference)
+
+    foreseen = any_store.prune(keep=1, days=0, dry_run=True)
+    assert any_store.prune(keep=1, days=0) == foreseen | {"dry_run": False}
+    assert [gone["version"] for gone in foreseen["removed"] if gone["name"] == "words"] == [replaced.version]
+    for day in "123":
+        (parent,) = any_store.show(f"days/{day}").manifest.parents
+        any_store.verify(f"words@{parent.version}")
+    any_store.verify(first.reference)
+    days_later(9)
+    any_store.prune(keep=1, partitions_older_than=1)
+    assert versions_in(any_store, "words") == {current.version}
+
+
+def test_a_staged_versions_proposal_stays_until_that_version_goes(any_store):
+    current = encode_with(any_store, ["a"], "1")
+    proposal = encode_with(any_store, ["b"], "2", stage=True)
+    any_store.prune("words", keep=1, days=0)
+    any_store.promote("days/2")
+    assert StoredVocabulary(any_store.history("words")).numbers == {"a": 0, "b": 1}
+
+    encode_with(any_store, ["c"], "3", stage=True)
+    any_store.prune(keep=1, days=0)
+    assert versions_in(any_store, "words") == {current.version, proposal.version}
+    any_store.verify("words")
+
+
+@pytest.mark.parametrize("bytes_short", [1, 25_000, 10**9])
+def test_a_prune_frees_a_full_disk(store, monkeypatch, bytes_short):
+    versions = [publish_text(store, "name", str(number) * 10_000) for number in range(8)]
+
+    def used():
+        return sum(file.size for file in store.storage.files("name").values())
+
+    capacity = used() - bytes_short
+    create = DiskStorage.create
+
+    def create_if_it_fits(storage, key, data):
+        if used() + len(data) > capacity:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return create(storage, key, data)
+
+    with monkeypatch.context() as full_disk, store.open(versions[1]):
+        full_disk.setattr(DiskStorage, "create", create_if_it_fits)
+        outcome = store.prune(keep=1, days=0)
+    assert len(outcome["removed"]) == 6
+    assert outcome["bytes"] > 60_000
+    assert versions_in(store) == {versions[1].version, store.verify("name").version}
+    store.prune(keep=1, days=0)
+    assert [row["version"] for row in store.ls("name")] == [versions[-1].version]
 
 
 @pytest.mark.parametrize("options", [{"keep": 0}, {"days": -1}, {"name": ".."}, {"name": "name@v"}])

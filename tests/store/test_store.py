@@ -15,6 +15,7 @@ from feedmill.cli import main
 from feedmill.core.workers import Workers
 from feedmill.errors import DamagedError, DataError, MissingError, SettingsError
 from feedmill.store.vocabulary import StoredVocabulary
+from tests.store.counting import counting_requests
 from tests.support import publish_text, task_of
 
 
@@ -155,3 +156,37 @@ def test_an_empty_string_never_means_all_or_the_default(store, monkeypatch):
         assert main([*words, "--keep", "1", "--days", "0"]) == 1
     statuses = {row["version"]: row["status"] for row in store.ls("name")}
     assert statuses == {versions[0]: "past", versions[1]: "current", versions[2]: "staged"}
+
+
+@pytest.mark.parametrize("name", [None, "b", "b/10"])
+@pytest.mark.parametrize("limit", [1, 3])
+def test_the_pages_of_ls_make_up_the_whole(store, name, limit):
+    for place in ("a", "b", "b/9", "b/10", "b/10", "b/10", "b/10", "b/11", "b/11", "c/1"):
+        published_name, _, partition = place.partition("/")
+        publish_text(store, published_name, partition=partition or None)
+    store.remove("b/9")
+    rows = []
+    before = None
+    while page := store.ls(name, limit=limit, before=before):
+        assert len(page) <= limit
+        rows[:0] = page
+        before = "/".join(filter(None, [page[0]["name"], page[0]["partition"]]))
+        if name is not None:
+            before += f"@{page[0]['version']}"
+    assert rows == store.ls(name)
+
+
+def test_ls_makes_three_requests_for_a_partition(store):
+    for day in range(40):
+        publish_text(store, "name", partition=day)
+    for name in (None, "name"):
+        for limit, most in ((None, 40 * 3 + 4), (5, 5 * 3 + 2)):
+            with counting_requests() as requests:
+                feedmill.Store(store.url).ls(name, limit)
+            assert len(requests) <= most
+
+
+def test_ls_fails_on_a_store_that_is_not_there(store, tmp_path):
+    with pytest.raises(MissingError, match="There is no store at"):
+        store.ls()
+    assert feedmill.Store(tmp_path).ls() == []

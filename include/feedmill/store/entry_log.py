@@ -166,13 +166,15 @@ class EntryLog:
         """Return an entry on the way from ``length`` down to ``after``, and fetch those that come next with it."""
         depth = length - number
         if number not in self._read:
-            # The newest are read from the log itself, as their pack may be a large one.
-            copy = self._index.entry(number) if depth >= SMALLEST_PACK else None
+            # The newest are read from the log itself if their pack may be a large one.
+            uses_index = depth > SMALLEST_PACK or self._index.has_nearby(number)
+            copy = self._index.entry(number) if uses_index else None
             if copy is not None:
                 return copy
             at_once = 1 if depth == 0 else min(max(depth // 4, SMALLEST_PACK), _MAX_ENTRIES_AT_ONCE)
-            next_ones = range(number, max(number - at_once, after), -1)
-            self._fetch([other for other in next_ones if other not in self._read])
+            next_ones = range(number - 1, max(number - at_once, after), -1)
+            unread = [other for other in next_ones if other not in self._read and not self._index.has_nearby(other)]
+            self._fetch([number, *unread])
         found = self._read.get(number, f"{self.storage.url_of(self._entry_key(number))} is missing.")
         if isinstance(found, Entry):
             return found

@@ -96,6 +96,8 @@ class InputRecord(Struct, frozen=True, omit_defaults=True):
     identity: str
     #: What the job used it for, such as ``source``. Older manifests have no roles.
     role: str | None = None
+    #: The marker file, such as _SUCCESS, that lay beside it.
+    marker: str | None = None
 
 
 class Parent(Struct, frozen=True, omit_defaults=True):

@@ -51,7 +51,7 @@ class History(EntryLog):
         return status.good_versions(self.all_entries(), limit)
 
     def waiting(self) -> list[PublishedVersion]:
-        """Return the staged and the held versions since the current one last moved, the newest first."""
+        """Return the staged and the held versions that still wait, the newest first."""
         return status.waiting_versions(self.all_entries())
 
     def would_become_current(self, producer: Producer | None, stage: bool) -> bool:
@@ -276,7 +276,10 @@ class History(EntryLog):
         return replace(artifact, moved=entry.moved, not_current=entry.not_current)
 
     def _how_to_end_hold(self, state: State) -> str:
+        # Without a version, a promotion would serve a staged one that waits.
+        has_staged = any(published.status == "staged" for published in self.waiting())
+        command = f"feedmill promote {self}@{state.current}" if has_staged else f"feedmill promote {self}"
         return (
-            f'Once the cause of the rollback is mended, "feedmill promote {self}" ends the hold, '
+            f'Once the cause of the rollback is mended, "{command}" ends the hold, '
             f"and {state.current} serves until the next run."
         )

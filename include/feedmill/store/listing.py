@@ -16,7 +16,7 @@ Row: TypeAlias = dict[str, Any]
 
 _HISTORIES_AT_ONCE = 64
 #: Entries of format 1 do not say which versions are bases. That many of their manifests are read for a page.
-_MAX_MANIFESTS_READ = 40
+_MAX_MANIFESTS_READ = 32
 
 
 def list_states(histories: list[History], limit: int | None, before: Address | None) -> list[Row]:

@@ -1,7 +1,7 @@
 """Compressed copies of a log's entries, so that a long log is read with few requests.
 
-A *pack* holds 10, 100, 1,000 or 10,000 entries, and gives way to the next larger one once that is complete. So a log
-of 49,999 entries has 31. Packs are only copies: any may be deleted, and a later writer makes it again.
+A *pack* holds 8 to 8,192 entries, and gives way to one of four times its size once that is complete. So a log of up to
+50,000 entries has at most 20. Packs are only copies: any may be deleted, and a later writer makes it again.
 """
 
 import gzip
@@ -18,8 +18,9 @@ from feedmill.store.storage import Storage
 
 log = logging.getLogger(__name__)
 
-SMALLEST_PACK = 10
-_PACK_SIZES = (10_000, 1_000, 100, SMALLEST_PACK)
+SMALLEST_PACK = 8
+_PACK_SIZES = (8192, 2048, 512, 128, 32, SMALLEST_PACK)
+_SMALL_PACK = 512
 _PACK_NAME = re.compile(r"(\d{10})-(\d{10})\.jsonl\.gz")
 #: The line of an entry that could not be read.
 _NO_ENTRY = b"null"
@@ -43,6 +44,11 @@ class LogIndex:
         matches = map(_PACK_NAME.fullmatch, self._storage.names(self.key))
         self._packs = [range(int(match[1]), int(match[2]) + 1) for match in matches if match]
         return max((pack[-1] for pack in self._packs), default=0)
+
+    def has_nearby(self, number: int) -> bool:
+        """Return whether a small pack is known to hold an entry, and so is the cheapest way to it."""
+        is_in_small_pack = any(number in pack and len(pack) <= _SMALL_PACK for pack in self._packs or ())
+        return is_in_small_pack or number in self._lines
 
     def entry(self, number: int) -> Entry | None:
         """Return the copy of an entry, or None if there is none."""

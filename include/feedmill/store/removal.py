@@ -37,7 +37,7 @@ def remove_versions(histories: list[History], version: str | None, dry_run: bool
             still_held += _still_held(inventory, chosen, records)
             removed += delete(inventory, choose, "remove", dry_run)
             if not dry_run and not inventory.history.storage.is_local:
-                drop_copies(records)
+                drop_copies(records, versions=chosen)
     freed_bytes = sum(row["bytes"] for row in removed)
     return {"dry_run": dry_run, "bytes": freed_bytes, "removed": removed, "still_held": still_held}
 

@@ -118,21 +118,28 @@ def good_versions(newest_first: Iterable[Entry], limit: int) -> list[PublishedVe
 
 
 def rollback_targets(newest_first: Iterable[Entry]) -> Iterator[str]:
-    """Yield the good versions other than the current one, first the one that was current last."""
+    """Yield the good versions other than the current one, first the one that was current last.
+
+    Those that a person has removed are left out. Pruned ones are not, as all that lies behind them is far older.
+    """
     replay = _Replay()
+    removed: set[str] = set()
     for entry in newest_first:
+        if entry.action == "remove":
+            removed.update(entry.pruned)
         current = entry.state.current
-        is_new = current not in replay.statuses
+        is_new = current not in replay.statuses and current not in removed
         replay.step_back(entry)
         if current is not None and is_new and replay.statuses[current] == "past":
             yield current
 
 
 def waiting_versions(newest_first: Iterable[Entry]) -> list[PublishedVersion]:
-    """Return the staged and the held versions since the current one last moved or was held, the newest first."""
+    """Return the staged and the held versions since the last move or hold, the newest first. A delta is no move."""
     since_last_move = []
     for entry in newest_first:
-        if entry.moved or entry.action == "rollback":
+        is_delta = entry.base not in (None, entry.version)
+        if (entry.moved and not is_delta) or entry.action == "rollback":
             break
         since_last_move.append(entry)
     versions = published_versions(since_last_move)
