@@ -62,7 +62,7 @@ def parquet_graph(folder, store):
     return feedmill.build_graph([folder / "a.parquet", folder / "b.csv"], max_bad_rows=2, store=store)
 
 
-def graph_read_twice(folder, store):
+def graph_with_lone_row(folder, store):
     parts = [write(folder / "part-0", "ann,bob\n"), write(folder / "part-1", "bob,cy\n,cy\ncy,dee\n")]
     return feedmill.build_graph(parts, max_bad_rows=1, store=store)
 
@@ -112,7 +112,10 @@ RUNS = {
         "num_nodes": graph_of(random_edges(500, 100), num_nodes=90, max_bad_rows=200),
         "spilled": graph_of(random_edges(60_000, 90_000, weighted=True), memory="8MB", threads=1),
         "parquet and text": parquet_graph,
-        "read twice": graph_read_twice,
+        "lone row of words": graph_with_lone_row,
+        "strays": graph_of("1,2\n2,3.0\n3,NULL\n", max_bad_rows=1),
+        "adjacency": graph_of("1 2 3\n2 3\n4\n", format="adjacency"),
+        "symmetric": graph_of("%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 5\n3 3 1\n", directed=True),
     },
     "sample_walks": {
         "uniform": walks_on(sample_graph),

@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta
 
 from feedmill.core.settings import INPUT, JobSettings, Seed
-from feedmill.core.text_options import UTF8, DecimalMark, Encoding, Separator
 from feedmill.runtime.functions import job_function
 
 #: Node numbers are int32.
@@ -13,23 +12,34 @@ MAX_NODES = 2**31 - 1
 
 NodeCount = Annotated[int, Meta(ge=1, le=MAX_NODES)]
 NodeType = Annotated[str, Meta(pattern=r"^[^:\s]+\Z")]
+IdType = Literal["integer", "text"]
 Window = Annotated[int, Meta(ge=1, le=1000, description="How far apart a pair can be in a walk.")]
 
 
 class GraphSettings(JobSettings, kw_only=True):
-    """Build a graph in compressed sparse rows from an edge list."""
+    """Build a graph in compressed sparse rows from an edge list or adjacency lists."""
 
     function = "build_graph"
     job = "feedmill.graph.build.job:GraphJob"
 
+    format: Annotated[
+        Literal["edges", "adjacency"],
+        Meta(description="Whether a row is one edge, or a node and all its neighbours."),
+    ] = "edges"
     directed: Annotated[bool, Meta(description="Whether an edge leads one way only.")] = False
     num_nodes: Annotated[
         NodeCount | None,
         Meta(description="Take the ids as node numbers below this. Default: the nodes are the ids that appear."),
     ] = None
     node_types: Annotated[
-        Annotated[list[NodeType], Meta(min_length=2, max_length=2)] | None,
-        Meta(description="What the sources and the targets are, such as user,item. Ids become user:42 and item:42."),
+        Annotated[list[NodeType], Meta(min_length=1, max_length=2)] | None,
+        Meta(
+            description="What the sources and the targets are, such as user,item. Ids become user:42 and item:42. "
+            "One name says that both are of one kind, and leaves the ids as they are."
+        ),
+    ] = None
+    id_type: Annotated[
+        IdType | None, Meta(description="Whether the ids are integers or text. Default: integers if all of them are.")
     ] = None
     duplicates: Annotated[
         Literal["merge", "count"],
@@ -39,19 +49,17 @@ class GraphSettings(JobSettings, kw_only=True):
         Annotated[list[int | str], Meta(min_length=2, max_length=3)] | None,
         Meta(description="The source, the target and any weight, by name or by position from 0."),
     ] = None
-    header: Annotated[
-        bool | None, Meta(description="Whether each file's first row names the columns. Default: detect it.")
-    ] = None
     comments: Annotated[
         bool | None, Meta(description="Whether lines that start with # or % are comments. Needed only if ids do too.")
     ] = None
-    encoding: Encoding = UTF8
-    separator: Separator = None
-    decimal: DecimalMark = "."
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.node_types and self.num_nodes:
+        if self.format == "adjacency" and self.columns:
+            raise ValueError("adjacency lists have no columns, so leave columns out")
+        if self.num_nodes and self.id_type == "text":
+            raise ValueError("num_nodes takes the ids as node numbers, so they cannot be text")
+        if self.num_nodes and len(self.node_types or ()) == 2:
             raise ValueError("num_nodes puts all ids in one space and node_types keeps two apart, so set only one")
 
 
@@ -93,8 +101,6 @@ class WalkSettings(_OptionalGraph, kw_only=True):
         Literal["average", "outdegree", "unigram"],
         Meta(description="Sample negatives evenly, by degree, or by visits to the power 0.75."),
     ] = "average"
-    encoding: Encoding = UTF8
-    separator: Separator = None
     seed: Seed = 0
 
     @property

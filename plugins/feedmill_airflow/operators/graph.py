@@ -16,29 +16,25 @@ class BuildGraphOperator(JobOperator):
     def __init__(
         self,
         *,
+        format: str = "edges",
         directed: bool | str = False,
         num_nodes: int | str | None = None,
         node_types: Sequence[str] | None = None,
+        id_type: str | None = None,
         duplicates: str = "merge",
         columns: Sequence[int | str] | None = None,
-        header: bool | str | None = None,
         comments: bool | str | None = None,
-        encoding: str = "utf-8",
-        separator: str | None = None,
-        decimal: str = ".",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.format = format
         self.directed = directed
         self.num_nodes = num_nodes
         self.node_types = node_types
+        self.id_type = id_type
         self.duplicates = duplicates
         self.columns = columns
-        self.header = header
         self.comments = comments
-        self.encoding = encoding
-        self.separator = separator
-        self.decimal = decimal
 
 
 class DeepwalkSampleOperator(JobOperator):
@@ -62,8 +58,6 @@ class DeepwalkSampleOperator(JobOperator):
         win_size: int | str = 5,
         neg_num: int | str = 5,
         neg_sample_type: str = "average",
-        encoding: str = "utf-8",
-        separator: str | None = None,
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -79,8 +73,6 @@ class DeepwalkSampleOperator(JobOperator):
         self.win_size = win_size
         self.neg_num = neg_num
         self.neg_sample_type = neg_sample_type
-        self.encoding = encoding
-        self.separator = separator
         self.seed = seed
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError, SettingsError
-from tests.support import SAMPLES, contents
+from tests.support import SAMPLES, contents, task_of
 
 
 def directions_of(artifact):
@@ -44,8 +44,9 @@ def test_init_from_keeps_each_ids_vector_comparable(store, write, communities):
 
     nightly = {"name": "nightly", "init_from": "artifact://nightly"}
     first = train(communities, 0, **nightly)
-    # A text id turns all ids to text, and so gives the nodes other numbers.
-    grown = feedmill.build_graph(write("edges", (SAMPLES / "edges.tsv").read_text() + "new\t0\n"), store=store)
+    # As text, the ids give the nodes other numbers.
+    edges = write("edges", (SAMPLES / "edges.tsv").read_text() + "new\t0\n")
+    grown = feedmill.build_graph(edges, id_type="text", store=store)
     second = train(grown, 1, **nightly)
     assert (first.stats["carried_over"], second.stats["carried_over"], second.stats["vectors"]) == (0, 300, 301)
     assert likeness(second) > 0.8
@@ -53,7 +54,7 @@ def test_init_from_keeps_each_ids_vector_comparable(store, write, communities):
     with pytest.raises(SettingsError, match="dim is 8"):
         train(grown, 1, dim=8, init_from=first)
     with pytest.raises(DataError, match="none of the walks' ids"):
-        train(feedmill.build_graph(write("edges", "a b\n"), store=store), 1, init_from=first)
+        train(feedmill.build_graph(write("edges", "a b\n"), name="other", store=store), 1, init_from=first)
 
 
 def test_only_visited_nodes_get_a_vector(store, write):
@@ -67,3 +68,48 @@ def test_training_that_diverges_publishes_nothing(store, communities):
     walks = feedmill.sample_walks(communities, store=store)
     with pytest.raises(DataError, match="Lower learning_rate"):
         feedmill.train_embeddings(walks, learning_rate=1, win_size=20, store=store)
+
+
+WAYS_TO_NAME = {
+    "artifact": lambda artifact: artifact,
+    "reference": lambda artifact: artifact.reference,
+    "uri": lambda artifact: artifact.uri,
+    "version": repr,
+    "list": lambda artifact: [artifact.reference],
+}
+
+
+@pytest.mark.parametrize("partition", [None, "eu"])
+@pytest.mark.parametrize("fate", ["staged", "rejected", "tested", "rolled back"])
+def test_only_a_current_version_moves_init_from(store, communities, fate, partition):
+    walks = feedmill.sample_walks(communities, walks_per_node=1, store=store)
+    address = "artifact://nightly" if partition is None else f"artifact://nightly/{partition}"
+
+    def train(init_from=address, store=store, **settings):
+        return feedmill.train_embeddings(
+            walks, dim=4, name="nightly", partition=partition, init_from=init_from, store=store, **settings
+        )
+
+    def start_of(embeddings):
+        return [parent.version for parent in embeddings.manifest.parents if parent.role == "init_from"]
+
+    good = train()
+    if fate == "rejected":
+        with pytest.raises(feedmill.CheckError) as error:
+            train(expect={"vectors": "<10"})
+        other = store.show(error.value.reference)
+    elif fate == "tested":
+        other = train(store=feedmill.Store(store.url, producer=task_of(test=True)))
+    else:
+        other = train(stage=fate == "staged")
+    if fate == "rolled back":
+        store.rollback(address)
+        store.promote(address, good.version)
+
+    for name_of in WAYS_TO_NAME.values():
+        with pytest.raises(SettingsError, match="whose status is"):
+            train(name_of(other))
+    assert start_of(train(other, stage=True)) == [other.version]
+    assert (start_of(good), start_of(train())) == ([], [good.version])
+    for name_of in WAYS_TO_NAME.values():
+        assert start_of(train(name_of(good))) == [good.version]

@@ -120,5 +120,5 @@ def test_a_file_of_starts_is_not_reused_as_a_file_of_walks(store, write, communi
 def test_comments_above_walks_are_skipped_and_a_title_below_them_is_refused(store, write):
     walks = feedmill.sample_walks(walkpath_files=write("walks", "# my walks\n1 2 3\n3 2 1\n"), store=store)
     assert (walks.stats["walks"], walks.stats["nodes"]) == (2, 3)
-    with pytest.raises(DataError, match="line 3: words above walks of numbers"):
+    with pytest.raises(SettingsError, match="line 3: words above rows of numbers"):
         feedmill.sample_walks(walkpath_files=write("titled", "# a\n# b\nMy walks\n1 2 3\n3 2 1\n"), store=store)

@@ -121,3 +121,14 @@ def test_wrong_settings_are_named(store, write, communities, tmp_path):
             SkipGramReader(source, **settings)
     with pytest.raises(MissingError, match="does not exist"):
         SkipGramReader(tmp_path / "nothing")
+
+
+def test_a_prune_spares_the_walks_while_a_reader_lives(store, communities):
+    first = feedmill.sample_walks(communities, walks_per_node=1, name="walks", store=store)
+    reader = feedmill.SkipGramReader("artifact://walks", store=store)
+    feedmill.sample_walks(communities, walks_per_node=1, seed=1, name="walks", store=store)
+    store.prune("walks", keep=1, days=0)
+    assert sum(len(src) for src, _ in reader) > 0
+    del reader
+    store.prune("walks", keep=1, days=0)
+    assert not first.path.exists()

@@ -9,7 +9,7 @@ import numpy as np
 from feedmill.compute.allocation import mapped_buffer
 from feedmill.compute.arrays import UInt32Array
 from feedmill.compute.spill import SpillQueue
-from feedmill.graph.build.edges import Edges
+from feedmill.graph.build.edges import NO_WEIGHTS, Edges
 
 # A prime, so that the sample does not fall into step with a pattern in the input.
 _FIRST_SAMPLE_STRIDE = 61
@@ -85,5 +85,5 @@ class EdgeSpool:
         self._filled = 0
 
     def _as_edges(self, group: UInt32Array) -> Edges:
-        weights = group[2].view(np.float32) if self.weighted else np.empty(0, np.float32)
+        weights = group[2].view(np.float32) if self.weighted else NO_WEIGHTS
         return Edges(group[0], group[1], weights)

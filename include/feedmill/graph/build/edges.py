@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from feedmill.compute.arrays import Float32Array, UInt32Array
+
+NO_WEIGHTS = np.empty(0, np.float32)
 
 
 class Edges(NamedTuple):

@@ -6,6 +6,7 @@
 4. Each bucket is sorted by itself, and written as the rows of its nodes.
 """
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,21 +14,25 @@ import numpy as np
 from feedmill.compute.allocation import release_freed_memory
 from feedmill.compute.arrays import Array, Int64Array
 from feedmill.compute.spill import Buckets
-from feedmill.errors import DataError, SettingsError
+from feedmill.errors import DataError, SettingsError, quote, setting
 from feedmill.graph.build.buckets import BucketPlan, plan_buckets, scatter_arcs
+from feedmill.graph.build.checks import EdgeSample, graph_statistics
 from feedmill.graph.build.csr import CsrRows, build_rows
 from feedmill.graph.build.csr_files import write_csr
-from feedmill.graph.build.edge_reader import EdgeReader
 from feedmill.graph.build.edge_spool import EdgeSpool
 from feedmill.graph.build.edges import Edges
-from feedmill.graph.build.nodes import GraphNodes
+from feedmill.graph.build.inputs.columns import UnlikeEnds
+from feedmill.graph.build.inputs.edge_reader import EdgeReader
+from feedmill.graph.build.nodes import GraphNodes, SharedEnds
 from feedmill.graph.files import NODES_FILE, write_node_ids
 from feedmill.graph.ids.id_space import check_node_count, require_memory_for_ids
-from feedmill.graph.settings import GraphSettings
-from feedmill.runtime.context import Run
+from feedmill.graph.settings import GraphSettings, IdType
+from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Reduce, Stage
 from feedmill.sources.text.reading import text_thread_bytes
+
+log = logging.getLogger(__name__)
 
 # Edges scattered together: enough that each bucket's part of them is worth a copy of its own.
 _BEST_GROUP_EDGES = 1 << 20
@@ -57,7 +62,7 @@ class GraphJob(Job[GraphSettings, None]):
     """Builds a graph artifact."""
 
     kind = "graph"
-    version = 1
+    version = 2
     libraries = ("pyarrow",)
 
     @classmethod
@@ -65,66 +70,78 @@ class GraphJob(Job[GraphSettings, None]):
         """Reading takes the most: a thread's blocks of text, the index of their cells, and their edges."""
         return _READING_BYTES
 
+    def __init__(self, settings: GraphSettings, context: Context, plan: None) -> None:
+        super().__init__(settings, context, plan)
+        #: For the sources and for the targets. A first reading may find that they are integers with strays.
+        self._id_types: list[IdType | None] = [settings.id_type] * 2
+
     def stages(self) -> list[Stage]:
-        return [Reduce("build", self.build_with_guessed_headers, fallback=self.build_with_named_headers)]
+        return [Reduce("build", self.build, fallback=self.build)]
 
-    def build_with_guessed_headers(self, run: Run) -> Summary | None:
-        """Build the graph, taking any words above numbers for a header, as they are if the ids are integers.
+    def build(self, run: Run) -> Summary | None:
+        """Build the graph, or return None if the ids turn out to be integers with strays such as ``3.0`` or ``NULL``.
 
-        Returns None if a file's only row was taken for a header, and the ids then turn out to be text.
+        The input is then read again, as only a reader can name a bad row's line.
         """
-        reader = EdgeReader(run, run.inputs["source"].files, self.settings, assume_integer_ids=True)
+        reader = EdgeReader(run, run.inputs["source"].files, self.settings, self._id_types)
         with _new_spool(run, reader.weighted) as spool:
-            nodes = _read_edges(run, reader, spool)
-            has_integer_ids = run.row_counter.rows > 0 and nodes.are_integers
-            if has_integer_ids or not reader.header_is_guessed:
-                return self._write_graph(run, spool, nodes)
-        if reader.guessed_header_location is not None:
-            raise SettingsError(
-                f"{reader.guessed_header_location}: these words above numbers could be a header or an edge, "
-                "as not every id is a plain integer. Set header to true or false."
-            )
-        return None
+            nodes, zero_weight_edges = _read_edges(run, reader, spool)
+            if any(strays and strays.are_certain for strays in nodes.strays):
+                self._id_types = ["integer" if strays and strays.are_certain else None for strays in nodes.strays]
+                log.info("Nearly all ids are integers, so the input is read again with that in mind.")
+                return None
+            self._check_input(run, reader, nodes)
+            if not spool.edge_count:
+                cause = "Every edge has a weight of zero" if zero_weight_edges else "No node has a neighbour"
+                raise DataError(f"{cause}, so the graph has no edges.")
+            return self._write_graph(run, reader, spool, nodes, zero_weight_edges)
 
-    def build_with_named_headers(self, run: Run) -> Summary:
-        """Read the input again, taking a row for a header only by its names or by the settings."""
-        reader = EdgeReader(run, run.inputs["source"].files, self.settings, assume_integer_ids=False)
-        with _new_spool(run, reader.weighted) as spool:
-            nodes = _read_edges(run, reader, spool)
-            return self._write_graph(run, spool, nodes)
-
-    def _write_graph(self, run: Run, spool: EdgeSpool, nodes: GraphNodes) -> Summary:
-        settings = self.settings
+    def _check_input(self, run: Run, reader: EdgeReader, nodes: GraphNodes) -> None:
+        """Raise the errors and the questions that take all of the input."""
+        if reader.header_question is not None and not nodes.are_integers:
+            raise reader.header_question
+        reader.check_announced_counts(nodes.node_count)
         run.row_counter.raise_if_over_limit()
-        if not spool.edge_count:
-            raise DataError("Every edge has a weight of zero, so the graph has no edges.")
+        for strays in filter(None, nodes.strays):
+            raise SettingsError(
+                f"Nearly all ids are integers, but {quote(strays.example)} is not.\n"
+                f"Set {setting('id_type', 'text')} to keep them all as text, "
+                f"or {setting('id_type', 'integer')} to have the rows with such ids named."
+            )
         check_node_count(nodes.node_count)
+
+    def _write_graph(
+        self, run: Run, reader: EdgeReader, spool: EdgeSpool, nodes: GraphNodes, zero_weight_edges: int
+    ) -> Summary:
+        settings = self.settings
         with run.draft.create(NODES_FILE) as file:
-            write_node_ids(file, nodes.id_slices(settings.node_types))
+            write_node_ids(file, nodes.id_slices(reader.node_types))
 
         weighted = spool.weighted or settings.duplicates == "count"
+        is_one_way = settings.directed and not reader.is_mirrored
         sorting_bytes = _WEIGHTED_SORTING_BYTES if weighted else _SORTING_BYTES
-        most_arcs = spool.edge_count if settings.directed else 2 * spool.edge_count
+        most_arcs = spool.edge_count if is_one_way else 2 * spool.edge_count
         wanted_buckets = most_arcs // _chunk_size(run, sorting_bytes, _BEST_BUCKET_ARCS)
-        plan = plan_buckets(nodes.node_count, wanted_buckets, nodes.renumber(spool.sample()), settings.directed)
+        plan = plan_buckets(nodes.node_count, wanted_buckets, nodes.renumber(spool.sample()), is_one_way)
         bucket_memory = _bucket_memory(run, nodes, weighted)
         with Buckets(plan.bucket_count, plan.arc_type, bucket_memory, run.draft.path) as buckets:
-            _scatter_edges(run, plan, spool, nodes, buckets)
+            sample = _scatter_edges(run, plan, spool, nodes, buckets, reader.unlike_ends)
             written = write_csr(run.draft, self._sort_buckets(run, plan, buckets, sorting_bytes), weighted)
 
-        # An undirected edge is two arcs, unless it is a self loop.
-        edge_count = written.arcs if settings.directed else (written.arcs + written.self_loops) // 2
+        # A row that leads both ways is two arcs, unless it is a self loop.
+        distinct_rows = written.arcs if is_one_way else (written.arcs + written.self_loops) // 2
         stats = {
             "nodes": nodes.node_count,
-            "repeated_edges": spool.edge_count - edge_count,
-            "zero_weight_edges": run.row_counter.good - spool.edge_count,
-            "edges": edge_count,
+            "repeated_edges": spool.edge_count - distinct_rows,
+            "zero_weight_edges": zero_weight_edges,
+            "edges": written.arcs if settings.directed else distinct_rows,
             "self_loops": written.self_loops,
             "dead_ends": int(written.degree_histogram[0]),
             "max_degree": written.max_degree,
             "degree_histogram": np.trim_zeros(written.degree_histogram, "b").tolist(),
         }
-        return Summary(stats, {"directed": settings.directed, "weighted": weighted})
+        details = {"directed": settings.directed, "weighted": weighted}
+        return Summary(stats, details, graph_statistics(settings, stats, sample, run.row_counter.good))
 
     def _sort_buckets(self, run: Run, plan: BucketPlan, buckets: Buckets, sorting_bytes: int) -> Iterator[CsrRows]:
         counts_repeats = self.settings.duplicates == "count"
@@ -160,20 +177,35 @@ def _bucket_memory(run: Run, nodes: GraphNodes, weighted: bool) -> int:
     return max(available - needed_elsewhere, available // 2)
 
 
-def _read_edges(run: Run, reader: EdgeReader, spool: EdgeSpool) -> GraphNodes:
-    """Put all edges in the spool, and number their ids. An edge of weight zero gives nodes, but is dropped."""
+def _read_edges(run: Run, reader: EdgeReader, spool: EdgeSpool) -> tuple[GraphNodes, int]:
+    """Put all edges in the spool, and number their ids. Also counts the edges of weight zero, which give only nodes."""
+    edge_count = 0
     for edges in reader:
+        edge_count += len(edges.sources)
         spool.add(edges.without_zero_weights())
         require_memory_for_ids(run.memory, reader.id_spaces)
     nodes = GraphNodes([space.finish() for space in reader.id_spaces])
     release_freed_memory()
-    return nodes
+    return nodes, edge_count - spool.edge_count
 
 
-def _scatter_edges(run: Run, plan: BucketPlan, spool: EdgeSpool, nodes: GraphNodes, buckets: Buckets) -> None:
+def _scatter_edges(
+    run: Run, plan: BucketPlan, spool: EdgeSpool, nodes: GraphNodes, buckets: Buckets, unlike_ends: UnlikeEnds | None
+) -> EdgeSample:
+    """Move the edges from the spool to the buckets, and return a sample of them. Asks if unlike ends share ids."""
+    sample = EdgeSample(spool.edge_count)
+    shared_ends = SharedEnds(nodes.node_count) if unlike_ends else None
+
     def scatter(edges: Edges) -> tuple[Array, Int64Array]:
-        return scatter_arcs(plan, nodes.renumber(edges))
+        nodes.renumber(edges)
+        sample.add(edges)
+        if shared_ends is not None:
+            shared_ends.add(edges)
+        return scatter_arcs(plan, edges)
 
     for arcs, offsets in run.workers.map_with_progress("Grouping arcs", scatter, spool.drain()):
         buckets.add(arcs, offsets)
+    if unlike_ends and shared_ends and (count := shared_ends.count()):
+        raise unlike_ends.question(f"{count:,} of the ids")
     release_freed_memory()
+    return sample

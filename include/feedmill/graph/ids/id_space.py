@@ -12,8 +12,9 @@ from feedmill.compute.kernels import inline, kernel, u64
 from feedmill.core.memory import MemoryBudget
 from feedmill.errors import DataError
 from feedmill.graph.ids.id_table import IdTable
-from feedmill.graph.ids.ordering import SLICE_IDS, as_integers, text_order
-from feedmill.graph.settings import MAX_NODES
+from feedmill.graph.ids.ordering import SLICE_IDS, as_integers, text_order, which_are_integers
+from feedmill.graph.ids.strays import Strays, find_strays, without_zero_fractions
+from feedmill.graph.settings import MAX_NODES, IdType
 from feedmill.sources.text.rows import is_utf8
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import as_text, binary_parts, cells_from_arrow, read_text
@@ -29,6 +30,8 @@ _MOST_SMALL_LIMIT = 1 << 30
 # At its peak, numbering text ids takes about this many times the memory of their table.
 _NUMBERING_OVERHEAD = 4
 
+_NO_INTEGER = 'expected an integer, as the other ids are (or set id_type="text")'
+
 #: Some ids as a file has them: uint32 if all are small numbers, and otherwise an Arrow array of text.
 Ids: TypeAlias = UInt32Array | pa.Array
 
@@ -42,6 +45,8 @@ class NumberedNodes(NamedTuple):
     #: Each code's node number. None if that is the code itself.
     node_of_code: UInt32Array | None
     are_integers: bool = True
+    #: What has kept the ids from being integers, if nearly all of them are.
+    strays: Strays | None = None
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +72,8 @@ def _renumber(codes: UInt32Array, node_of_code: UInt32Array) -> None:
 
 
 @kernel
-def _mark_seen(ids: UInt32Array, seen: BoolArray) -> None:
+def mark_seen(ids: UInt32Array, seen: BoolArray) -> None:
+    """Set the flag of each id."""
     for position in range(len(ids)):
         _prefetch_ahead(seen, ids, position)
         # Threads share the flags. Unlike a write, a read does not take the cache line from the others.
@@ -84,16 +90,20 @@ class IdSpace:
     :param num_nodes: If it is given, the ids must be the node numbers below it.
     :param input_bytes: The size of the input. A short one is not worth a long table of small numbers.
     :param table_bytes: The most memory that the table of small numbers may take.
+    :param id_type: With "integer", ``3.0`` is 3 and any other text is an error. None lets the ids decide.
     """
 
-    def __init__(self, num_nodes: int | None, input_bytes: int, table_bytes: int) -> None:
+    def __init__(
+        self, num_nodes: int | None, input_bytes: int, table_bytes: int, id_type: IdType | None = None
+    ) -> None:
         self._num_nodes = num_nodes
         # An id takes at least two bytes of text.
         useful_limit = max(_LEAST_SMALL_LIMIT, input_bytes // 2)
         self._small_limit = num_nodes or min(useful_limit, table_bytes // _SMALL_ID_BYTES, _MOST_SMALL_LIMIT)
         self._seen = np.zeros(0 if num_nodes else self._small_limit, np.bool_)
         self._texts = IdTable()
-        self._has_text_column = False
+        self._requires_integers = id_type == "integer"
+        self._keeps_text = id_type == "text"
 
     @property
     def text_bytes(self) -> int:
@@ -105,13 +115,13 @@ class IdSpace:
         numbers = read_small_numbers(cells, picks)
         if self._num_nodes or numbers.max(initial=0) < self._small_limit:
             return numbers
-        return read_text(cells, picks)
+        return self._as_read(read_text(cells, picks))
 
     def read_column(self, column: pa.Array) -> Ids:
         """Read a table's column of integers or text that has no nulls. Its text stays text, digits or not."""
         if not pa.types.is_integer(column.type):
-            self._has_text_column = True
-            return self.read(*cells_from_arrow(column)) if self._num_nodes else as_text(column)
+            self._keeps_text = not self._requires_integers
+            return self.read(*cells_from_arrow(column)) if self._num_nodes else self._as_read(as_text(column))
         values = column.to_numpy()
         is_outside = (values < 0) | (values >= self._small_limit)
         if is_outside.any() and not self._num_nodes:
@@ -123,7 +133,10 @@ class IdSpace:
     def errors(self, ids: Ids) -> dict[str, BoolArray]:
         """Return, for each message that says what can be wrong with an id, which of these it applies to."""
         if isinstance(ids, pa.Array):
-            return _text_errors(ids)
+            errors = _text_errors(ids)
+            if self._requires_integers:
+                errors[_NO_INTEGER] = ~which_are_integers(ids)
+            return errors
         if self._num_nodes:
             return {f"expected node numbers from 0 to {self._num_nodes - 1}": ids >= self._num_nodes}
         return {}
@@ -134,17 +147,23 @@ class IdSpace:
             cells, _ = cells_from_arrow(ids)
             return self._texts.add(cells) + np.uint32(self._small_limit)
         if not self._num_nodes:
-            _mark_seen(ids, self._seen)
+            mark_seen(ids, self._seen)
         return ids
 
-    def finish(self) -> NumberedNodes:
-        """Number the ids. No more can be added afterwards."""
+    def finish(self, drop_strays: bool = False) -> NumberedNodes:
+        """Number the ids. No more can be added afterwards.
+
+        :param drop_strays: Whether to leave out what is certainly a stray among integers. Its code then means nothing.
+        """
         if self._num_nodes:
             id_slices = (pa.array(np.arange(span.start, span.stop)) for span in spans(self._num_nodes, SLICE_IDS))
             return NumberedNodes(self._num_nodes, id_slices, None)
-        if len(self._texts):
-            return self._number_by_sorting()
+        if len(self._texts) or (self._keeps_text and self._seen.any()):
+            return self._number_by_sorting(drop_strays)
         return self._number_by_counting()
+
+    def _as_read(self, texts: pa.Array) -> pa.Array:
+        return without_zero_fractions(texts) if self._requires_integers else texts
 
     def _small_ids(self) -> Iterator[pa.Array]:
         """Yield the small numbers that were seen, ascending, a slice at a time."""
@@ -168,7 +187,7 @@ class IdSpace:
             largest_id = ids[-1]
         return NumberedNodes(node_count, self._small_ids(), node_of_code[: largest_id + 1])
 
-    def _number_by_sorting(self) -> NumberedNodes:
+    def _number_by_sorting(self, drop_strays: bool) -> NumberedNodes:
         """Number ids of which some were interned as text."""
         # A small number is read as text in a block that also has other ids, so it can have two codes. Interning all
         # of them leaves one list of distinct ids to sort.
@@ -178,7 +197,17 @@ class IdSpace:
         ids, codes = self._texts.contents()
         del self._texts  # Sorting needs its memory.
 
-        integers = None if self._has_text_column else as_integers(ids)
+        integers = None
+        strays = None
+        if not self._keeps_text:
+            is_integer = which_are_integers(ids)
+            strays = find_strays(ids, is_integer)
+            if drop_strays and strays and strays.are_certain:
+                ids = ids.filter(is_integer)
+                codes = codes[is_integer]
+                integers = as_integers(ids)
+            elif is_integer.all():
+                integers = as_integers(ids)
         if integers is None:
             order = text_order(ids)
             ids = ids.view(pa.large_string())
@@ -191,12 +220,12 @@ class IdSpace:
         for small_ids, text_codes in small_ids_and_text_codes:
             node_of_code[small_ids] = node_of_code[text_codes]
         id_slices = (ids.take(order[span.start : span.stop]) for span in spans(len(ids), SLICE_IDS))
-        return NumberedNodes(len(ids), id_slices, node_of_code, are_integers=integers is not None)
+        return NumberedNodes(len(ids), id_slices, node_of_code, are_integers=integers is not None, strays=strays)
 
 
 def _text_errors(ids: pa.Array) -> dict[str, BoolArray]:
     offsets, _ = binary_parts(ids)
-    errors = {"an id is empty": np.diff(offsets) == 0}
+    errors = {"an id is missing": np.diff(offsets) == 0}
     try:
         ids.view(pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:  # As in Parquet's binary columns, which no reader of text has checked.

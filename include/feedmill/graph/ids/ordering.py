@@ -1,21 +1,17 @@
 """Puts distinct ids in order: as integers if all of them are, and otherwise as text."""
 
-import logging
 import os
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Int64Array, UInt64Array, spans
+from feedmill.compute.arrays import BoolArray, Int64Array, UInt64Array, spans
 from feedmill.compute.kernels import i64, kernel
-from feedmill.sources.bad_rows import quote
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import TEXT, cells_from_arrow, read_ids, unify
 from feedmill.sources.values.integers import read_integers
 from feedmill.sources.values.words import sorting_word
-
-log = logging.getLogger(__name__)
 
 #: How many ids are handled at once. Cells cannot hold more than 4 GB of text.
 SLICE_IDS = 1 << 18
@@ -27,14 +23,14 @@ def slices_of(ids: pa.Array) -> Iterator[pa.Array]:
         yield ids[span.start : span.stop]
 
 
+def which_are_integers(texts: pa.Array) -> BoolArray:
+    """Return which ids are written as plain integers."""
+    parts = [read_integers(*cells_from_arrow(part))[1] for part in slices_of(texts)]
+    return np.concatenate([np.empty(0, np.bool_), *parts])
+
+
 def as_integers(texts: pa.Array) -> pa.Array | None:
-    """Return the ids as int64 or uint64, if one of those holds them all as they are written."""
-    is_integer = np.concatenate([read_integers(*cells_from_arrow(part))[1] for part in slices_of(texts)])
-    if not is_integer.all():
-        if 2 * np.count_nonzero(is_integer) >= len(texts):
-            example = quote(texts[int(is_integer.argmin())].as_py())
-            log.warning("Most ids are integers, but %s is not, so all of them are kept as text.", example)
-        return None
+    """Return ids that are written as plain integers as int64 or uint64, if one of those holds them all."""
     ids = unify([read_ids(*cells_from_arrow(part)) for part in slices_of(texts)]).combine_chunks()
     if ids.type == TEXT:  # Some are negative, and some too large for an int64.
         return None

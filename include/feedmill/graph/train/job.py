@@ -14,6 +14,7 @@ from feedmill.graph.corpus import Corpus
 from feedmill.graph.ids.node_index import NodeIndex
 from feedmill.graph.sampling import unigram_table
 from feedmill.graph.settings import EmbeddingSettings
+from feedmill.graph.train.checks import profile_of, replaced_keys, training_statistics
 from feedmill.graph.train.matrices import LANES, aligned_zeros, set_random_rows
 from feedmill.graph.train.skip_gram import SkipGramModel
 from feedmill.graph.train.trainer import train_model
@@ -22,6 +23,7 @@ from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Reduce, Stage
 from feedmill.store.address import SCHEME
+from feedmill.store.artifact import Artifact
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +54,13 @@ class EmbeddingJob(Job[EmbeddingSettings, bool]):
         init_from = settings.init_from
         if init_from is None:
             return False
-        names_itself = init_from == f"{SCHEME}{context.name}" and context.partition is None
-        if names_itself and context.current_at_start is None:
-            log.info("%s has no version yet, so this first one starts from random vectors.", init_from)
+        own_address = context.name if context.partition is None else f"{context.name}/{context.partition}"
+        if init_from == f"{SCHEME}{own_address}" and context.current_at_start is None:
+            log.info("%s has no current version yet, so this first one starts from random vectors.", init_from)
             context.inputs.add_value("init_from", None)
             return False
         earlier = context.inputs.add_source("init_from", init_from).artifact("embeddings")
+        _require_good_start(earlier, settings, context)
         if earlier.stats["dim"] != settings.dim:
             raise SettingsError(
                 f"dim is {settings.dim}, but the vectors of {earlier} have {earlier.stats['dim']} values."
@@ -100,7 +103,8 @@ class EmbeddingJob(Job[EmbeddingSettings, bool]):
         inputs += outputs
         inputs /= 2
         visited_nodes = np.flatnonzero(visits)
-        write_vectors(run, workers, corpus.ids, inputs[:, : settings.dim], visited_nodes)
+        vectors = inputs[:, : settings.dim]
+        write_vectors(run, workers, corpus.ids, vectors, visited_nodes)
         stats = {
             "vectors": len(visited_nodes),
             "unvisited_nodes": node_count - len(visited_nodes),
@@ -109,7 +113,8 @@ class EmbeddingJob(Job[EmbeddingSettings, bool]):
             "pairs": result.pairs,
             "loss": result.loss_curve,
         }
-        return Summary(stats)
+        statistics = training_statistics(settings, stats, corpus.walk_count, profile_of(vectors, visited_nodes))
+        return Summary(stats, statistics=[*statistics, replaced_keys(run, corpus.ids, has_vector=visits > 0)])
 
     def _random_matrix(self, workers: Workers, node_count: int, width: int) -> Float32Array:
         matrix = aligned_zeros(node_count, width)
@@ -144,3 +149,23 @@ class EmbeddingJob(Job[EmbeddingSettings, bool]):
         if not is_carried_over.any():
             raise DataError(f"{earlier} has none of the walks' ids. Leave init_from out to start afresh.")
         return is_carried_over
+
+
+def _require_good_start(earlier: Artifact, settings: EmbeddingSettings, context: Context) -> None:
+    """Raise SettingsError if ``init_from`` would let a version that is not good shape one that becomes current.
+
+    A name always gives its current version. But a reference, as the last run has left it, or a uri can be of any.
+    """
+    published = context.store.history(earlier.name, earlier.partition).find(earlier.version)
+    if published is None or published.status in ("current", "past"):
+        return
+    is_refused = published.status in ("rejected", "rolled_back")
+    if not is_refused and earlier.name != context.name:
+        return  # Another task has staged it for this one, as it could any source.
+    if context.store.history(context.name, context.partition).would_become_current(
+        context.store.producer, settings.stage
+    ):
+        raise SettingsError(
+            f"init_from is {earlier}, whose status is {published.status}. Promote it, or leave out its version, "
+            "so that training goes on from the current one."
+        )

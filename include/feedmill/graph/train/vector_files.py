@@ -27,6 +27,15 @@ def read_vectors(artifact: Artifact) -> Iterator[tuple[pa.Array, Float32Array]]:
                 yield batch["key"], batch["vector"].flatten().to_numpy().reshape(-1, dim)
 
 
+def read_keys(artifact: Artifact) -> Iterator[pa.Array]:
+    """Yield batches of a verified artifact's ids, without fetching their vectors."""
+    for record in artifact.manifest.files:
+        if record.role == "data":
+            with artifact.open(record.path) as stream, pq.ParquetFile(stream) as file:
+                for batch in file.iter_batches(columns=["key"], use_threads=False):
+                    yield batch["key"]
+
+
 def write_vectors(run: Run, workers: Workers, ids: pa.Array, vectors: Float32Array, nodes: Int64Array) -> None:
     """Write the ids and the vectors of some nodes. Raises DataError if one of those is not finite."""
     dim = vectors.shape[1]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from feedmill.graph.settings import WalkSettings
 from feedmill.graph.walks.sizes import part_spans, walk_thread_bytes
 from feedmill.graph.walks.statistics import WalkStatistics, count_visited
+from feedmill.runtime.checks.statistics import Statistic, amount
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
@@ -27,7 +28,7 @@ class WalkJob(Job[WalkSettings, None]):
     """Makes a walks artifact."""
 
     kind = "walks"
-    version = 1
+    version = 2
     libraries = ("pyarrow",)
 
     @classmethod
@@ -108,7 +109,25 @@ class WalkJob(Job[WalkSettings, None]):
             "walk_lengths": sorted(total.walks_by_steps.items()),
             "part_walks": part_walks,
         }
-        return Summary(stats, details)
+        return Summary(stats, details, self._statistics(run, total))
+
+    def _statistics(self, run: Run, total: WalkStatistics) -> list[Statistic]:
+        """Return the amounts, each to be compared only while the settings that multiply it stay."""
+        settings = self.settings
+        origin = [self._has_starts, self._has_walk_files, settings.num_nodes]
+        rows = total.walks if self._has_walk_files else total.walks // settings.walks_per_node
+        return [
+            amount("rows_in", rows, basis=origin),
+            amount("walks", total.walks, rows, basis=[*origin, settings.walks_per_node], is_main=True),
+            amount(
+                "steps",
+                total.steps,
+                rows,
+                basis=[*origin, settings.walks_per_node, settings.walk_len, settings.p, settings.q],
+                hint="If there are as many walks as usual, their lengths have changed, as dead ends do to them.",
+                is_main=True,
+            ),
+        ]
 
     def _count_nodes(self, run: Run) -> int:
         return run.result(self.number_nodes) if self._graph is None else self._graph.stats["nodes"]

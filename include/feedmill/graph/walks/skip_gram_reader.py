@@ -23,6 +23,7 @@ from feedmill.graph.walk_batches import FlatWalks
 from feedmill.graph.walks.graph import CsrGraph, read_degrees
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.walker import Walker
+from feedmill.sources.lookup import exists, is_file
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
 from feedmill.store.formats import MANIFEST
@@ -67,7 +68,11 @@ class SkipGramReader:
             raise SettingsError(f"batch_size must be 1 or more, not {batch_size}.")
         if not 0 <= rank < world_size:
             raise SettingsError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
-        artifact = None if _is_files(source, store) else find_artifact(source, store).verify()
+        artifact = None if _is_files(source, store) else find_artifact(source, store)
+        if artifact is not None:
+            #: No prune removes the version while this reader lives.
+            self._lease = artifact.lease()
+            artifact.verify()
         if walking and artifact and artifact.kind == "walks":
             raise SettingsError(f"{artifact} holds finished walks, so {', '.join(walking)} cannot apply.")
 
@@ -176,7 +181,7 @@ def _is_files(source: Any, store: object) -> bool:
     if isinstance(source, Artifact | Mapping) or str(source).startswith(SCHEME):
         return False
     fs, path = default_file_system(str(source))
-    if fs.isfile(f"{path}/{MANIFEST}"):
+    if is_file(fs, f"{path}/{MANIFEST}"):
         return False
     # With a store, what is neither a pattern nor a path is an artifact's name.
-    return store is None or glob.has_magic(path) or fs.exists(path)
+    return store is None or glob.has_magic(path) or exists(fs, path)

@@ -53,7 +53,8 @@ def number_nodes(run: Run, num_nodes: int | None) -> int:
         run.row_counter.raise_if_over_limit()
     else:
         run.memory.require(_LISTED_NODE_BYTES * num_nodes, "Listing that many nodes")
-    nodes = space.finish()
+    # A walk with a stray is then a bad row, as there is no such node.
+    nodes = space.finish(drop_strays=True)
     check_node_count(nodes.node_count)
     with run.exchange.create(_NODES) as file:
         write_node_ids(file, nodes.id_slices)

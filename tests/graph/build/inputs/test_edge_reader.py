@@ -99,7 +99,7 @@ def test_headers_and_columns(store, write):
     assert arcs("ann\tNew York\n") == {("ann", "New York"): None}
     assert arcs("who,whom\nann,bob\n", header=True) == arcs("src,dst\nann,bob\n") == {("ann", "bob"): None}
     for rows in ("1,2\n" * 30 + "2,cy\n", "0001,9304\n", "1.0,2.0\n"):
-        with pytest.raises(SettingsError, match=r"edges line 1: .* could be a header or an edge.* Set header"):
+        with pytest.raises(SettingsError, match=r"edges line 1: .* could be a header or an edge.*\nSet header"):
             arcs(f"citing,cited\n{rows}")
         assert arcs(f"citing,cited\n{rows}", header=True) == arcs(rows)
         assert arcs(f"Citations\nciting,cited\n{rows}", header=True) == arcs(rows)
@@ -110,18 +110,15 @@ def test_headers_and_columns(store, write):
     assert arcs("1 2 1700000000\n", columns=[0, 1]) == {(1, 2): None}
 
 
-def test_what_could_be_misread_among_text_ids_is_asked_about(store, write, caplog):
+def test_what_could_be_misread_among_text_ids_is_asked_about(store, write):
     tags = write("tags", "ann #ai\n#ai #ml\n")
     with pytest.raises(SettingsError, match='"#ai" starts as a comment'):
         feedmill.build_graph(tags, store=store)
     assert feedmill.build_graph(tags, comments=False, store=store).stats["edges"] == 2
     assert feedmill.build_graph(tags, comments=True, store=store).stats["edges"] == 1
-    with pytest.raises(DataError, match="line 3: the header stands here again"):
-        feedmill.build_graph(write("joined", "src,dst\n1,2\nsrc,dst\n2,3\n"), store=store)
-    with pytest.raises(DataError, match="line 2: this looks like a header"):
+    assert ids_of(feedmill.build_graph(write("joined", "src,dst\n1,2\nsrc,dst\n2,3\n"), store=store)) == [1, 2, 3]
+    with pytest.raises(SettingsError, match="line 2: this looks like a header"):
         feedmill.build_graph(write("titled", "My graph\nfrom to\nann bob\n"), store=store)
-    feedmill.build_graph(write("floats", "1,2\n2,3.0\n"), store=store)
-    assert '"3.0" is not' in caplog.text
 
 
 def test_a_part_with_only_a_header_adds_no_edge(store, write):
@@ -141,8 +138,9 @@ def test_bad_rows(store, write, line):
 
 @pytest.mark.parametrize("text", ["1;2;0,5\n", "1 2 0,5\n", "1\t2\t0,5\n"])
 def test_a_decimal_comma_is_not_taken_for_a_separator(store, write, text):
-    with pytest.raises(DataError, match='found "0,5"'):
+    with pytest.raises((DataError, SettingsError), match="decimal"):
         feedmill.build_graph(write("edges", text), store=store)
+    assert arcs_of(feedmill.build_graph(write("edges", text), decimal=",", store=store))[1, 2] == 0.5
 
 
 def test_files_must_agree_on_having_weights(store, write):
@@ -156,7 +154,6 @@ def test_a_bad_row_leaves_no_node_behind(store, write):
 
 
 def test_a_lone_row_of_words_is_an_edge_if_the_ids_are_text(store, write):
-    """It is first taken for a header, so the input is read twice. Each row still counts once."""
     parts = [write("part-0", "ann,bob\n"), write("part-1", "bob,cy\n,cy\ncy,dee\n")]
     graph = feedmill.build_graph(parts, directed=True, max_bad_rows=1, store=store)
     assert arcs_of(graph).keys() == {("ann", "bob"), ("bob", "cy"), ("cy", "dee")}

@@ -1,0 +1,1 @@
+"""Reads edges from the files that people have."""

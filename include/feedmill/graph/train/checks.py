@@ -1,0 +1,115 @@
+"""The statistics by which embeddings are checked."""
+
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.compute.arrays import BoolArray, Float32Array, Int64Array
+from feedmill.errors import DamagedError
+from feedmill.graph.ids.node_index import NodeIndex
+from feedmill.graph.settings import EmbeddingSettings
+from feedmill.graph.train.vector_files import read_keys
+from feedmill.runtime.checks.statistics import MIN_ROWS, Bounds, Statistic, amount
+from feedmill.runtime.checks.vectors import SAMPLE_ROWS, VectorProfile, vector_statistics
+from feedmill.runtime.context import Run
+
+log = logging.getLogger(__name__)
+
+# Limits of the loss, in multiples of that of random vectors.
+_UNTRAINED_LOSS = 0.99
+_DIVERGED_LOSS = 2
+# Earlier vectors start with a high loss, as the model's two rows of a node are then alike. It may rise a little more.
+_WARM_LOSS_FACTOR = 1.5
+_MOST_WARM_LOSS = 10
+# Once a loss beyond its limit has been accepted, later ones may be this much higher.
+_ACCEPTED_LOSS_FACTOR = 1.1
+
+# The share of replaced keys that is allowed until the series shows what is usual.
+_FIRST_REPLACED_LIMIT = 0.8
+
+
+def training_statistics(
+    settings: EmbeddingSettings, stats: dict[str, Any], walk_count: int, profile: VectorProfile
+) -> list[Statistic]:
+    """Return the statistics of the walks, the vectors and the loss. A model of few nodes has no limits."""
+    vectors = stats["vectors"]
+    is_warm = stats["carried_over"] > 0
+    basis = [settings.dim, settings.win_size, settings.neg_num, settings.epochs, settings.learning_rate, is_warm]
+    return [
+        amount("rows_in", walk_count, min(walk_count, vectors)),
+        amount("vectors", vectors, is_main=True),
+        *vector_statistics(profile, basis),
+        *_loss_statistics(settings, stats, is_warm, basis),
+    ]
+
+
+def profile_of(vectors: Float32Array, nodes: Int64Array) -> VectorProfile:
+    """Describe some nodes' vectors by an evenly spread sample."""
+    step = math.ceil(len(nodes) / SAMPLE_ROWS)
+    return VectorProfile.of_sample(vectors[nodes[::step]], len(nodes))
+
+
+def replaced_keys(run: Run, ids: pa.Array, has_vector: BoolArray) -> Statistic:
+    """Return the share of the keys that are not in both this version and the last good one, of whichever is smaller.
+
+    A quiet day has fewer keys, which ``vectors`` judges. Keys count here only if others take their place.
+    """
+    key_count = int(np.count_nonzero(has_vector))
+    replaced = 0.0
+    limit = _FIRST_REPLACED_LIMIT
+    if baseline := run.baseline():
+        earlier = baseline[0]
+        try:
+            earlier.verify(run.workers)
+        except DamagedError as damage:
+            log.warning("%s Its keys are not compared.", damage)
+            return Statistic(name="replaced_keys", value=None)
+        index = NodeIndex(ids)
+        kept = 0
+        for keys in read_keys(earlier):
+            run.workers.raise_if_cancelled()
+            nodes = index.find_ids(keys)
+            kept += int(np.count_nonzero(has_vector[nodes[nodes >= 0]]))
+        key_count = min(key_count, earlier.stats["vectors"])
+        replaced = round(1 - kept / key_count, 4)
+        limit = (1 + replaced) / 2  # Later versions must keep half as many.
+    return Statistic(
+        name="replaced_keys",
+        value=replaced,
+        allows=Bounds(None, limit) if key_count >= MIN_ROWS else None,
+        hint="That share of the last version's ids has given way to others. They may be written in a new format.",
+    )
+
+
+def _loss_statistics(
+    settings: EmbeddingSettings, stats: dict[str, Any], is_warm: bool, basis: Any
+) -> Iterator[Statistic]:
+    # Random vectors score every pair at about 0, which costs log 2 for the partner and for each negative.
+    random_loss = (1 + settings.neg_num) * math.log(2)
+    ratios = [round(loss / random_loss, 4) for loss in stats["loss"]]
+
+    def held_below(name: str, value: float | None, limit: float | None, hint: str) -> Statistic:
+        if value is None or limit is None or stats["vectors"] < MIN_ROWS:
+            return Statistic(name=name, value=value, basis=basis)
+        allows = Bounds(None, max(_MOST_WARM_LOSS, value * _ACCEPTED_LOSS_FACTOR))
+        return Statistic(name=name, value=value, required=Bounds(None, limit), allows=allows, basis=basis, hint=hint)
+
+    diverged_loss: float = _DIVERGED_LOSS
+    if is_warm and ratios:
+        diverged_loss = min(max(_DIVERGED_LOSS, _WARM_LOSS_FACTOR * ratios[0]), _MOST_WARM_LOSS)
+    yield held_below(
+        "loss_ratio.lowest",
+        min(ratios, default=None),
+        None if is_warm else _UNTRAINED_LOSS,
+        "At 1 the vectors are as good as random ones. Take more walks or longer ones, or raise epochs.",
+    )
+    yield held_below(
+        "loss_ratio.last",
+        ratios[-1] if ratios else None,
+        diverged_loss,
+        "The loss is that many times that of random vectors, so training has diverged. Lower learning_rate.",
+    )
