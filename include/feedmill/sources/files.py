@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from io import BufferedReader, BytesIO, FileIO
 from typing import BinaryIO, NamedTuple, Self, TypeVar, cast
@@ -66,6 +66,8 @@ class InputFile:
     root_length: int | None = field(default=None, compare=False, kw_only=True)
     #: Whether feedmill has named it, so that its suffix tells its format without a request.
     is_named_by_format: bool = field(default=False, compare=False, kw_only=True)
+    #: Set by ``for_peeking``.
+    is_peeked_at: bool = field(default=False, compare=False, kw_only=True)
 
     @classmethod
     def at(cls, fs: AbstractFileSystem, path: str, info: Info | None = None) -> Self:
@@ -168,8 +170,10 @@ class InputFile:
         """
         if self.is_local:
             return open(self.path, "rb")
-        buffer_bytes = min(self.size + 1, _REMOTE_BUFFER_BYTES) if self.size else _REMOTE_BUFFER_BYTES
-        return BufferedReader(RemoteStream(self.fs, self.path, self.size, self.cache, "stream", stop), buffer_bytes)
+        access: Access = "peek" if self.is_peeked_at else "stream"
+        buffer_bytes = _REMOTE_START_BYTES if self.is_peeked_at else _REMOTE_BUFFER_BYTES
+        stream = RemoteStream(self.fs, self.path, self.size, self.cache, access, stop)
+        return BufferedReader(stream, min(self.size or buffer_bytes, buffer_bytes))
 
     def open_kept(self, stop: int | None = None) -> BufferedReader:
         """Like ``open_stored``, but a small file that has been looked at is not opened again."""
@@ -224,13 +228,17 @@ class InputFile:
         return data
 
     def for_peeking(self) -> "InputFile":
-        """Return the same file, in a form that is cheap to read only a little of."""
-        return self
+        """Return the same file, in a form that is cheap to read only a little of. What is fetched so is kept."""
+        if self.is_local or self.is_peeked_at:
+            return self
+        file = replace(self, is_peeked_at=True)
+        vars(file)["_detected"] = vars(self).get("_detected")
+        return file
 
     @property
     def _contents(self) -> _Contents:
         # In Python 3.11 a cached_property has one lock for all instances, which would make threads take turns.
-        if "_detected" not in vars(self):
+        if vars(self).get("_detected") is None:
             vars(self)["_detected"] = self._detect_contents()
         return vars(self)["_detected"]
 
@@ -291,7 +299,8 @@ class RemoteArtifactFile(InputFile):
         """Return the file as one that is read by ranges, unchecked. A small one is as soon fetched whole."""
         if self.size <= WHOLE_FILE_BYTES:
             return self
-        return InputFile(self.fs, self.stored_at, self.size, self.identity, cache=self.cache, is_named_by_format=True)
+        unchecked = InputFile(self.fs, self.stored_at, self.size, self.identity)
+        return replace(unchecked, cache=self.cache, is_named_by_format=True, is_peeked_at=True)
 
     def kept_bytes(self) -> None:
         """Return None: what a peek has kept is unchecked."""

@@ -13,20 +13,19 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from feedmill.core.ordering import natural_sorted
-from feedmill.errors import DataError, InputChangedError, MissingError, SettingsError
+from feedmill.errors import InputChangedError, MissingError, SettingsError
 from feedmill.sources import clutter
 from feedmill.sources.files import InputFile
 from feedmill.sources.folders import Entry, Folders, has_entry
 from feedmill.sources.http import is_http
 from feedmill.sources.input_records import SearchRules, SkippedFiles
 from feedmill.sources.lookup import Info, info_of, url_of
+from feedmill.sources.table_formats import raise_if_table
 
 REPEATS = "files or folders that were reached twice"
 
 _WILDCARD = re.compile(r"[*?\[]")
 _APPLE_DOUBLE_SIGNATURE = b"\0\x05\x16\x07"
-#: The tables that keep replaced files beside the current ones, by the folder that has their log.
-_TABLE_LOGS = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table"}
 
 
 class FoundPath(NamedTuple):
@@ -49,6 +48,8 @@ class Search:
         self._is_local = isinstance(self.fs, LocalFileSystem)
         #: The folders that have been walked: each one's own path, and the one by which it was reached.
         self._walked: dict[str, str] = {}
+        #: Links to folders that are still to be followed, each with whether only pictures count there.
+        self._links: deque[tuple[str, bool]] = deque()
         self._skipped_paths: set[str] = set()
         #: What was left out, by the reason.
         self.skipped: dict[str, SkippedFiles] = {}
@@ -63,15 +64,15 @@ class Search:
 
     def paths(self, path: str, is_glob: bool) -> Iterator[FoundPath]:
         """Yield the same files, in an order that depends only on their names, and without a stat."""
-        return self._matching(path) if is_glob else self._under(path)
+        yield from self._matching(path) if is_glob else self._under(path)
+        # Links come last, so that a folder is read under its own name and not as "latest".
+        while self._links:
+            yield from self._under(*self._links.popleft())
 
-    def _under(self, folder: str) -> Iterator[FoundPath]:
+    def _under(self, folder: str, only_pictures: bool = False) -> Iterator[FoundPath]:
         """Yield the files in a folder and its subfolders."""
         self._folders.list_all_below(folder)
-        # Links come last, so that a folder is read under its own name and not as "latest".
-        links = deque([(folder, False)])
-        while links:
-            yield from self._walk(*links.popleft(), links)
+        return self._walk(folder, only_pictures)
 
     def _skip(self, reason: str, path: str) -> None:
         if path in self._skipped_paths:  # A glob with ** comes by a folder twice.
@@ -81,7 +82,7 @@ class Search:
             self.skipped[reason] = SkippedFiles(0, url_of(self.fs, path))
         self.skipped[reason].count += 1
 
-    def _walk(self, folder: str, only_pictures: bool, links: deque[tuple[str, bool]]) -> Iterator[FoundPath]:
+    def _walk(self, folder: str, only_pictures: bool) -> Iterator[FoundPath]:
         real_folder = self._real_path(folder)
         if real_folder in self._walked:
             if self._walked[real_folder] != folder:
@@ -99,9 +100,9 @@ class Search:
             if reason:
                 self._skip(reason, path)
             elif entry.is_link:
-                links.append((path, is_hidden))
+                self._links.append((path, is_hidden))
             else:
-                yield from self._walk(path, is_hidden, links)
+                yield from self._walk(path, is_hidden)
 
     def _files_among(self, folder: str, entries: list[Entry], only_pictures: bool) -> Iterator[FoundPath]:
         prefix = posixpath.join(folder, "")
@@ -129,7 +130,7 @@ class Search:
         return self._match(folder, parts)
 
     def _match(self, folder: str, parts: list[str]) -> Iterator[FoundPath]:
-        if self._real_path(folder) in self._walked:
+        if self._walked.get(self._real_path(folder)) == folder:  # An earlier part of ** has had all of it.
             return
         part, *rest = parts
         if part == "**" and not rest:
@@ -142,12 +143,14 @@ class Search:
         if not rest:
             yield from self._matching_files(folder, entries, part)
         subfolders = [entry for entry in entries if entry.is_folder and matches(entry.name)]
-        for entry in sorted(subfolders, key=lambda entry: entry.is_link):
+        for entry in subfolders:
             path = posixpath.join(folder, entry.name)
             reason = clutter.folder_reason(entry.name, self._rules.pictures)
             # A pattern such as _* asks for what would be skipped.
             if reason and reason != clutter.folder_reason(part):
                 self._skip(reason, path)
+            elif not rest and entry.is_link:
+                self._links.append((path, False))
             elif not rest:
                 yield from self._under(path)
             elif part != "**":
@@ -184,22 +187,10 @@ class Search:
         for entry in entries:
             if entry.name == self._rules.marker:
                 self.marked_folders.add(folder)
-            if entry.is_folder:
-                self._check_subfolder(folder, entry.name)
+            if entry.is_folder and clutter.folder_reason(entry.name) == clutter.STAGING:
+                raise self._still_written(posixpath.join(folder, entry.name))
+        raise_if_table(self._folders, folder, entries)
         return entries
-
-    def _check_subfolder(self, folder: str, name: str) -> None:
-        path = posixpath.join(folder, name)
-        if clutter.folder_reason(name) == clutter.STAGING:
-            raise self._still_written(path)
-        table = _TABLE_LOGS.get(name)
-        if name == "metadata" and any(".metadata.json" in entry.name for entry in self._folders.entries(path)):
-            table = "an Iceberg table"
-        if table:
-            raise DataError(
-                f"{url_of(self.fs, folder)} is {table}. It keeps files that were replaced or deleted, whose rows would "
-                "be read again. Export it as plain Parquet, or give the list of its current files as the source."
-            )
 
     def _file_reason(self, path: str, entry: Entry, siblings: list[Entry]) -> str | None:
         reason = clutter.file_reason(entry.name, self._rules.pictures)

@@ -57,7 +57,7 @@ class SearchRecord(msgspec.Struct, frozen=True):
     """How some files were found. It has no bearing on their rows."""
 
     rules: SearchRules
-    #: Of all that a folder or a glob held, to see whether that changes. A single file has none.
+    #: Of all the paths that a folder or a glob held, to see whether they change. A single file has none.
     digest: str | None
     is_glob: bool
     skipped: dict[str, SkippedFiles]
@@ -123,4 +123,11 @@ class FoundFolder(msgspec.Struct, frozen=True, tag=True):
     digest: str
 
 
-FoundInput = FoundFiles | FoundPictures | FoundListing | FoundArtifact | FoundValue | FoundFolder
+class FoundChecksums(msgspec.Struct, frozen=True, tag=True):
+    """Lets the tasks on other hosts recognise small local files. It is only in a snapshot."""
+
+    by_identity: dict[str, str]
+    role: str = ""
+
+
+FoundInput = FoundChecksums | FoundFiles | FoundPictures | FoundListing | FoundArtifact | FoundValue | FoundFolder

@@ -4,6 +4,8 @@ import glob
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import eq
 from typing import Any
 
 import msgspec
@@ -19,6 +21,7 @@ from feedmill.sources.files import LOCAL, InputFile, RemoteArtifactFile, map_fil
 from feedmill.sources.finding import REPEATS, Target, target_of
 from feedmill.sources.input_records import (
     FoundArtifact,
+    FoundChecksums,
     FoundFile,
     FoundFiles,
     FoundFolder,
@@ -32,7 +35,8 @@ from feedmill.sources.input_records import (
 )
 from feedmill.sources.markers import MARKER_ROLE, Markers
 from feedmill.sources.origins import Origin, Source
-from feedmill.sources.places import Place
+from feedmill.sources.other_hosts import checksums_of, is_same_file
+from feedmill.sources.places import IsSame, Place
 from feedmill.sources.reading_log import ReadingLog
 from feedmill.sources.seen_files import SeenFiles
 from feedmill.sources.stat_cache import StatCache
@@ -75,6 +79,7 @@ class Inputs:
         self._file_systems = WithArchives(file_systems, self._cache)
         self._markers = Markers(require, earlier)
         self._stat_cache = StatCache()
+        self._is_same: IsSame = eq
         self._seen: dict[str, SeenFiles] = {}
         self._text_options = text_options
         self._origins: dict[str, list[Origin]] = {}
@@ -192,7 +197,7 @@ class Inputs:
                 if any(file.may_hold_credentials(asked_path) for file in record.files):
                     rules = record.search.rules if record.search else SearchRules()
                     records[index] = FoundListing(record.role, record.location, digest(_identity_of(record)), rules)
-        return records
+        return [*records, FoundChecksums(checksums_of(file for _, file in self._watched))]
 
     def restore(self, found: list[FoundInput], given: Mapping[str, Any], versions: Mapping[str, str | None]) -> None:
         """Take over the inputs that another task has found and checked, without listing them again.
@@ -212,6 +217,8 @@ class Inputs:
                     self._register_files(record, urls.get(record.location))
                 else:
                     self._register_pictures(record)
+            elif isinstance(record, FoundChecksums):
+                self._is_same = partial(is_same_file, checksums=record.by_identity)
             elif isinstance(record, FoundListing):
                 self._list_again(record, urls[record.location])
             else:
@@ -250,7 +257,7 @@ class Inputs:
         if among is None:
             for place, search, listed in self._searched:
                 self._workers.raise_if_cancelled()
-                place.anew().check_unchanged(search, listed)
+                place.anew().check_unchanged(search, listed, self._is_same)
                 for file in listed or []:
                     watched.pop(file, None)
         files = list(watched) if among is None else [file for file in among if file in watched]
@@ -260,7 +267,7 @@ class Inputs:
 
         def is_unchanged(file: InputFile) -> bool:
             self._workers.raise_if_cancelled()
-            return stat_cache.find(file.fs, file.path) == file
+            return self._is_same(file, stat_cache.find(file.fs, file.path))
 
         for file, unchanged in zip(files, map_files(self._workers, is_unchanged, files), strict=True):
             if not unchanged:
@@ -292,6 +299,7 @@ class Inputs:
         if can_hold_artifacts(url) and CHAIN not in url and place.has_manifest():
             address = path if isinstance(fs, type(LOCAL)) else url
             return self._add_artifact(role, Artifact.load(address, self._file_systems))
+        place.raise_if_part_of_table()
         files, search = place.find_files(rules, self._markers_of(role))
         if not files and (place.target.is_glob or not may_be_empty):
             skipped = ", ".join(f"{reason} ({files.count})" for reason, files in search.skipped.items())

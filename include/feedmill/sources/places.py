@@ -1,7 +1,7 @@
 """One path, folder or glob of a source, as a run finds it at first and finds it again before it publishes."""
 
 import posixpath
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 
 import xxhash
 from fsspec import AbstractFileSystem
@@ -10,11 +10,16 @@ from feedmill.errors import InputChangedError, MissingError
 from feedmill.sources.files import InputFile
 from feedmill.sources.finding import Search, Target, before_wildcards
 from feedmill.sources.folders import Folders, has_entry, is_object_store
+from feedmill.sources.http import is_http
 from feedmill.sources.input_records import SearchRecord, SearchRules
 from feedmill.sources.lookup import is_file, url_of
 from feedmill.sources.markers import Markers
 from feedmill.sources.partitions import folders_up_to_table
+from feedmill.sources.table_formats import raise_if_part_of_table
 from feedmill.store.formats import MANIFEST
+
+#: Says whether a file that was found is the one that is there now, if any is.
+IsSame = Callable[[InputFile, InputFile | None], bool]
 
 
 class Place:
@@ -51,6 +56,11 @@ class Place:
         self._folders.list_all_below(self.path)  # If it is not, the search has its listing from this.
         return has_entry(self._folders.entries(self.path), MANIFEST)
 
+    def raise_if_part_of_table(self) -> None:
+        """Raise DataError if it is a folder or a glob in a table that keeps its old files."""
+        if not self.target.file and not is_http(self.fs):
+            raise_if_part_of_table(self._folders, self.root)
+
     def find_files(self, rules: SearchRules, markers: Markers | None) -> tuple[list[InputFile], SearchRecord]:
         """Return its files, and how they were found. Raises MissingError if a marker is demanded and not there."""
         if self.target.file:
@@ -60,7 +70,7 @@ class Place:
         else:
             search = self._search(rules)
             files = search.files(self.path, self.target.is_glob)
-            record = self._record(search, rules, _digest_of(files), markers)
+            record = self._record(search, rules, _digest_of_paths(files), markers)
         if markers and record.marker_url is None:
             if markers.demanded and markers.demanded != rules.marker:
                 return self.find_files(SearchRules(markers.demanded, rules.pictures), markers)
@@ -85,7 +95,7 @@ class Place:
             markers.raise_if_demanded(url_of(self.fs, self.path))
         return record
 
-    def check_unchanged(self, record: SearchRecord, known: Collection[InputFile] | None) -> None:
+    def check_unchanged(self, record: SearchRecord, known: Collection[InputFile] | None, is_same: IsSame) -> None:
         """Raise InputChangedError unless a folder or a glob holds what it did.
 
         :param known: The files that were found, or None if ``find_pictures`` found them.
@@ -97,10 +107,10 @@ class Place:
                 now = _result_of(self.find_pictures(record.rules, markers))
             else:
                 files, now = self.find_files(record.rules, markers)
-                problem = _first_change(known, files) if now.digest != record.digest else None
+                problem = _first_change(known, files, is_same, now.digest != record.digest)
         except MissingError as error:  # The marker has gone, or a file went between the listing and its stat.
             raise InputChangedError(f"{error} It was there when the job began. Nothing was published.") from None
-        if now.digest != record.digest:
+        if problem or now.digest != record.digest:
             problem = problem or f"The files at {url_of(self.fs, self.path)} changed while they were being read"
             raise InputChangedError(f"{problem}. Nothing was published.")
 
@@ -117,8 +127,8 @@ def _fingerprint_of(file: str | InputFile) -> bytes:
     return f"{text}\0".encode(errors="surrogatepass")
 
 
-def _digest_of(files: list[InputFile]) -> str:
-    return xxhash.xxh3_128_hexdigest(b"".join(map(_fingerprint_of, files)))
+def _digest_of_paths(files: list[InputFile]) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(_fingerprint_of(file.path) for file in files))
 
 
 def _result_of(generator: Generator[object, None, SearchRecord]) -> SearchRecord:
@@ -130,10 +140,14 @@ def _result_of(generator: Generator[object, None, SearchRecord]) -> SearchRecord
             return end.value
 
 
-def _first_change(known: Collection[InputFile], files: list[InputFile]) -> str | None:
-    now = set(files)
+def _first_change(
+    known: Collection[InputFile], files: list[InputFile], is_same: IsSame, has_other_paths: bool
+) -> str | None:
+    """Say which file has changed, gone or arrived. ``files`` also has those that were left out as repeats."""
+    by_path = {file.path: file for file in files}
     for file in known:
-        if file not in now:
+        if not is_same(file, by_path.pop(file.path, None)):
             return f"{file.url} changed while it was being read"
-    before = set(known)
-    return next((f"{file.url} arrived while the input was being read" for file in files if file not in before), None)
+    if has_other_paths and by_path:
+        return f"{next(iter(by_path.values())).url} arrived while the input was being read"
+    return None

@@ -1,7 +1,8 @@
 """From Airflow's connections to fsspec's file systems."""
 
+import os
 import re
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
@@ -40,8 +41,6 @@ def file_system_of_store(connection: Any, url: str) -> tuple[Any, str]:
 
 def _providers_file_system(connection: Any, url: str) -> tuple[Any, str]:
     """Reach a URL through the Airflow provider of its scheme."""
-    from airflow.sdk.io import get_fs
-
     from feedmill.store.credentials import check_login
     from feedmill.store.remote import default_file_system
 
@@ -50,7 +49,18 @@ def _providers_file_system(connection: Any, url: str) -> tuple[Any, str]:
     if not is_url or scheme == "file":
         return default_file_system(url)
     try:
-        file_system = get_fs(scheme, connection.conn_id)
+        file_system = _connected(scheme, connection.conn_id, connection.get_uri(), os.getpid())
     except ValueError as error:
         raise SettingsError(f"{error}. Install the Airflow provider that has it.") from None
     return file_system, file_system._strip_protocol(url)
+
+
+@lru_cache(maxsize=16)
+def _connected(scheme: str, conn_id: str, connection_uri: str, process: int) -> Any:
+    """Return one file system for as long as a connection stays as it is, and another in a forked process.
+
+    A provider makes a new one on each call. No two are equal, so a file would not be known when it is reached again.
+    """
+    from airflow.sdk.io import get_fs
+
+    return get_fs(scheme, conn_id)
