@@ -11,7 +11,7 @@ from typing import NamedTuple
 _MEMORY_BYTES = 16 << 20
 _DISK_BYTES = 1 << 30
 # What it costs to keep a range, however short.
-_ENTRY_BYTES = 400
+_ENTRY_BYTES = 200
 
 
 class ScratchFile:
@@ -67,6 +67,8 @@ class FetchCache:
         self.raise_if_cancelled = raise_if_cancelled
         self._keeps = keeps
         self._ranges: dict[Hashable, list[KeptRange]] = {}
+        self._local_files: dict[str, bytes] = {}
+        self._last_local_file: tuple[str | None, bytes] = (None, b"")
         self._memory_left = _MEMORY_BYTES
         self._scratch: ScratchFile | None = None
         self._lock = threading.Lock()
@@ -74,22 +76,36 @@ class FetchCache:
     def ranges(self, key: Hashable) -> list[KeptRange]:
         return self._ranges.get(key, [])
 
-    def keep(self, key: Hashable, kept: KeptRange, on_disk: bool = True) -> None:
-        """Keep a range if there is room.
+    def local_bytes(self, path: str) -> bytes | None:
+        last_path, last_bytes = self._last_local_file
+        return last_bytes if path == last_path else self._local_files.get(path)
 
-        :param on_disk: Whether it is worth writing to the disk.
-        """
+    def keep_local(self, path: str, data: bytes) -> None:
+        """Keep a small local file. Once the memory is full only the last is kept, as it is usually read next."""
         if not self._keeps:
             return
         with self._lock:
-            if isinstance(kept.data, ScratchFile):
+            if self._take_memory(data):
+                self._local_files[path] = data
+            else:
+                self._last_local_file = (path, data)
+
+    def keep(self, key: Hashable, kept: KeptRange) -> None:
+        """Keep a range of a remote file, if there is room."""
+        if not self._keeps:
+            return
+        with self._lock:
+            if isinstance(kept.data, ScratchFile) or self._take_memory(kept.data):
                 self._add(key, kept)
-            elif len(kept.data) + _ENTRY_BYTES <= self._memory_left:
-                self._memory_left -= len(kept.data) + _ENTRY_BYTES
-                self._add(key, kept)
-            elif on_disk:
+            else:
                 with suppress(OSError):  # On a full disk it is fetched again.
                     self._spill(key, kept, kept.data)
+
+    def _take_memory(self, data: bytes) -> bool:
+        fits = len(data) + _ENTRY_BYTES <= self._memory_left
+        if fits:
+            self._memory_left -= len(data) + _ENTRY_BYTES
+        return fits
 
     def _spill(self, key: Hashable, kept: KeptRange, data: bytes) -> None:
         if self._scratch is None:

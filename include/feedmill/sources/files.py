@@ -17,7 +17,7 @@ from feedmill.core.workers import Workers
 from feedmill.errors import DataError, MissingError
 from feedmill.sources import formats
 from feedmill.sources.decoding import decoded, decompressed
-from feedmill.sources.fetch_cache import NO_CACHE, FetchCache, KeptRange
+from feedmill.sources.fetch_cache import NO_CACHE, FetchCache
 from feedmill.sources.formats import SIGNATURE_BYTES, FileFormat
 from feedmill.sources.lookup import Info, info_of, local_stat, url_of
 from feedmill.sources.partitions import Partitions, partitions_of
@@ -186,6 +186,8 @@ class InputFile:
 
     def kept_bytes(self) -> bytes | None:
         """Return all the stored bytes, if they have been read and are still in memory."""
+        if self.is_local:
+            return self.cache.local_bytes(self.path)
         for kept in self.cache.ranges((self.fs, self.path)):
             if kept.is_whole and isinstance(kept.data, bytes):
                 return kept.data
@@ -261,7 +263,7 @@ class InputFile:
             with open(self.path, "rb", buffering=0) as local:
                 return local.read(SIGNATURE_BYTES)
         data = self.read_stored()
-        self.cache.keep((self.fs, self.path), KeptRange(0, len(data), True, data), on_disk=False)
+        self.cache.keep_local(self.path, data)
         return data[:SIGNATURE_BYTES]
 
 

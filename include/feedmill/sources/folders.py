@@ -11,8 +11,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from feedmill.errors import MissingError
 from feedmill.sources import http
-from feedmill.sources.lookup import Info, is_folder, storage_errors
-from feedmill.sources.thread_safety import exclusive_use, is_thread_safe
+from feedmill.sources.lookup import Info, is_folder, is_object_store, storage_errors
+from feedmill.sources.thread_safety import exclusive_use
 
 
 class Entry(NamedTuple):
@@ -87,10 +87,6 @@ class Folders:
         if info["type"] == "directory" or (is_link and is_folder(self.fs, path)):
             return Entry(name, True, is_link)
         return Entry(name, False, is_link, info)
-
-
-def is_object_store(fs: AbstractFileSystem) -> bool:
-    return is_thread_safe(fs) and not isinstance(fs, LocalFileSystem) and not http.is_http(fs)
 
 
 def has_entry(entries: list[Entry], name: str) -> bool:

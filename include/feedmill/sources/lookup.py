@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from feedmill.errors import FeedmillError, MissingError, StorageError
 from feedmill.sources import http
-from feedmill.sources.thread_safety import exclusive_use
+from feedmill.sources.thread_safety import exclusive_use, is_thread_safe
 from feedmill.store.credentials import redact, without_credentials
 from feedmill.store.remote import network_errors
 
@@ -26,6 +26,10 @@ Info = dict[str, Any]
 def url_of(fs: AbstractFileSystem, path: str) -> str:
     """Return a path's name in messages and manifests."""
     return path if isinstance(fs, LocalFileSystem) else without_credentials(fs.unstrip_protocol(path))
+
+
+def is_object_store(fs: AbstractFileSystem) -> bool:
+    return is_thread_safe(fs) and not isinstance(fs, LocalFileSystem) and not http.is_http(fs)
 
 
 @contextmanager

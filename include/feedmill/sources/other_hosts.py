@@ -23,8 +23,11 @@ def checksums_of(files: Iterable[InputFile]) -> dict[str, str]:
     bytes_left = _MAX_TOTAL_BYTES
     for file in sorted(small_files, key=lambda file: file.size)[:_MAX_FILES]:
         bytes_left -= file.size
-        if bytes_left >= 0:
-            checksums[file.identity] = _checksum(file)
+        if bytes_left < 0:
+            break
+        checksum = _checksum(file)
+        if InputFile.at(file.fs, file.path) == file:  # Otherwise it is the checksum of something else.
+            checksums[file.identity] = checksum
     return checksums
 
 

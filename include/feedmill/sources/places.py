@@ -9,10 +9,10 @@ from fsspec import AbstractFileSystem
 from feedmill.errors import InputChangedError, MissingError
 from feedmill.sources.files import InputFile
 from feedmill.sources.finding import Search, Target, before_wildcards
-from feedmill.sources.folders import Folders, has_entry, is_object_store
+from feedmill.sources.folders import Folders, has_entry
 from feedmill.sources.http import is_http
 from feedmill.sources.input_records import SearchRecord, SearchRules
-from feedmill.sources.lookup import is_file, url_of
+from feedmill.sources.lookup import is_file, is_object_store, url_of
 from feedmill.sources.markers import Markers
 from feedmill.sources.partitions import folders_up_to_table
 from feedmill.sources.table_formats import raise_if_part_of_table

@@ -9,9 +9,9 @@ from fsspec import AbstractFileSystem
 from feedmill.errors import FeedmillError, StorageError
 from feedmill.sources import http
 from feedmill.sources.fetch_cache import FetchCache, KeptRange, ScratchFile
-from feedmill.sources.lookup import storage_errors, url_of
-from feedmill.sources.thread_safety import is_thread_safe, open_exclusively
-from feedmill.store.remote import open_stream
+from feedmill.sources.lookup import is_object_store, storage_errors, url_of
+from feedmill.sources.thread_safety import open_exclusively
+from feedmill.store.remote import open_stream, read_range, read_whole
 
 #: A file of up to this size is fetched whole, in one request.
 WHOLE_FILE_BYTES = 1 << 20
@@ -36,6 +36,7 @@ class RemoteStream(io.RawIOBase):
     ) -> None:
         self._fs = fs
         self._path = path
+        self._key = (fs, path)
         self._size = size
         self._cache = cache
         self._access = access
@@ -104,7 +105,7 @@ class RemoteStream(io.RawIOBase):
         return data
 
     def _read_kept(self, size: int) -> bytes | None:
-        for kept in [self._whole] if self._whole else self._cache.ranges((self._fs, self._path)):
+        for kept in [self._whole] if self._whole else self._cache.ranges(self._key):
             if kept.is_whole:
                 self._whole = kept
             if kept.is_whole or kept.start <= self._position < kept.stop:
@@ -112,6 +113,8 @@ class RemoteStream(io.RawIOBase):
         return None
 
     def _fetch(self, size: int) -> bytes:
+        if self._size <= WHOLE_FILE_BYTES and is_object_store(self._fs):
+            return self._take_whole(io.BytesIO(read_whole(self._fs, self._path)), size)
         if self._size <= WHOLE_FILE_BYTES:
             with self._open(None) as stream:
                 return self._take_whole(stream, size)
@@ -127,18 +130,18 @@ class RemoteStream(io.RawIOBase):
             raise StorageError(f"{url_of(self._fs, self._path)} ended at byte {self._position} of {self._size}.")
         if self._access == "peek":
             kept = KeptRange(self._position, self._position + len(data), False, data)
-            self._cache.keep((self._fs, self._path), kept)
+            self._cache.keep(self._key, kept)
         return data
 
     def _up_to_kept(self, size: int) -> int:
         """Shorten a read so that it ends where a range starts that is at hand."""
-        distances = [kept.start - self._position for kept in self._cache.ranges((self._fs, self._path))]
+        distances = [kept.start - self._position for kept in self._cache.ranges(self._key)]
         return min([size, *(distance for distance in distances if distance > 0)])
 
     def _fetch_part(self, size: int) -> bytes:
         stop = None if self._access == "stream" else self._position + size
-        if stop is not None and is_thread_safe(self._fs) and not http.is_http(self._fs):
-            return self._fs.cat_file(self._path, start=self._position, end=stop)
+        if stop is not None and is_object_store(self._fs):
+            return read_range(self._fs, self._path, self._position, stop)
         if self._stream is None or self._stream_position != self._position:
             self._move_stream(stop)
         assert self._stream is not None
@@ -162,7 +165,7 @@ class RemoteStream(io.RawIOBase):
         """Open the file. Only a web server is told which part is wanted."""
         if http.is_http(self._fs):
             return http.Body(self._fs, self._path, start, stop)
-        if is_thread_safe(self._fs):
+        if is_object_store(self._fs):
             return open_stream(self._fs, self._path, self._size, self._stop)
         return open_exclusively(self._fs, self._path)
 
@@ -175,7 +178,7 @@ class RemoteStream(io.RawIOBase):
             scratch = ScratchFile(self._chunks(data, stream))
             self._whole = KeptRange(0, scratch.size, True, scratch)
         if self._access == "peek":
-            self._cache.keep((self._fs, self._path), self._whole)
+            self._cache.keep(self._key, self._whole)
         return self._whole.read(self._position, size)
 
     def _chunks(self, first: bytes, stream: BinaryIO | http.Body) -> Iterator[bytes]:

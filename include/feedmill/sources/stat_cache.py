@@ -10,8 +10,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from feedmill.errors import StorageError
 from feedmill.sources.files import InputFile
-from feedmill.sources.folders import Folders, is_object_store
-from feedmill.sources.lookup import info_of, local_stat
+from feedmill.sources.folders import Folders
+from feedmill.sources.lookup import info_of, is_object_store, local_stat
 
 # On S3, listing a thousand files costs about as much as asking for a hundred, one by one.
 _STATS_WORTH_A_LISTING = 100

@@ -12,7 +12,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 # The local disk, and those that fsspec runs on an event loop. Any other is taken to be unsafe.
-_THREAD_SAFE_PROTOCOLS = {"file", "s3", "gs", "gcs", "abfs", "az", "http", "https"}
+_THREAD_SAFE_PROTOCOLS = {"file", "s3", "gs", "gcs", "abfs", "abfss", "az", "http", "https"}
 _BUFFER_BYTES = 1 << 20
 
 # There is one lock for them all, because file systems can be chained: two archives may lie on one connection.
