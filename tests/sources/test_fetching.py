@@ -99,9 +99,13 @@ def test_a_folders_page_is_no_data_but_a_glob_follows_its_links(store, server):
 def test_a_servers_failure_is_neither_a_missing_file_nor_bad_data(store, server, tmp_path, kind, good_requests, fault):
     server.fault = lambda *_: fault if len(server.requests) > good_requests else None
     source = server.serve("/input", large_input(kind))
-    with pytest.raises(StorageError):
+
+    def read():
         (file,) = found(store, f"zip://::{source}" if kind == "zip" else source)["source"].files
-        table_rows(tmp_path, [file]) if file.is_table else file.read()
+        return table_rows(tmp_path, [file]) if file.is_table else file.read()
+
+    with pytest.raises(StorageError):
+        read()
 
 
 @cache
