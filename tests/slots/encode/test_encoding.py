@@ -181,7 +181,7 @@ def test_a_dense_list_has_its_width(encode):
         ({"width": 1, "split": "|"}, "1|2", "its width is 1, but the count of its values is 2"),
         ({"split": "|"}, "1|x|0", 'but found "x"'),
         ({"buckets": [1]}, "many", "expected a number"),
-        ({"type": "float"}, "nan", "expected a number"),
+        ({"type": "float"}, "nan", "blank or NaN, and the spec has no fill"),
         ({"type": "float"}, "1e39", "finite"),
         ({"type": "float", "log1p": True}, "-2", "finite"),
         ({"type": "float", "dense": False}, "1e-7", "InMemoryDataset drops"),

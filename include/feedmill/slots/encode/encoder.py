@@ -326,5 +326,5 @@ class BatchEncoder:
         if width == 0:
             return f"slot {feature.slot.name}: the slot is empty, which aborts Paddle, and the spec has no pad for it"
         if length == 0:
-            return f"{feature.title}: the cell is blank, and the spec has no fill for it"
+            return f"{feature.title}: the cell is blank or NaN, and the spec has no fill for it"
         return f"{feature.title}: its width is {width}, but the count of its values is {length} (see width, dense)"

@@ -21,6 +21,7 @@ from feedmill.core.per_thread import PerThread
 from feedmill.runtime.context import Run
 from feedmill.runtime.exchange_files import ExchangeFile
 from feedmill.slots.encode.xxh64 import NO_PREFIX, xxh64_cells
+from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import TEXT, binary_array, binary_parts, cells_from_arrow
 from feedmill.sources.values.interner import BYTES_PER_VALUE, StringInterner
@@ -124,9 +125,9 @@ class ValueCounter:
             texts, hashes, counts = table.contents()
             del table
             sections = (hashes >> np.uint64(64 - _SECTION_BITS)).astype(np.uint8)
-            by_section = np.argsort(sections, kind="stable")
+            by_section = arrow_view(np.argsort(sections, kind="stable"))
             row_offsets = offsets_of(np.bincount(sections, minlength=_SECTIONS))
-            batch = pa.record_batch([texts, counts], _SCHEMA)
+            batch = pa.record_batch([texts, arrow_view(counts)], _SCHEMA)
             messages = [batch.take(by_section[start:end]).serialize() for start, end in pairwise(row_offsets)]
             text_offsets, _ = binary_parts(texts)
             self._append(vocabulary, len(texts), int(text_offsets[-1]), messages)
@@ -157,11 +158,11 @@ def frequent_values(run: Run, counted: list[StoredCounts], min_count: int, purpo
         for counts in counted:
             batch = _read_sections(counts, sections)
             cells, _ = cells_from_arrow(batch["value"])
-            table.add(cells, np.array(batch["count"]))
+            table.add(cells, numpy_view(batch["count"]).copy())
         texts, hashes, totals = table.contents()
         kept = np.flatnonzero(totals >= min_count)
         kept = kept[stable_order(hashes[kept])]
-        return texts.take(kept), totals[kept]
+        return texts.take(arrow_view(kept)), totals[kept]
 
     sections_at_once = max(1, _SECTIONS * _VALUES_IN_CACHE // max(value_count, 1))
     groups = spans(_SECTIONS, sections_at_once)
@@ -176,7 +177,7 @@ def frequent_values(run: Run, counted: list[StoredCounts], min_count: int, purpo
         run.memory.require(expected_bytes, purpose)
     all_totals = np.concatenate(totals)
     rarity = all_totals.max(initial=0) - all_totals
-    return pa.concat_arrays(values).take(stable_order(rarity.view(np.uint64)))
+    return pa.concat_arrays(values).take(arrow_view(stable_order(rarity.view(np.uint64))))
 
 
 def _read_sections(counts: StoredCounts, sections: range) -> pa.RecordBatch:

@@ -24,7 +24,8 @@ def read_moments(stored: StoredVocabulary) -> MomentsByKey:
 
 
 def _read_all(stored: StoredVocabulary) -> MomentsByKey:
-    return {row["value"]: (row["mean"], row["std"]) for row in stored.rows().to_pylist()}
+    rows = stored.rows().to_pylist() if len(stored) else []
+    return {row["value"]: (row["mean"], row["std"]) for row in rows}
 
 
 def fit_moments(stored: StoredVocabulary, sums: dict[str, ColumnSums], workers: Workers, refit: bool) -> MomentsByKey:

@@ -8,6 +8,7 @@ from feedmill.errors import DataError
 from feedmill.runtime.context import Context
 from feedmill.slots.encode.encoder import BatchEncoder, VocabularyLookup
 from feedmill.slots.spec.model import SlotsSpec
+from feedmill.sources.values.arrow_numpy import arrow_view
 from feedmill.sources.values.ids import cells_from_arrow
 from feedmill.sources.values.interner import BYTES_PER_VALUE, StringInterner
 from feedmill.store.vocabulary import StoredVocabulary
@@ -71,7 +72,7 @@ class SpecVocabularies:
             earlier_size = len(self.stored(name))
             new_values = values
             if earlier_size and len(values):
-                new_values = values.filter(self._are_unknown(name, values))
+                new_values = values.take(arrow_view(np.flatnonzero(self._are_unknown(name, values))))
             try:
                 return pa.table({"value": new_values.cast(pa.large_string())})
             except pa.ArrowInvalid:

@@ -10,6 +10,7 @@ from feedmill.errors import DataError
 from feedmill.slots.inputs.batch import NO_LISTS, FieldBatch
 from feedmill.slots.inputs.brackets import with_bracket_lists
 from feedmill.slots.inputs.wanted import WantedColumn
+from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view, valid_mask
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.ids import TEXT, binary_parts
 
@@ -90,7 +91,7 @@ def _flatten(array: pa.Array) -> tuple[pa.Array, Array | None]:
     """Return a column's cells as a plain array and, if it holds lists, each one's length."""
     list_lengths = None
     if isinstance(array.type, _LIST_TYPES):
-        list_lengths = array.value_lengths().fill_null(0).to_numpy()
+        list_lengths = _without_nulls(array.value_lengths())
         array = array.flatten()
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
@@ -112,9 +113,13 @@ def _as_numbers(cells: pa.Array, wanted: WantedColumn) -> Array | None:
 
 
 def _without_nulls(cells: pa.Array) -> Array:
-    if cells.null_count:
-        cells = cells.fill_null(0)
-    return cells.to_numpy()
+    """Return an array's numbers, with 0 for a null."""
+    numbers = numpy_view(cells)
+    if not cells.null_count:
+        return numbers
+    # Nulls come at random, so a product of the bits is several times faster than a masked copy.
+    bits = numbers.view(f"u{numbers.itemsize}")
+    return (bits * valid_mask(cells).view(np.uint8)).view(numbers.dtype)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
@@ -132,12 +137,13 @@ def _floats_as_text(floats: pa.Array) -> pa.Array:
     """
     import pyarrow.compute as pc
 
-    numbers = floats.cast(pa.float64())
-    is_whole = pc.equal(pc.floor(numbers), numbers)
-    is_exact = pc.less(pc.abs(numbers), _EXACT_INTEGER_LIMITS[floats.type.bit_width])
-    integers = pc.if_else(pc.and_(is_whole, is_exact), numbers, None).cast(pa.int64())
-    others = pc.if_else(pc.is_nan(numbers), None, floats.cast(pa.large_string()))
-    return pc.coalesce(integers.cast(pa.large_string()), others)
+    numbers = numpy_view(floats).astype(np.float64, copy=False)
+    is_number = valid_mask(floats) & ~np.isnan(numbers)
+    with np.errstate(invalid="ignore"):
+        integers = numbers.astype(np.int64)
+    is_integer = is_number & (integers == numbers) & (np.abs(numbers) < _EXACT_INTEGER_LIMITS[floats.type.bit_width])
+    others = arrow_view(numpy_view(floats), is_number & ~is_integer)
+    return pc.coalesce(arrow_view(integers, is_integer).cast(pa.large_string()), others.cast(pa.large_string()))
 
 
 def _concatenate(columns: list[_ColumnCells], text_size: int) -> Borrowed[Cells]:
@@ -156,7 +162,7 @@ def _concatenate(columns: list[_ColumnCells], text_size: int) -> Borrowed[Cells]
         starts[span] = offsets[:-1]
         ends[span] = offsets[1:]
         if column.array.null_count:
-            is_null = column.array.is_null().to_numpy(zero_copy_only=False)
+            is_null = ~valid_mask(column.array)
             # Nulls come at random, so this product is several times faster than a masked copy.
             ends[span] -= (ends[span] - starts[span]) * is_null.view(np.uint8)
         position += column.size
