@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import re
+from collections import Counter
 
 import pytest
 
@@ -10,6 +11,7 @@ from feedmill.runtime import sharded
 from feedmill.runtime.exchange_files import ExchangeFile
 from feedmill.shuffle.settings import ShuffleSettings
 from tests.shuffle.rows import all_files, label_first, random_rows, shuffle
+from tests.store.counting import counting_requests
 from tests.support import flip_a_bit, run_sharded
 
 
@@ -18,6 +20,7 @@ def assert_same_as_single(source, store, shards, **settings):
     sharded_run = run_sharded(feedmill.shuffle_base64, shards, source=source, store=store, memory="4MB", **settings)
     assert all_files(sharded_run) == all_files(single)
     assert (sharded_run.stats, sharded_run.details) == (single.stats, single.details)
+    assert sharded_run.manifest.checks == single.manifest.checks
     return sharded_run
 
 
@@ -62,18 +65,57 @@ def test_workers_with_unlike_memory_and_threads_agree_on_the_buckets(store, writ
     assert all_files(sharded.finish(settings(), plan_id)) == all_files(shuffle(source, store, name="one", nranks=4))
 
 
-def test_a_single_task_reads_its_input_once(store, write, caplog):
+@pytest.mark.parametrize("shards", [1, 3])
+def test_the_input_is_read_once_and_no_row_is_spilled_on_its_way(store, write, caplog, shards):
+    source = write("rows", label_first(random_rows(6000, longest=1500)))
     with caplog.at_level("INFO", "feedmill"):
-        shuffle(write("rows", label_first(random_rows(100))), store, nranks=2)
+        run_sharded(feedmill.shuffle_base64, shards, source=source, store=store, nranks=3, memory="3MB")
     passes = re.findall(r"(\w+ \w+): done", caplog.text)
-    assert [title for title in passes if title.endswith(("rows", "ranks"))] == ["Reading rows", "Writing ranks"]
+    assert [title for title in passes if title.endswith("rows")] == ["Reading rows"] * shards
+    assert "spilling" not in caplog.text
+
+
+def requests_by_task(store, source, shards):
+    """Run a shuffle's tasks in turn. Return its artifact, and the most requests that a task of each stage has made."""
+    values = {"source": source, "store": store, "name": f"in_{shards}", "nranks": 64, "holdout": 0.1}
+    settings = ShuffleSettings.parse(values)
+    most = Counter()
+
+    def counted(stage, task, *arguments):
+        with counting_requests() as requests:
+            result = task(settings, *arguments)
+        most[stage] = max(most[stage], len(requests))
+        return result
+
+    plan_id, tasks = counted("plan", sharded.plan, shards)
+    assert tasks == {"scatter": shards, "layout": 1, "write": shards}
+    for stage, count in tasks.items():
+        for position in range(count):
+            counted(stage, sharded.work, plan_id, stage, position)
+    return counted("finish", sharded.finish, plan_id), most
+
+
+def test_with_64_shards_no_tasks_requests_grow_faster_than_the_shards(store, write):
+    # Each file is large enough to be a shard's by itself.
+    text = label_first(random_rows(95, longest=1500))
+    source = [write(f"{part}.gz", gzip.compress(text, 0)) for part in range(64)]
+    single = shuffle(source, store, nranks=64, holdout=0.1)
+    _, few = requests_by_task(store, source, 8)
+    artifact, many = requests_by_task(store, source, 64)
+    assert all_files(artifact) == all_files(single)
+    assert many["scatter"] <= few["scatter"]
+    assert many["plan"] <= few["plan"]
+    for stage in ("layout", "write", "finish"):
+        assert many[stage] <= 8 * few[stage]
+    # For each sender its index, and a read each for the training rows, the held-out ones and the padding.
+    assert many["write"] <= 4 * 64 + 30
 
 
 def ready_to_write(store, source, shards):
     """Return the settings and the plan of a shuffle whose next stage is ``write``."""
     settings = ShuffleSettings.parse({"source": source, "store": store, "nranks": 8, "memory": "8MB", "threads": 2})
     plan_id, tasks = sharded.plan(settings, shards)
-    for stage in ("count", "number", "scatter", "layout"):
+    for stage in ("scatter", "layout"):
         for position in range(tasks[stage]):
             sharded.work(settings, plan_id, stage, position)
     return settings, plan_id

@@ -8,8 +8,10 @@ import io
 import logging
 import tempfile
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -39,6 +41,9 @@ _MERGE_BYTES = 1 << 20
 # Smaller pieces than this are read faster through the page cache, which reads ahead.
 _MIN_DIRECT_READ_BYTES = 32 << 10
 _OFFSET_BYTES = 8
+
+#: Returns a bucket's records, on any thread. They last until that thread loads another bucket.
+BucketLoader = Callable[[], Borrowed[Array]]
 
 
 class SpillFile:
@@ -210,8 +215,8 @@ def _gather_buckets(
             filled += stop - start
 
 
-class _HeldBatches:
-    """The batches of ``Buckets`` that are in memory."""
+class HeldBatches:
+    """Batches of records in memory, each grouped by bucket."""
 
     def __init__(self, bucket_count: int, record_bytes: int) -> None:
         #: The count of records in each bucket.
@@ -222,6 +227,7 @@ class _HeldBatches:
         self._addresses = np.empty((0, 2), np.int64)
 
     def add(self, records: Array, offsets: Int64Array, sizes: Int64Array) -> None:
+        """Hold on to a batch. Both its arrays are contiguous, and ``sizes`` are the offsets' differences."""
         self.sizes += sizes
         self.nbytes += records.nbytes + offsets.nbytes
         self._batches.append((records, offsets))
@@ -234,40 +240,19 @@ class _HeldBatches:
         _gather_buckets(self._addresses, first_bucket, stop_bucket, self._record_bytes, out)
 
 
-class _BucketRun(NamedTuple):
-    """Batches that were merged and spilled."""
+class BucketSink(ABC):
+    """The first half of an external bucket sort: takes batches that are grouped by bucket, from one thread.
 
-    #: Where each bucket starts in the file, and then where the last one ends.
-    positions: Int64Array
-    #: Whether its buckets are large enough to be read past the page cache.
-    reads_directly: bool
-
-
-class Buckets:
-    """The first half of an external bucket sort: takes batches grouped by bucket, then gives back each bucket whole.
-
-    Whenever the batches fill ``memory`` they are merged into one run, which is spilled to a file in ``folder``.
-    One thread adds, and then any may take. Use it in a ``with`` block.
+    Whenever the batches fill ``memory`` they are merged into one run, which a subclass writes.
     """
 
-    def __init__(self, count: int, dtype: DTypeLike, memory: int, folder: Path) -> None:
+    def __init__(self, count: int, dtype: DTypeLike, memory: int) -> None:
         #: The count of records in each bucket.
         self.sizes = np.zeros(count, np.int64)
         self._dtype = np.dtype(dtype)
         self._memory = memory
-        self._file = SpillFile(folder)
-        self._runs: list[_BucketRun] = []
-        self._held = _HeldBatches(count, self._dtype.itemsize)
-        self._taken = Scratch()
+        self._held = HeldBatches(count, self._dtype.itemsize)
         self._merged = Scratch()
-
-    def __enter__(self) -> Self:
-        self._file.__enter__()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._file.close()
-        self._release_batches()
 
     def add(self, records: Array, offsets: Array) -> None:
         """Keep a batch, in which bucket b is ``records[offsets[b] : offsets[b + 1]]``. Do not change it later."""
@@ -280,6 +265,59 @@ class Buckets:
         self._held.add(records, offsets, sizes)
         if self._held.nbytes > self._memory:
             self._spill()
+
+    @abstractmethod
+    def _write_run(self, pieces: Iterator[Borrowed[ByteArray]], byte_offsets: Int64Array) -> None:
+        """Write the pieces end to end. Bucket b is their bytes from ``byte_offsets[b]`` to the next offset."""
+
+    def _spill(self) -> None:
+        byte_offsets = offsets_of(self._held.sizes * self._dtype.itemsize)
+        if byte_offsets[-1] > 0:
+            self._write_run(self._merged_pieces(byte_offsets), byte_offsets)
+        self._release_batches()
+
+    def _merged_pieces(self, byte_offsets: Int64Array) -> Iterator[Borrowed[ByteArray]]:
+        """Yield the held records in the order of their buckets, some whole buckets at a time."""
+        first_buckets = np.searchsorted(byte_offsets, range(0, byte_offsets[-1], _MERGE_BYTES)).tolist()
+        for first_bucket, stop_bucket in pairwise([*first_buckets, len(self.sizes)]):
+            piece = self._merged.borrow(byte_offsets[stop_bucket] - byte_offsets[first_bucket], np.uint8)
+            self._held.gather(first_bucket, stop_bucket, piece)
+            yield piece
+
+    def _release_batches(self) -> None:
+        # The old object is replaced, not emptied, so it stays valid for a thread that is still gathering from it.
+        self._held = HeldBatches(len(self.sizes), self._dtype.itemsize)
+
+
+class _BucketRun(NamedTuple):
+    """Batches that were merged and spilled."""
+
+    #: Where each bucket starts in the file, and then where the last one ends.
+    positions: Int64Array
+    #: Whether its buckets are large enough to be read past the page cache.
+    reads_directly: bool
+
+
+class Buckets(BucketSink):
+    """Takes batches that are grouped by bucket, and then gives back each bucket whole.
+
+    What exceeds ``memory`` is spilled to a file in ``folder``. One thread adds, and then any may take.
+    Use it in a ``with`` block.
+    """
+
+    def __init__(self, count: int, dtype: DTypeLike, memory: int, folder: Path) -> None:
+        super().__init__(count, dtype, memory)
+        self._file = SpillFile(folder)
+        self._runs: list[_BucketRun] = []
+        self._taken = Scratch()
+
+    def __enter__(self) -> Self:
+        self._file.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+        self._release_batches()
 
     def take(self, bucket: int) -> Borrowed[Array]:
         """Return a bucket's records in the order that they were added. They last until this thread's next call."""
@@ -294,23 +332,12 @@ class Buckets:
         self._file.raise_if_closed()
         return records
 
-    def _spill(self) -> None:
-        byte_offsets = offsets_of(self._held.sizes * self._dtype.itemsize)
+    def loaders(self, buckets: range) -> Iterator[BucketLoader]:
+        """Yield a function for each of some buckets that takes it."""
+        return (partial(self.take, bucket) for bucket in buckets)
+
+    def _write_run(self, pieces: Iterator[Borrowed[ByteArray]], byte_offsets: Int64Array) -> None:
         size = int(byte_offsets[-1])
-        if size > 0:
-            position = self._file.append(self._merged_pieces(byte_offsets), size, direct=True)
-            has_large_buckets = size >= _MIN_DIRECT_READ_BYTES * len(self.sizes)
-            self._runs.append(_BucketRun(position + byte_offsets, has_large_buckets))
-        self._release_batches()
-
-    def _merged_pieces(self, byte_offsets: Int64Array) -> Iterator[Borrowed[ByteArray]]:
-        """Yield the held records in the order of their buckets, some whole buckets at a time."""
-        first_buckets = np.searchsorted(byte_offsets, range(0, byte_offsets[-1], _MERGE_BYTES)).tolist()
-        for first_bucket, stop_bucket in pairwise([*first_buckets, len(self.sizes)]):
-            piece = self._merged.borrow(byte_offsets[stop_bucket] - byte_offsets[first_bucket], np.uint8)
-            self._held.gather(first_bucket, stop_bucket, piece)
-            yield piece
-
-    def _release_batches(self) -> None:
-        # The old object is replaced, not emptied, so it stays valid for a thread that is still gathering from it.
-        self._held = _HeldBatches(len(self.sizes), self._dtype.itemsize)
+        position = self._file.append(pieces, size, direct=True)
+        has_large_buckets = size >= _MIN_DIRECT_READ_BYTES * len(self.sizes)
+        self._runs.append(_BucketRun(position + byte_offsets, has_large_buckets))

@@ -2,10 +2,10 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
 
 from numpy.typing import DTypeLike
 
@@ -16,12 +16,27 @@ from feedmill.store.draft import EXCHANGE, Draft
 from feedmill.store.history import History
 
 if TYPE_CHECKING:
-    from feedmill.compute.spill import Buckets
+    from feedmill.compute.arrays import Array, Borrowed, Int64Array
+    from feedmill.compute.spill import BucketLoader, Buckets, BucketSink
+    from feedmill.runtime.bucket_files import BucketSender
 
 Resource = TypeVar("Resource")
 
 #: For each name, its files in the order of stages and shards.
 ExchangeIndex = dict[str, list[ExchangeRecord]]
+
+
+class FilledBuckets(Protocol):
+    """Buckets that an earlier stage has filled. Records last until their thread asks for another bucket's."""
+
+    #: The count of records in each bucket.
+    sizes: "Int64Array"
+
+    def take(self, bucket: int) -> "Borrowed[Array]":
+        """Return one bucket's records."""
+
+    def loaders(self, buckets: range) -> Iterator["BucketLoader"]:
+        """Yield a function for each of some buckets that takes it, on any thread. It makes far fewer requests."""
 
 
 class Exchange:
@@ -43,7 +58,7 @@ class Exchange:
         self._file_numbers = itertools.count()
         self._files: dict[str, list[ExchangeFile]] = {}
         self._buckets: dict[str, Buckets] = {}
-        self._dtypes: dict[str, DTypeLike] = {}
+        self._senders: dict[str, BucketSender] = {}
         self._resources = ExitStack()
         #: The files that this task has written.
         self.written: ExchangeIndex = {}
@@ -71,22 +86,29 @@ class Exchange:
         (only,) = self.files(name)
         return only
 
-    def create_buckets(self, name: str, count: int, dtype: DTypeLike) -> "Buckets":
+    def create_buckets(self, name: str, count: int, dtype: DTypeLike) -> "BucketSink":
         """Return buckets for this shard to fill. They may hold all of the budget's spill buffers."""
-        self._buckets[name] = self._new_buckets(count, dtype)
-        self._dtypes[name] = dtype
+        # A job without buckets need not load their kernels.
+        from feedmill.compute.spill import Buckets
+        from feedmill.runtime.bucket_files import BucketSender
+
+        memory = self._memory.spill_buffers
+        if self.is_sharded:
+            self._senders[name] = BucketSender(count, dtype, memory, self.keep_open(self.create(name)))
+            return self._senders[name]
+        self._buckets[name] = self.keep_open(Buckets(count, dtype, memory, self._draft().path))
         return self._buckets[name]
 
-    def buckets(self, name: str, wanted: Collection[int]) -> "Buckets":
+    def buckets(self, name: str, wanted: Collection[int]) -> FilledBuckets:
         """Return buckets that hold every shard's records of at least the wanted ones, in the shards' order.
 
         On one machine they are the very ones that were filled, so nothing is written or copied.
         """
         if not self.is_sharded:
             return self._buckets[name]
-        from feedmill.runtime.bucket_files import receive_buckets
+        from feedmill.runtime.bucket_files import BucketReceiver
 
-        return receive_buckets(self.files(name), wanted, self._new_buckets, self._workers, self._memory)
+        return BucketReceiver(self.files(name), self.files(_index_name(name)), wanted, self._workers, self._memory)
 
     def keep_open(self, resource: AbstractContextManager[Resource]) -> Resource:
         """Enter a context that lasts until this task's last stage ends, such as files that records point at."""
@@ -101,25 +123,23 @@ class Exchange:
             self._files.setdefault(name, []).extend(files)
 
     def end_stage(self) -> None:
-        """Write the buckets that a stage has filled to files, if other tasks are to read them."""
-        while self.is_sharded and self._buckets:
-            from feedmill.runtime.bucket_files import send_buckets
-
-            name, buckets = self._buckets.popitem()
-            with self.create(name) as file:
-                send_buckets(buckets, self._dtypes[name], file, self._workers)
+        """Finish the files of the buckets that a stage has filled for other tasks."""
+        while self._senders:
+            name, sender = self._senders.popitem()
+            with self.create(_index_name(name)) as index_file:
+                sender.finish(index_file)
 
     def release(self) -> None:
         """Close the buckets, and all that was given to ``keep_open``. The files stay readable."""
         self._buckets.clear()
+        self._senders.clear()
         self._resources.close()
-
-    def _new_buckets(self, count: int, dtype: DTypeLike) -> "Buckets":
-        from feedmill.compute.spill import Buckets  # A job without buckets need not load their kernels.
-
-        return self.keep_open(Buckets(count, dtype, self._memory.spill_buffers, self._draft().path))
 
     def _add_written(self, name: str, draft: Draft, path: str, record: ExchangeRecord) -> None:
         with self._lock:
             self.written.setdefault(name, []).append(record)
             self._files.setdefault(name, []).append(ExchangeFile(record, self._history.storage, draft.path / path))
+
+
+def _index_name(buckets_name: str) -> str:
+    return f".index of {buckets_name}"

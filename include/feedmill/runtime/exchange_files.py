@@ -6,12 +6,15 @@ its file and its number, so a block in the wrong place is noticed too.
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import msgspec
 import xxhash
 
+from feedmill.compute.direct_io import bypass_cache, read_pages
 from feedmill.errors import DamagedError
 from feedmill.store.storage import Storage
 
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 1 << 16
 _CHECKSUM_BYTES = 8
 _STORED_BLOCK_BYTES = _BLOCK_BYTES + _CHECKSUM_BYTES
+# Only large files have reads of this size. They were written past the page cache, and are read once.
+_MIN_DIRECT_READ_BYTES = 256 << 10
 
 
 class ExchangeRecord(msgspec.Struct, frozen=True):
@@ -70,10 +75,13 @@ class ExchangeWriter(io.BufferedIOBase):
         rest = view.cast("B") if size else memoryview(b"")
         while rest:
             room = _BLOCK_BYTES - len(self._pending)
-            self._pending += rest[:room]
+            if room == _BLOCK_BYTES and len(rest) >= room:
+                self._write_block(rest[:room])
+            else:
+                self._pending += rest[:room]
+                if len(self._pending) == _BLOCK_BYTES:
+                    self._write_pending()
             rest = rest[room:]
-            if len(self._pending) == _BLOCK_BYTES:
-                self._write_block()
         return size
 
     def close(self) -> None:
@@ -83,13 +91,16 @@ class ExchangeWriter(io.BufferedIOBase):
         super().close()
         with self._file:
             if self._pending:
-                self._write_block()
+                self._write_pending()
         self._on_close(record)
 
-    def _write_block(self) -> None:
-        self._pending += _checksum(self._key, self._blocks_written, self._pending)
-        self._file.write(self._pending)
+    def _write_pending(self) -> None:
+        self._write_block(memoryview(self._pending))
         self._pending = bytearray()
+
+    def _write_block(self, block: memoryview) -> None:
+        self._file.write(block)
+        self._file.write(_checksum(self._key, self._blocks_written, block))
         self._blocks_written += 1
 
 
@@ -106,31 +117,41 @@ class ExchangeFile:
         self._local_path = local_path
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        """Return a range of the content, by default all of it."""
-        stop = self.size if stop is None else min(stop, self.size)
-        if start >= stop:
-            return b""
-        with self._open_stored() as stored:
-            return self._read_range(stored, start, stop)
+        """Return a range of the content, by default all of it. That takes one request."""
+        return self._read_checked(self._read_stored, start, self.size if stop is None else stop)
 
     def open(self) -> BinaryIO:
         """Open the content as a buffered, seekable stream."""
-        reader = _ContentReader(self._open_stored(), self.size, self._read_range)
-        return cast(BinaryIO, io.BufferedReader(reader, _BLOCK_BYTES))
+        stored = self._open_stored()
+        read_range = partial(self._read_checked, partial(_read_stream, stored))
+        return cast(BinaryIO, io.BufferedReader(_ContentReader(stored, self.size, read_range), _BLOCK_BYTES))
 
     def _open_stored(self) -> BinaryIO:
-        try:
+        with self._reporting_loss():
             if self._local_path:
                 return open(self._local_path, "rb")
             return self._storage.open(self.record.key, self.record.stored_size)
-        except FileNotFoundError:
-            raise self._damage("is missing") from None
 
-    def _read_range(self, stored: BinaryIO, start: int, stop: int) -> bytes:
+    def _read_stored(self, start: int, stop: int) -> memoryview:
+        """Return a range of the stored bytes, or less if the file is too short."""
+        if not self._local_path and not self._storage.is_local:
+            with self._reporting_loss():
+                return memoryview(self._storage.read_range(self.record.key, start, stop))
+        with self._open_stored() as stored:
+            descriptor = stored.fileno()
+            if stop - start < _MIN_DIRECT_READ_BYTES or os.fstat(descriptor).st_size < stop:
+                return _read_stream(stored, start, stop)
+            bypass_cache(descriptor)
+            return read_pages(descriptor, start, stop).data
+
+    def _read_checked(self, read_stored: Callable[[int, int], memoryview], start: int, stop: int) -> bytes:
         """Read and check the blocks that hold a range of the content, and return that range."""
+        stop = min(stop, self.size)
+        if start >= stop:
+            return b""
         numbers = range(start // _BLOCK_BYTES, _blocks_in(stop))
-        stored.seek(numbers.start * _STORED_BLOCK_BYTES)
-        data = memoryview(stored.read(len(numbers) * _STORED_BLOCK_BYTES))
+        stored_stop = min(numbers.stop * _STORED_BLOCK_BYTES, self.record.stored_size)
+        data = read_stored(numbers.start * _STORED_BLOCK_BYTES, stored_stop)
         pieces = []
         for number in numbers:
             block_start = number * _BLOCK_BYTES
@@ -143,15 +164,27 @@ class ExchangeFile:
             data = data[_STORED_BLOCK_BYTES:]
         return b"".join(pieces)
 
+    @contextmanager
+    def _reporting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise self._damage("is missing") from None
+
     def _damage(self, what: str) -> DamagedError:
         url = self._storage.url_of(self.record.key)
         return DamagedError(f"{url}, which an earlier stage wrote, {what}. In a task group, clear the whole group.")
 
 
+def _read_stream(stream: BinaryIO, start: int, stop: int) -> memoryview:
+    stream.seek(start)
+    return memoryview(stream.read(stop - start))
+
+
 class _ContentReader(io.RawIOBase):
     """An exchange file's content as a stream."""
 
-    def __init__(self, stored: BinaryIO, size: int, read_range: Callable[[BinaryIO, int, int], bytes]) -> None:
+    def __init__(self, stored: BinaryIO, size: int, read_range: Callable[[int, int], bytes]) -> None:
         self._stored = stored
         self._size = size
         self._read_range = read_range
@@ -170,12 +203,9 @@ class _ContentReader(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         target = memoryview(buffer).cast("B")
-        stop = min(self._position + len(target), self._size)
-        if stop <= self._position:
-            return 0
-        data = self._read_range(self._stored, self._position, stop)
+        data = self._read_range(self._position, self._position + len(target))
         target[: len(data)] = data
-        self._position = stop
+        self._position += len(data)
         return len(data)
 
     def close(self) -> None:

@@ -1,48 +1,53 @@
-"""The shuffle's stages: count, number, scatter, layout, write and summarise."""
+"""The shuffle's stages: prepare, scatter, layout, write and summarise."""
 
 import json
-import logging
-from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain
+from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from feedmill.compute.arrays import Array
 from feedmill.compute.random_numbers import stream_key
+from feedmill.compute.repeat_sample import RepeatSample, merge_samples
+from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import MissingError, SettingsError
+from feedmill.runtime.checks.classes import CLASS_SAMPLE, ClassProfile, class_statistics, profile_classes
+from feedmill.runtime.checks.repeats import repeat_statistics
+from feedmill.runtime.checks.statistics import Bounds, Statistic
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.shuffle.file_names import CLASSES, FILE_LIST, in_holdout, rank_file_names
 from feedmill.shuffle.inputs import lineage
 from feedmill.shuffle.inputs.album_rows import AlbumRows
-from feedmill.shuffle.inputs.row_source import LabelledBatch, RowSource, ShardScan
+from feedmill.shuffle.inputs.row_source import RowSource
 from feedmill.shuffle.inputs.text_files import FileChoices, choose_files, text_files
 from feedmill.shuffle.inputs.text_rows import TextRows
 from feedmill.shuffle.order import budget
-from feedmill.shuffle.order.scatter import BucketScheme, ShuffleBatch, scatter_batches
-from feedmill.shuffle.output.class_counts import ClassCounter, ClassStatistics
+from feedmill.shuffle.order.gather import ShuffledLines, gather_bucket
+from feedmill.shuffle.order.scatter import BucketScheme, ScatteredBatch, ShuffleBatch, scatter_batch
+from feedmill.shuffle.output.class_counts import ClassStatistics
 from feedmill.shuffle.output.ranks import write_ranks
 from feedmill.shuffle.output.splits import SplitLayout, lay_out_splits
 from feedmill.shuffle.output.summary import ShuffleOutcome
 from feedmill.shuffle.settings import ShuffleSettings
 
-log = logging.getLogger(__name__)
-
-# The names under which stages leave things in the exchange.
 _BUCKETS = "rows"
-_CLASS_COUNTS = ("training_classes", "holdout_classes")
 
 
 class ScatterPlan(msgspec.Struct):
     """What all shards must agree on before they scatter."""
 
-    #: The number of each shard's first row among all rows.
-    first_numbers: list[int]
     input_size: budget.InputSize
     scheme: BucketScheme
-    #: Of an album. Only the statistics need it.
-    dropped_copies: int
+
+
+class ScatteredRows(msgspec.Struct):
+    """What one shard has scattered."""
+
+    rows_by_bucket: np.ndarray
+    repeats: RepeatSample
 
 
 class BucketContents(msgspec.Struct):
@@ -51,13 +56,17 @@ class BucketContents(msgspec.Struct):
     rows_by_bucket: np.ndarray
     #: One for each split.
     classes: list[ClassStatistics]
+    dropped_copies: int
+    repeats: RepeatSample
+    #: Of the training rows. None for whole lines.
+    class_profile: ClassProfile | None
 
 
 class ShuffleJob(Job[ShuffleSettings, FileChoices]):
     """Puts all rows in one random order, and cuts it into a file for each rank."""
 
     kind = lineage.RANKS_KIND
-    version = 1
+    version = 2
     libraries = ()
 
     @classmethod
@@ -90,82 +99,66 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         holdout = lineage.holdout_rule(self._origins, settings)
         self._source: RowSource
         if self._reads_albums:
-            self._source = AlbumRows(self._origins, holdout, self._vocabulary_name, settings.freeze_classes)
+            self._source = AlbumRows(self._origins, holdout, self._split_count, self._vocabulary_name, settings)
         else:
-            self._source = TextRows(text_files(plan, settings, context.inputs), holdout)
+            self._source = TextRows(text_files(plan, settings, context.inputs), holdout, self._split_count)
         if self._source.whole_lines and settings.holdout and settings.holdout_by == "label":
             raise SettingsError('Whole lines have no labels, so holdout_by="label" cannot be used with them.')
         self._file_names = rank_file_names(settings.nranks, self._source.whole_lines)
 
     def stages(self) -> list[Stage]:
-        files = self._source.files
-        if self._reads_albums:
-            # Every label must be known before any is numbered, and a run that fails must number none.
-            count = Map("count", self.count, over=files, rows="checked")
-        else:
-            count = Map("count", self.count, over=files, rows="ignored", skip_last_shard=True)
         return [
-            count,
-            Reduce("number", self.number),
-            Map("scatter", self.scatter, over=files),
+            Reduce("prepare", self.prepare),
+            Map("scatter", self.scatter, over=self._source.files),
             Reduce("layout", self.lay_out),
             Map("write", self.write, over=self.settings.nranks),
             Reduce("summarise", self.summarise),
         ]
 
-    def count(self, run: Run) -> ShardScan:
-        """Count the shard's rows, so that the later shards can number theirs."""
-        size = self._source.estimate_size()
-        _require_two_passes(run, size)
-        return self._source.scan(run, budget.block_bytes(run.memory, size))
-
-    def number(self, run: Run) -> ScatterPlan:
-        """Number the rows and an album's new classes, and choose the buckets."""
-        scans = run.results(self.count)
-        if self._reads_albums and not self.settings.freeze_classes:
-            labels = chain.from_iterable(scan.labels for scan in scans)
-            classes = run.inputs.vocabulary(self._vocabulary_name)
-            classes.extend(labels, run.workers, restart=self.settings.restart_classes)
-        first_numbers = list(accumulate((scan.rows for scan in scans), initial=0))
+    def prepare(self, run: Run) -> ScatterPlan:
+        """Choose the buckets."""
         size = self._source.estimate_size()
         buckets_per_split = budget.buckets_per_split(run.memory, size)
         scheme = BucketScheme(stream_key(self.settings.seed, "shuffle"), buckets_per_split, self._split_count)
-        return ScatterPlan(first_numbers, size, scheme, sum(scan.dropped_copies for scan in scans))
+        return ScatterPlan(size, scheme)
 
-    def scatter(self, run: Run) -> np.ndarray:
-        """Put the shard's rows in their buckets, and return how many each has got."""
-        plan = run.result(self.number)
-        _require_two_passes(run, plan.input_size)
+    def scatter(self, run: Run) -> ScatteredRows:
+        """Put the shard's rows in their buckets."""
+        plan = run.result(self.prepare)
+        size = plan.input_size
         scheme = plan.scheme
-        first_number = plan.first_numbers[run.shard_position]
+        budget.require_two_passes(run.memory, size, shard_bytes=len(run.shard.of(size.total_bytes)))
+        sampler = RepeatSampler()
+
+        def scatter_rows(batch: ShuffleBatch) -> ScatteredBatch:
+            sampler.add_rows(batch.text, batch.body_starts, batch.body_ends)
+            return scatter_batch(batch, scheme)
+
         buckets = run.exchange.create_buckets(_BUCKETS, scheme.bucket_count, np.uint8)
-        counters = [ClassCounter(run.memory) for _ in range(self._split_count)]
-
-        labelled = self._source.batches(run, budget.block_bytes(run.memory, plan.input_size, scheme.bucket_count))
-        batches = _counting_classes(labelled, counters)
-        rows_by_bucket = scatter_batches(run.workers, batches, scheme, first_number, buckets)
-
-        # There can be millions of classes, which is too much for a stage's result.
-        for name, counter in zip(_CLASS_COUNTS, counters, strict=False):
-            with run.exchange.create(name) as file:
-                counter.save(file)
-        return rows_by_bucket
+        rows_by_bucket = np.zeros(scheme.bucket_count, np.int64)
+        block_bytes = budget.block_bytes(run.memory, size, scheme.bucket_count)
+        for scattered in self._source.read(run, block_bytes, scatter_rows):
+            buckets.add(scattered.records, scattered.offsets)
+            rows_by_bucket += scattered.rows_by_bucket
+        return ScatteredRows(rows_by_bucket, sampler.sample())
 
     def lay_out(self, run: Run) -> BucketContents:
-        """Add up the shards' counts, from which each row's rank follows."""
-        rows_by_bucket = np.sum(run.results(self.scatter), axis=0)
+        """Add up the shards' counts, from which each row's rank follows, and number an album's new classes."""
+        shards = run.results(self.scatter)
+        rows_by_bucket = np.sum([shard.rows_by_bucket for shard in shards], axis=0)
         self._splits(rows_by_bucket)  # An impossible layout fails here, and not once in every shard.
-        classes = []
-        for name in _CLASS_COUNTS[: self._split_count]:
-            counter = ClassCounter(run.memory)
-            for file in run.exchange.files(name):
-                counter.add_saved(file.read())
-            classes.append(counter.statistics())
-        return BucketContents(rows_by_bucket, classes)
+        totals = self._source.add_up(run)
+        classes = [counter.statistics() for counter in totals.classes]
+        repeats = merge_samples(shard.repeats for shard in shards)
+        profile = None
+        if not self._source.whole_lines:
+            basis = [self._holdout_details, self._meaning(run).get("classes")]
+            profile = profile_classes(*totals.classes[0].totals(), run.baseline(), basis)
+        return BucketContents(rows_by_bucket, classes, totals.dropped_copies, repeats, profile)
 
     def write(self, run: Run) -> dict[str, int]:
         """Write the files of the shard's ranks, and return the size of the padding in each that has any."""
-        scheme = run.result(self.number).scheme
+        scheme = run.result(self.prepare).scheme
         rows_by_bucket = run.result(self.lay_out).rows_by_bucket
         splits = self._splits(rows_by_bucket)
         ranks = run.shard.of(self.settings.nranks)
@@ -174,9 +167,14 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         buckets = run.exchange.buckets(_BUCKETS, wanted)
         budget.require_buckets_fit(run.memory, buckets.sizes[wanted], rows_by_bucket[wanted])
 
+        finish_lines = self._source.line_finisher(run)
+
+        def lines_of(records: Array, row_count: int) -> ShuffledLines:
+            return finish_lines(gather_bucket(records, row_count, scheme.stream_key))
+
         padding_bytes: dict[str, int] = {}
         for split in splits:
-            padding_bytes |= write_ranks(run, split, ranks, buckets, scheme.stream_key)
+            padding_bytes |= write_ranks(run, split, ranks, buckets, lines_of)
         return padding_bytes
 
     def summarise(self, run: Run) -> Summary:
@@ -198,40 +196,45 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
                 file.write(file_list)
             details["holdout"] = self._holdout_details
             if self._reads_albums:
-                stats["dropped_copies"] = run.result(self.number).dropped_copies
-            if stats["holdout_rows"] == 0:
-                log.warning("The holdout is empty: no row falls within so small a fraction.")
+                stats["dropped_copies"] = contents.dropped_copies
 
         if self._reads_albums:
             vocabulary = run.inputs.vocabulary(self._vocabulary_name)
             run.draft.write_side_file(CLASSES, json.dumps(list(vocabulary.numbers)).encode())
-            details["classes"] = vocabulary.lineage
         else:
             lineage.copy_side_files(self._origins, run.draft)
-            details |= lineage.meaning_of(self._origins[0])
-        return Summary(stats, details)
+        details |= self._meaning(run)
+        if contents.class_profile:
+            details[CLASS_SAMPLE] = msgspec.to_builtins(contents.class_profile.sample)
+        return Summary(stats, details, self._statistics(contents, stats))
+
+    def _meaning(self, run: Run) -> dict[str, Any]:
+        """Return the details that say what the numbers in a row stand for."""
+        if self._reads_albums:
+            return {"classes": run.inputs.vocabulary(self._vocabulary_name).lineage}
+        return lineage.meaning_of(self._origins[0])
+
+    def _statistics(self, contents: BucketContents, stats: dict[str, int]) -> list[Statistic]:
+        """Return the default checks, beside the runner's of ``rows_in``."""
+        row_count = int(contents.rows_by_bucket.sum())
+        statistics = repeat_statistics(contents.repeats, row_count, basis=self._source.whole_lines)
+        if contents.class_profile:
+            statistics += class_statistics(contents.class_profile)
+        if self.settings.holdout:
+            holdout_rows = Statistic(
+                name="holdout_rows",
+                value=stats["holdout_rows"],
+                required=Bounds(1, None),
+                basis=self._holdout_details,
+                hint="The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0.",
+            )
+            statistics.append(holdout_rows)
+        return statistics
 
     def _splits(self, rows_by_bucket: np.ndarray) -> list[SplitLayout]:
         return lay_out_splits(self._file_names, self.settings.remainder, rows_by_bucket, self._split_count)
 
 
-def _require_two_passes(run: Run, size: budget.InputSize) -> None:
-    """Refuse too large an input. Both stages that read it ask, as either can be the first to run."""
-    budget.require_two_passes(run.memory, size, shard_bytes=len(run.shard.of(size.total_bytes)))
-
-
 def _vocabulary_name(settings: ShuffleSettings, context: Context) -> str:
     """Return the name of the artifact that numbers an album's classes."""
     return f"{settings.classes_of or context.name}.classes"
-
-
-def _counting_classes(batches: Iterable[LabelledBatch], counters: list[ClassCounter]) -> Iterator[ShuffleBatch]:
-    """Yield each batch's rows, after adding its labels to the counter of their split."""
-    for rows, labels in batches:
-        if len(labels) > 0 and rows.held_out.any():
-            training_counter, holdout_counter = counters
-            training_counter.add(labels[~rows.held_out])
-            holdout_counter.add(labels[rows.held_out])
-        else:
-            counters[0].add(labels)
-        yield rows

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from feedmill.core.settings import JobSettings, Seed
-from feedmill.core.text_options import UTF8, Encoding, Separator
 from feedmill.runtime.functions import job_function
 from feedmill.shuffle.file_names import FILE_LIST
 
@@ -15,13 +14,7 @@ class ShuffleSettings(JobSettings, kw_only=True):
 
     function = "shuffle_base64"
     job = "feedmill.shuffle.job:ShuffleJob"
-    sharded_stages: ClassVar = {
-        "count": "map",
-        "number": "reduce",
-        "scatter": "map",
-        "layout": "reduce",
-        "write": "map",
-    }
+    sharded_stages: ClassVar = {"scatter": "map", "layout": "reduce", "write": "map"}
 
     nranks: Annotated[int, Meta(ge=1, le=65536, description="How many files to write.")] = 1
     layout: Annotated[
@@ -48,8 +41,6 @@ class ShuffleSettings(JobSettings, kw_only=True):
     restart_classes: Annotated[
         bool, Meta(description="Number an album's labels from 0 again. The result cannot be mixed with earlier ones.")
     ] = False
-    encoding: Encoding = UTF8
-    separator: Separator = None
     seed: Seed = 0
 
     def __post_init__(self) -> None:

@@ -24,8 +24,6 @@ class Base64ShuffleOperator(JobOperator):
         classes_of: str | None = None,
         freeze_classes: bool | str = False,
         restart_classes: bool | str = False,
-        encoding: str = "utf-8",
-        separator: str | None = None,
         seed: int | str = 0,
         **kwargs: Any,
     ) -> None:
@@ -39,6 +37,4 @@ class Base64ShuffleOperator(JobOperator):
         self.classes_of = classes_of
         self.freeze_classes = freeze_classes
         self.restart_classes = restart_classes
-        self.encoding = encoding
-        self.separator = separator
         self.seed = seed

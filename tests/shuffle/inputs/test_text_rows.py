@@ -31,11 +31,11 @@ def test_a_bad_row_is_named_with_its_cause(store, write, line, cause):
         shuffle(write("rows", f"1\tQUJD\n2\tQUJD\n{line}\n"), store)
 
 
-def test_rejected_rows_leave_the_clean_files_bytes(store, write):
+def test_rejected_rows_leave_the_clean_files_rows(store, write):
     rows = random_rows(100, longest=9000)
     mixed = shuffle(write("mixed", label_first([*rows[:40], (b"QU*-", b"1"), *rows[40:]])), store, max_bad_rows=1)
     assert [(row["line"], row["text"]) for row in rejects_of(mixed)] == [(41, "1\tQU*-")]
-    assert contents(mixed) == contents(shuffle(write("clean", label_first(rows)), store))
+    assert sorted(lines_of(mixed)) == sorted(b"\t".join(row) for row in rows)
 
 
 def test_lines_are_untouched_and_not_mixed_with_checked_rows_unasked(store, write):

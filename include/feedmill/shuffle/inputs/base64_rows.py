@@ -37,9 +37,10 @@ class CheckedRows(NamedTuple):
     rewritten: bool
 
 
-def check_rows(rows: BlockRows, body_column: int, label_column: int) -> CheckedRows:
+def check_rows(rows: BlockRows, width: int, body_column: int, label_column: int) -> CheckedRows:
     """Reject the rows that are not base64 and a label, and standardise the base64 of the others in place."""
-    rows.require_width(2, "base64 and a label, with a TAB between them")
+    expected = "base64 and a label, with a TAB between them" if width == 2 else f"{width} fields, as in the header"
+    rows.require_width(width, expected)
     labels = np.empty(len(rows), np.uint64)
     statuses = np.empty(len(rows), np.uint8)
     _check_cells(rows.cells, rows.column(body_column), rows.column(label_column), labels, statuses)

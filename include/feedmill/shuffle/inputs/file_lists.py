@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 
 from feedmill.errors import DataError, MissingError
 from feedmill.shuffle.file_names import FILE_LIST
+from feedmill.sources import lookup
 from feedmill.sources.bad_rows import quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs
@@ -96,7 +97,7 @@ def _names_in(file_list: InputFile, folder: str) -> Iterator[tuple[int, bytes]]:
     """Yield each name in a list, after the number of its line."""
 
     def is_file(name: bytes) -> bool:
-        return file_list.fs.isfile(_path_of(name, folder))
+        return lookup.is_file(file_list.fs, _path_of(name, folder))
 
     dialect = FileHead(file_list).list_dialect(_HEADERS, is_file)
     text = file_list.read().removeprefix(codecs.BOM_UTF8) + b"\n"

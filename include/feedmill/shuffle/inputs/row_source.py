@@ -1,37 +1,31 @@
 """What the shuffle asks of its rows, be they text or an album's pictures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import msgspec
-
-from feedmill.compute.arrays import UInt64Array
 from feedmill.runtime.context import Run
 from feedmill.shuffle.order.budget import InputSize
-from feedmill.shuffle.order.scatter import ShuffleBatch
+from feedmill.shuffle.order.gather import ShuffledLines
+from feedmill.shuffle.order.scatter import ScatteredBatch, ShuffleBatch
+from feedmill.shuffle.output.class_counts import ClassCounter
 from feedmill.sources.files import InputFile
 
+#: Groups a batch's rows by bucket, on any thread.
+Scatter = Callable[[ShuffleBatch], ScatteredBatch]
 
-class ShardScan(msgspec.Struct):
-    """What a first look at one shard's part of the input has found."""
 
-    #: How many rows ``RowSource.batches`` will yield.
-    rows: int = 0
-    #: An album's distinct labels, as text.
-    labels: list[str] = []
+class SourceTotals(NamedTuple):
+    """What all shards of a source have counted."""
+
+    #: The rows of each class, for each split.
+    classes: list[ClassCounter]
     #: How many augmented copies of an album's held-out records go to neither split.
     dropped_copies: int = 0
 
 
-class LabelledBatch(NamedTuple):
-    rows: ShuffleBatch
-    #: Each row's label as a number. It is empty for whole lines, which have none.
-    labels: UInt64Array
-
-
 class RowSource(ABC):
-    """The rows of some files. ``scan`` and ``batches`` read the run's shard, and add to its row counter."""
+    """The rows of some files. Each method belongs to one of the shuffle's stages."""
 
     files: list[InputFile]
     #: Whether the rows are lines that are shuffled untouched, and not base64 with labels.
@@ -42,9 +36,16 @@ class RowSource(ABC):
         """Estimate the size of all shards' rows. It may peek at a file."""
 
     @abstractmethod
-    def scan(self, run: Run, block_bytes: int) -> ShardScan:
-        """Count the good rows."""
+    def read(self, run: Run, block_bytes: int, scatter: Scatter) -> Iterator[ScatteredBatch]:
+        """Yield the shard's good rows in order, about ``block_bytes`` at a time.
+
+        It then leaves their counts by class in the exchange, as millions of classes are too much for a stage's result.
+        """
 
     @abstractmethod
-    def batches(self, run: Run, block_bytes: int) -> Iterator[LabelledBatch]:
-        """Yield the good rows in order, about ``block_bytes`` at a time."""
+    def add_up(self, run: Run) -> SourceTotals:
+        """Add up what the shards have counted, and number any labels that are not numbers yet."""
+
+    def line_finisher(self, run: Run) -> Callable[[ShuffledLines], ShuffledLines]:
+        """Return what turns the lines that were scattered into those of the output, on any thread."""
+        return lambda lines: lines

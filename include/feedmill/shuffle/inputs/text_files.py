@@ -50,7 +50,7 @@ def text_files(choices: FileChoices, settings: ShuffleSettings, inputs: Inputs) 
     are_whole_lines = [text.layout == "lines" for text in files]
     if any(are_whole_lines) and not all(are_whole_lines):
         raise SettingsError('Only some of the sources are whole lines. To take them all that way, set layout="lines".')
-    return files
+    return list(dict.fromkeys(files))  # Two lists can name one file, which is read once.
 
 
 def _candidates(inputs: Inputs) -> list[InputFile]:

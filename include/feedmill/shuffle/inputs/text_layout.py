@@ -1,58 +1,62 @@
-"""Detecting how a file of rows is written: its separator, its header, and which column has the labels."""
+"""What the shuffle expects of a text file: base64 and a label in either order, or whole lines."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from feedmill.errors import SettingsError
+from feedmill.core.workers import Workers
+from feedmill.errors import setting
+from feedmill.shuffle.inputs.text_files import TextFile
+from feedmill.sources.text.detection import TableDetector
 from feedmill.sources.text.dialect import Dialect
+from feedmill.sources.text.expected import Expected, Role
 from feedmill.sources.text.head import FileHead, filled_width
+from feedmill.sources.text.layout import TableLayout
+from feedmill.sources.text.roles import find_named
 
-_LABEL_NAMES = {b"label", b"labels", b"label_id", b"class", b"class_id", b"target", b"id"}
+LABEL = "label"
+BODY = "base64"
 
-
-@dataclass(frozen=True, kw_only=True)
-class LabelledDialect(Dialect):
-    """The dialect of rows of base64 and a label.
-
-    Like any dialect it says only how a file is written. What a file is for, such as being held out, is not here.
-    """
-
-    label_column: int
-
-    @property
-    def body_column(self) -> int:
-        return 1 - self.label_column
+_LABEL_NAMES = ("label", "labels", "label_id", "class", "class_id", "target", "id")
+_BODY_ROLE = Role(BODY, "any", ("base64", "b64", "image_base64", "image", "img", "picture", "data"))
+_COLUMNS = 2
 
 
-def detect_dialect(head: FileHead, layout: str) -> Dialect:
-    """Return a LabelledDialect, or for ``layout="lines"`` a plain dialect in which each line is one cell."""
-    if layout == "lines":
-        return replace(head.whole_line_dialect(), any_bytes=True)
-    dialect = head.detect_dialect(Dialect(separator="\t", quotes=True))
-    header = head.find_header(dialect, _is_header)
-    if header is not None:
-        header_line, _ = header
-        dialect = replace(dialect, skip_lines=header_line)
-    if layout == "auto":
-        layout = _detect_layout(head, dialect)
-    label_column = 1 if layout == "label_last" else 0
-    return LabelledDialect(**vars(dialect), label_column=label_column)
+def _expected(label_column: int | None) -> Expected:
+    label = Role(LABEL, "integer", _LABEL_NAMES, chosen=label_column, setting="layout")
+    return Expected((label, _BODY_ROLE), separator="\t")
 
 
-def _is_header(cells: list[bytes]) -> bool:
-    """Whether a row is two words, of which one is a usual name for a label."""
-    names = [cell.lower() for cell in cells if cell]
-    if len(names) != 2 or any(name.isdigit() for name in names):
-        return False
-    return any(name in _LABEL_NAMES for name in names)
+_EXPECTED_BY_LAYOUT = {"auto": _expected(None), "label_first": _expected(0), "label_last": _expected(1)}
 
 
-def _detect_layout(head: FileHead, dialect: Dialect) -> str:
-    """Take for the label's the column that is digits in more of the first rows."""
-    pairs = [cells for _, cells in head.rows(dialect) if filled_width(cells) == 2]
-    numbers_first = sum(cells[0].isdigit() for cells in pairs)
-    numbers_last = sum(cells[1].isdigit() for cells in pairs)
-    if numbers_first > 0 and numbers_first == numbers_last:
-        raise SettingsError(
-            f"{head.file.url}: either column could be the label. Set layout to label_first or label_last."
-        )
-    return "label_last" if numbers_last > numbers_first else "label_first"
+class LayoutDetector:
+    """Returns a file's ``TableLayout``, or for ``layout="lines"`` a plain dialect in which each line is one cell."""
+
+    def __init__(self, workers: Workers, files: list[TextFile]) -> None:
+        self._layouts = {text.file: text.layout for text in files}
+        self._tables = TableDetector(workers, list(self._layouts), self._expected_of)
+
+    def __call__(self, head: FileHead) -> Dialect | None:
+        if self._layouts[head.file] == "lines":
+            return replace(head.whole_line_dialect(), any_bytes=True)
+        layout = self._tables(head)
+        if layout is not None:
+            _require_two_columns(head, layout)
+        return layout
+
+    def _expected_of(self, head: FileHead) -> Expected:
+        return _EXPECTED_BY_LAYOUT[self._layouts[head.file]]
+
+
+def _require_two_columns(head: FileHead, layout: TableLayout) -> None:
+    """Ask about rows that are not two columns, unless a header says which has the base64."""
+    if layout.width == _COLUMNS:
+        if len(layout.sample) < 2 or any(filled_width(cells) > 1 for _, cells in layout.sample):
+            return
+    elif find_named(_BODY_ROLE, layout.names) == layout.position(BODY):
+        return
+    line = layout.sample[0][0] if layout.sample else layout.skip_lines
+    raise head.question(
+        line,
+        "expected two columns, base64 and a label",
+        f"Name those image and label in a header, or set {setting('layout', 'lines')} to shuffle the lines untouched.",
+    )

@@ -1,13 +1,13 @@
 """How a row is stored in a bucket.
 
-A record is a header of one word, and then its payload. The header has the row's number above the payload's size::
+A record is a header of one word, and then its payload. The header has the row's key above the payload's size::
 
-    | number, size | body | TAB label | newline |
+    | key, size | body | TAB label | newline |
 
 A line with no label has no TAB either. A long row of a local file leaves its body there, and has a pointer in its
 place. A pointer starts with a newline, which no body does::
 
-    | number, size | newline | position in the file | descriptor, body's size | TAB label | newline |
+    | key, size | newline | position in the file | descriptor, body's size | TAB label | newline |
 """
 
 from feedmill.compute.arrays import ByteArray
@@ -26,18 +26,16 @@ _DESCRIPTOR_OFFSET = 9
 _SIZE_BITS = 27
 _SIZE_MASK = (1 << _SIZE_BITS) - 1
 
-#: How many rows a header can number.
-MAX_ROWS = 1 << (64 - _SIZE_BITS)
-
 
 @inline
-def store_header(records: ByteArray, start: int, row_number: int, payload_size: int) -> None:
-    store_word(records, start, (u64(row_number) << u64(_SIZE_BITS)) | u64(payload_size))
+def store_header(records: ByteArray, start: int, random_word: int, payload_size: int) -> None:
+    """Store a record's header. Its key is the top bits of a random word."""
+    store_word(records, start, (u64(random_word) & ~u64(_SIZE_MASK)) | u64(payload_size))
 
 
 @inline
 def load_header(records: ByteArray, start: int) -> tuple[int, int]:
-    """Return the row's number and the payload's size, of the record at ``start``."""
+    """Return the row's key and the payload's size, of the record at ``start``."""
     header = load_word(records, start)
     return header >> u64(_SIZE_BITS), i64(header) & _SIZE_MASK
 

@@ -28,7 +28,7 @@ class ClassStatistics(msgspec.Struct):
     balance: dict[str, list[tuple[int, int]]]
 
 
-class _LabelCounts(NamedTuple):
+class LabelCounts(NamedTuple):
     labels: UInt64Array
     rows: Int64Array
 
@@ -45,8 +45,8 @@ class ClassCounter:
         self._dense_limit = min(_MAX_DENSE_LABELS, memory.spill_buffers // _SPILL_BYTES_PER_DENSE_LABEL)
         self._dense_rows: Int64Array = np.zeros(0, np.int64)
         #: Sorted, with each label once.
-        self._merged = _LabelCounts(np.empty(0, np.uint64), np.empty(0, np.int64))
-        self._unmerged: list[_LabelCounts] = []
+        self._merged = LabelCounts(np.empty(0, np.uint64), np.empty(0, np.int64))
+        self._unmerged: list[LabelCounts] = []
         self._unmerged_labels = 0
 
     def add(self, labels: UInt64Array, rows: Int64Array | int = 1) -> None:
@@ -58,14 +58,14 @@ class ClassCounter:
             self._make_room_for(max_label)
             np.add.at(self._dense_rows, labels.view(np.int64), rows)
             return
-        self._unmerged.append(_LabelCounts(labels, np.broadcast_to(rows, len(labels))))
+        self._unmerged.append(LabelCounts(labels, np.broadcast_to(rows, len(labels))))
         self._unmerged_labels += len(labels)
         if self._unmerged_labels > len(self._merged.labels) + _MIN_LABELS_TO_MERGE:
             self._merge()
 
     def save(self, file: BinaryIO) -> None:
         """Write the counts: all labels, and then the rows of each."""
-        for column in self._totals():
+        for column in self.totals():
             file.write(column.view(np.uint8).data)
 
     def add_saved(self, content: bytes) -> None:
@@ -75,7 +75,7 @@ class ClassCounter:
 
     def statistics(self) -> ClassStatistics:
         """Summarise the counts."""
-        labels, rows = self._totals()
+        labels, rows = self.totals()
         by_size = np.argsort(-rows, kind="stable")
         largest = by_size[:_SHOWN_CLASSES]
         smallest = by_size[::-1][:_SHOWN_CLASSES]
@@ -88,19 +88,19 @@ class ClassCounter:
         }
         return ClassStatistics(len(labels), int(labels.max(initial=0)), balance)
 
+    def totals(self) -> LabelCounts:
+        """Return the labels, sorted, and the rows of each."""
+        dense_labels = np.flatnonzero(self._dense_rows)
+        self._unmerged.append(LabelCounts(dense_labels.view(np.uint64), self._dense_rows[dense_labels]))
+        self._dense_rows = np.zeros(0, np.int64)
+        self._merge()
+        return self._merged
+
     def _make_room_for(self, label: int) -> None:
         if label < len(self._dense_rows):
             return
         size = min(2 * label + 1, self._dense_limit)
         self._dense_rows = np.pad(self._dense_rows, (0, size - len(self._dense_rows)))
-
-    def _totals(self) -> _LabelCounts:
-        """Return the labels, sorted, and the rows of each."""
-        dense_labels = np.flatnonzero(self._dense_rows)
-        self._unmerged.append(_LabelCounts(dense_labels.view(np.uint64), self._dense_rows[dense_labels]))
-        self._dense_rows = np.zeros(0, np.int64)
-        self._merge()
-        return self._merged
 
     def _merge(self) -> None:
         """Fold the unmerged batches into the merged counts."""
@@ -115,7 +115,7 @@ class ClassCounter:
         is_first_of_label[1:] = labels[1:] != labels[:-1]
         firsts = np.flatnonzero(is_first_of_label)
 
-        self._merged = _LabelCounts(labels[firsts], np.add.reduceat(rows.take(order), firsts))
+        self._merged = LabelCounts(labels[firsts], np.add.reduceat(rows.take(order), firsts))
         self._unmerged = []
         self._unmerged_labels = 0
 

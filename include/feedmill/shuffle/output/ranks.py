@@ -1,12 +1,15 @@
 """Writing the ranks' files from the buckets."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-from feedmill.compute.spill import Buckets
+from feedmill.compute.arrays import Array
+from feedmill.compute.spill import BucketLoader
+from feedmill.core.workers import Progress
 from feedmill.runtime.context import Run
-from feedmill.shuffle.order.gather import ShuffledLines, gather_bucket
+from feedmill.runtime.exchange import FilledBuckets
+from feedmill.shuffle.order.gather import ShuffledLines
 from feedmill.shuffle.output.splits import SplitLayout
 
 
@@ -44,29 +47,39 @@ class _LineStream:
         next(self._buckets, None)
 
 
-def write_ranks(run: Run, split: SplitLayout, ranks: range, buckets: Buckets, stream_key: int) -> dict[str, int]:
+def write_ranks(
+    run: Run, split: SplitLayout, ranks: range, buckets: FilledBuckets, lines_of: Callable[[Array, int], ShuffledLines]
+) -> dict[str, int]:
     """Write some of a split's files, one at a time, while all threads sort the buckets that come next.
 
+    :param lines_of: Returns a bucket's lines, given its records and their count.
     :return: The size in bytes of the padding row, by the name of each file that has one.
     """
 
-    def sort_bucket(bucket: int) -> _SortedBucket:
+    def sort_bucket(numbered: tuple[int, BucketLoader]) -> _SortedBucket:
+        bucket, load = numbered
         positions = split.positions_of_bucket(bucket)
-        lines = gather_bucket(buckets.take(bucket), len(positions), stream_key)
-        return _SortedBucket(positions, lines)
+        return _SortedBucket(positions, lines_of(load(), len(positions)))
+
+    def sorted_buckets() -> Iterator[_SortedBucket]:
+        numbers = split.buckets_of_ranks(ranks)
+        progress = Progress("Writing ranks", len(numbers), "buckets")
+        for bucket in run.workers.map(sort_bucket, zip(numbers, buckets.loaders(numbers), strict=True)):
+            progress.advance(1)
+            yield bucket
+        progress.finish()
 
     # The padding rows of ranks that follow each other are nearly always in one bucket.
-    sort_bucket_for_padding = lru_cache(maxsize=1)(sort_bucket)
+    @lru_cache(maxsize=1)
+    def sort_bucket_for_padding(bucket: int) -> _SortedBucket:
+        return sort_bucket((bucket, partial(buckets.take, bucket)))
 
     def padding_row(rank: int) -> memoryview:
         position = split.padding_position(rank)
         bucket = sort_bucket_for_padding(split.bucket_at(position))
         return bucket.text_of(range(position, position + 1))
 
-    sorted_buckets = run.workers.map_with_progress(
-        "Writing ranks", sort_bucket, split.buckets_of_ranks(ranks), "buckets"
-    )
-    stream = _LineStream(sorted_buckets)
+    stream = _LineStream(sorted_buckets())
     padding_bytes: dict[str, int] = {}
     for rank in ranks:
         run.workers.raise_if_cancelled()
