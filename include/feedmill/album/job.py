@@ -2,26 +2,29 @@
 
 import os
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from feedmill.album.inputs.columns import serialize_schema
 from feedmill.album.inputs.listing import AlbumListing, archive_identities, list_album, locate_album
 from feedmill.album.inputs.loading import RecordLoader
-from feedmill.album.inputs.scan import AlbumScan, load_records, scan_records
+from feedmill.album.inputs.scan import AlbumScan, describe_reading, load_records, scan_records
 from feedmill.album.inputs.scanned import ScannedAlbum, ScanWriter
 from feedmill.album.inputs.schema import read_schema
 from feedmill.album.output.batches import BatchRenderer
 from feedmill.album.output.budget import BatchSize
+from feedmill.album.output.checks import album_statistics, selection_of
 from feedmill.album.output.layout import first_row_size, row_schema
 from feedmill.album.output.parts import RECORD_INDEX, PartOutcome, RecordIndex, records_per_part
+from feedmill.album.output.previous import match_previous
 from feedmill.album.output.shard_writer import AlbumShardWriter, WrittenParts
 from feedmill.album.output.write_back import write_back
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError, SettingsError
+from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
@@ -29,11 +32,20 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import without_credentials
 
 
+class Prepared(NamedTuple):
+    """What every shard needs to know before it renders."""
+
+    #: That of the first row's picture.
+    first_size: Size
+    #: The version that rows are taken over from.
+    previous: str | None
+
+
 class AlbumJob(Job[AlbumSettings, AlbumScan]):
     """Turns an album's records into rows of pictures."""
 
     kind = "album"
-    version = 1
+    version = 2
     # The first three decode, convert and encode. numpy normalises, numba compiles the resampling,
     # and pyarrow infers the columns' types.
     libraries = ("pillow", "pillow-heif", "simplejpeg", "numpy", "numba", "pyarrow")
@@ -54,13 +66,16 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         schema_source = inputs.get("schema")
         schema = read_schema(schema_source.only_file()) if schema_source else None
         listing = list_album(settings.source, context)
-        loader = RecordLoader(listing.location.fs, schema, settings, inputs.locate, archive_identities(inputs))
+        fs = listing.location.fs
+        loader = RecordLoader(fs, schema, settings, inputs.locate, archive_identities(inputs), listing.files)
         if settings.write_back:
             _require_writable(listing, inputs.artifacts)
 
         records = load_records(listing, loader, settings, context.workers)
         writer = ScanWriter(context.exchange, listing.location)
         scan = scan_records(records, schema, settings, records_per_part(settings), writer)
+        scan.is_glob = listing.location.is_glob
+        scan.reading = describe_reading(listing, loader, scan)
         inputs.add_folder("source", listing.location.url, scan.total_bytes, scan.digest)
         if settings.data_root is not None:
             # The files that were found there are in the scan's digest.
@@ -74,8 +89,8 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
             Reduce("summarise", self.summarise),
         ]
 
-    def prepare(self, run: Run) -> Size:
-        """Fail on what the scan has shown, before hours of rendering, and return the size of the first row."""
+    def prepare(self, run: Run) -> Prepared:
+        """Fail on what the scan has shown, before hours of rendering, and do once what every shard would repeat."""
         settings = self.settings
         if self.planned.part_count == 0:
             raise DataError(f"No record of the album is chosen by ids={settings.ids} and where={settings.where}.")
@@ -87,14 +102,16 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
         record_types = self.planned.column_types()
         size = first_row_size(self._album, record_types, settings, run.workers)
-        row_schema(record_types, settings, size)  # It refuses a column that no record has.
-        return size
+        schema = row_schema(record_types, settings, size)  # It refuses a column that no record has.
+        if settings.annotate:
+            return Prepared(size, None)  # The user's function may have changed, so no row is taken over.
+        return Prepared(size, match_previous(run, self._album.parts(), schema))
 
     def write_parts(self, run: Run) -> WrittenParts:
         """Render and write this shard's parts."""
-        first_size = run.result(self.prepare)
+        first_size, previous = run.result(self.prepare)
         renderer = BatchRenderer(self.settings, self.planned.column_types(), first_size, run.workers, run.memory)
-        return AlbumShardWriter(run, self.settings, self._album, renderer).write()
+        return AlbumShardWriter(run, self.settings, self._album, renderer, previous).write()
 
     def summarise(self, run: Run) -> Summary:
         """Write the index for the next run, and add up what the shards have written."""
@@ -113,7 +130,10 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
             "removed_faces": sum(outcome.removed_faces for outcome in outcomes),
             "parts": len([outcome for outcome in outcomes if outcome.rows]),
         }
-        return Summary(stats, self._details(shards))
+        classes = profile_classes(*self._album.classes(), run.baseline(), selection_of(self.settings))
+        details = self._details(shards) | {CLASS_SAMPLE: msgspec.to_builtins(classes.sample)}
+        run.row_counter.reading.merge(self.planned.reading)
+        return Summary(stats, details, album_statistics(self.settings, outcomes, classes))
 
     def check_inputs(self) -> None:
         self._album.check_unchanged(self.context.workers)
@@ -124,10 +144,11 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
     @cached_property
     def _album(self) -> ScannedAlbum:
-        return ScannedAlbum(self.context.exchange, locate_album(self.settings.source, self.context.inputs))
+        location = locate_album(self.settings.source, self.context.inputs, self.planned.is_glob)
+        return ScannedAlbum(self.context.exchange, location)
 
     def _write_index(self, run: Run, outcomes: list[PartOutcome]) -> None:
-        schema = row_schema(self.planned.column_types(), self.settings, run.result(self.prepare))
+        schema = row_schema(self.planned.column_types(), self.settings, run.result(self.prepare).first_size)
         fingerprints = [part.fingerprints for part in self._album.parts()]
         index = RecordIndex(serialize_schema(schema), list(zip(fingerprints, outcomes, strict=True)))
         run.draft.write_side_file(RECORD_INDEX, msgspec.msgpack.encode(index))

@@ -17,9 +17,11 @@ from feedmill.album.output.updates import update_record
 from feedmill.album.render.planning import RecordPlanner, row_columns
 from feedmill.album.render.renderer import Renderer
 from feedmill.album.settings import AlbumSettings
+from feedmill.core.workers import Workers
 from feedmill.errors import DataError, MissingError, SettingsError
 from feedmill.sources.files import InputFile
 from feedmill.sources.finding import files_under
+from feedmill.sources.lookup import is_file, is_folder
 from feedmill.store.remote import default_file_system
 
 _JOB_ONLY_SETTINGS = {"ids", "where", "annotate", "write_back"}
@@ -51,7 +53,7 @@ class Album:
         self._given_settings = {"source": folder, **settings}
         self._settings = self._parse_settings({})
         self._fs, self._folder = default_file_system(os.fspath(folder))
-        if not self._fs.isdir(self._folder):
+        if not is_folder(self._fs, self._folder):
             raise MissingError(f"There is no folder at {self._folder}.")
         #: Each record's path, as of the last listing.
         self._paths: dict[RecordId, str] = {}
@@ -59,8 +61,9 @@ class Album:
     def ids(self) -> list[int | str]:
         """Return the ids that the album has now, in order."""
         self._fs.invalidate_cache()
-        paths = (file.path for file in files_under(self._fs, self._folder))
-        listing = AlbumListing(AlbumLocation(self._fs, [self._folder]), paths)
+        files = files_under(self._fs, self._folder, pictures=True)
+        with Workers() as workers:
+            listing = AlbumListing(AlbumLocation(self._fs, [self._folder]), files, workers)
         self._paths = {record.id: record.path for record in listing}
         return list(self._paths)
 
@@ -148,7 +151,7 @@ class Album:
             record_id = int(record_id)
             # Most records lie where their id says, which spares listing the album.
             path = posixpath.join(self._folder, f"{record_id}.json")
-            if self._fs.isfile(path):
+            if is_file(self._fs, path):
                 return ListedRecord(record_id, path)
         if record_id not in self._paths and record_id not in self.ids():
             raise MissingError(f"The album at {self._folder} has no record {record_id!r}.")

@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from msgspec import Meta
 
 from feedmill.core.settings import CODE, INPUT, JobSettings, Seed
-from feedmill.core.text_options import UTF8, Encoding
 from feedmill.runtime.functions import job_function
 
 BoxFormat = Literal["xyxy", "xywh", "xyxy_fraction", "xywh_fraction"]
@@ -72,7 +71,6 @@ class AlbumSettings(JobSettings, kw_only=True):
         dict[str, Any] | None, Meta(description='Take only records with these values, such as {"_isForTrain": 1}.')
     ] = None
     data_root: Annotated[Any, INPUT, Meta(description="The first folder to look in for a record's files.")] = None
-    encoding: Encoding = UTF8
 
     fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
     background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"

@@ -21,7 +21,6 @@ class AlbumAugmentOperator(JobOperator):
         ids: list[int | str] | str | None = None,
         where: dict[str, Any] | str | None = None,
         data_root: Any = None,
-        encoding: str = "utf-8",
         fix_orientation: bool | str = True,
         background: str = "white",
         resize: int | str | None = None,
@@ -53,7 +52,6 @@ class AlbumAugmentOperator(JobOperator):
         self.ids = ids
         self.where = where
         self.data_root = data_root
-        self.encoding = encoding
         self.fix_orientation = fix_orientation
         self.background = background
         self.resize = resize

@@ -1,34 +1,38 @@
 """Finds an album's records: its ``<id>.json`` files, or else its plain pictures, with their folders as labels."""
 
-import logging
 import os
 import posixpath
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from feedmill.album.inputs.paths import common_folder
+from feedmill.album.inputs.prefetch import REQUESTS_IN_FLIGHT
 from feedmill.album.inputs.records import RecordId
+from feedmill.album.inputs.sidecars import are_sidecars_of_pictures, find_sidecars
 from feedmill.core.ordering import zero_padded_sorted
 from feedmill.core.workers import Workers
 from feedmill.errors import DataError, MissingError, SettingsError
 from feedmill.runtime.context import Context
 from feedmill.sources.files import InputFile
-from feedmill.sources.finding import files_under, local_paths_under
+from feedmill.sources.finding import Target, before_wildcards, target_of
+from feedmill.sources.http import is_http
 from feedmill.sources.input_records import FoundFiles
 from feedmill.sources.inputs import Inputs
+from feedmill.sources.lookup import is_file, url_of
+from feedmill.sources.reading_log import ReadingLog
 from feedmill.store.address import SCHEME
 from feedmill.store.credentials import without_credentials
 from feedmill.store.formats import MANIFEST
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-log = logging.getLogger(__name__)
 
 _RECORD_NAME = re.compile(r"(?:.*/)?([0-9]{1,18})\.json", re.IGNORECASE | re.DOTALL)
 _URL_CHAIN = "::"
@@ -48,6 +52,8 @@ class AlbumLocation(NamedTuple):
     fs: AbstractFileSystem
     #: The folders that were asked for, or that its files or globs start in.
     folders: list[str]
+    #: Whether the source is one glob that was only listed. Its URL does not say: a folder's name may have a ``[``.
+    is_glob: bool = False
 
     @property
     def is_local(self) -> bool:
@@ -58,16 +64,16 @@ class AlbumLocation(NamedTuple):
         """The deepest folder that holds them all. That of an archive is empty."""
         if len(self.folders) == 1:
             return self.folders[0].rstrip("/") or self.folders[0]
-        return posixpath.commonpath(self.folders)
+        return common_folder(self.folders)
 
     def map(self, workers: Workers, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """Map work on small files, in order. On a local disk it is all Python's, which threads only slow down."""
-        return map(work, items) if self.is_local else workers.map_io(work, items)
+        return map(work, items) if self.is_local else workers.with_threads(REQUESTS_IN_FLIGHT).map(work, items)
 
     @property
     def url(self) -> str:
         """The root's name in messages and manifests."""
-        return InputFile(self.fs, self.root, size=0, identity="").url
+        return url_of(self.fs, self.root)
 
 
 def _with_slash(folder: str) -> str:
@@ -76,30 +82,45 @@ def _with_slash(folder: str) -> str:
 
 
 class AlbumListing:
-    """An album's records in order. It holds their names and nothing else, as there may be millions."""
+    """An album's records in order. Of local files it holds the names and nothing else, as there may be millions.
 
-    def __init__(self, location: AlbumLocation, paths: Iterable[str]) -> None:
+    :param found: Each file's path, or the file itself if listing it has told all about it.
+    """
+
+    def __init__(self, location: AlbumLocation, found: Iterable[str | InputFile], workers: Workers) -> None:
         self.location = location
+        #: What was skipped.
+        self.reading = ReadingLog()
+        #: Those that were listed with their sizes and identities, by path.
+        self.files: dict[str, InputFile] = {}
         self._root_prefix = _with_slash(location.root)
+        self._is_on_the_web = is_http(location.fs)
         self._deepest_first = sorted(map(_with_slash, location.folders), key=len, reverse=True)
 
         json_records = []
         other_names = []
-        for path in paths:
+        for path in map(self._note_file, found):
             name = path.removeprefix(self._root_prefix)
             if match := _RECORD_NAME.fullmatch(name):
                 json_records.append((int(match[1]), name))
-            elif not json_records or _is_json(name):
+            else:
                 other_names.append(name)
+        json_records.sort()
 
+        json_names = (name for _, name in json_records)
+        are_sidecars = bool(json_records) and are_sidecars_of_pictures(json_names, other_names, self._file_named)
         #: Whether its records are JSON files, and not plain pictures.
-        self.has_json_records = bool(json_records)
+        self.has_json_records = bool(json_records) and not are_sidecars
         self._ids_and_names: Sequence[tuple[RecordId, str]]
-        if json_records:
-            self._ids_and_names = sorted(json_records)
-            _warn_of_skipped_json(other_names)
+        if self.has_json_records:
+            self._ids_and_names = json_records
+            self._skip("JSON files that are not named <id>.json", [name for name in other_names if _is_json(name)])
         else:
-            self._ids_and_names = [(name, name) for name in zero_padded_sorted(other_names)]
+            other_names += [name for _, name in json_records]
+            sidecars = find_sidecars(other_names, self._file_named, partial(location.map, workers))
+            self._skip("sidecars and other files that are no pictures", sidecars)
+            pictures = (name for name in other_names if name not in sidecars)
+            self._ids_and_names = [(self._id_of(name), name) for name in zero_padded_sorted(pictures)]
         self._check_distinct_ids()
 
     def __len__(self) -> int:
@@ -123,52 +144,72 @@ class AlbumListing:
         prefix = next(prefix for prefix in self._deepest_first if path.startswith(prefix))
         return posixpath.dirname(path.removeprefix(prefix))
 
+    def _note_file(self, found: str | InputFile) -> str:
+        if isinstance(found, str):
+            return found
+        self.files[found.path] = found
+        return found.path
+
+    def _id_of(self, name: str) -> str:
+        """Return a plain picture's id. A web address loses its login and its query, which may be a signature."""
+        if not self._is_on_the_web:
+            return name
+        return without_credentials(self._root_prefix + name).removeprefix(without_credentials(self._root_prefix))
+
+    def _file_named(self, name: str) -> InputFile:
+        path = self._root_prefix + name
+        return self.files.get(path) or InputFile.at(self.location.fs, path)
+
+    def _skip(self, what: str, names: Collection[str]) -> None:
+        if names:
+            self.reading.skip(what, len(names), url_of(self.location.fs, self._root_prefix + min(names)))
+
     def _check_distinct_ids(self) -> None:
         prefix = self._root_prefix
         for (first_id, first_name), (second_id, second_name) in pairwise(self._ids_and_names):
             if first_id == second_id:
-                raise DataError(f"{prefix}{first_name} and {prefix}{second_name} have the same id, {first_id}.")
+                first, second = (url_of(self.location.fs, prefix + name) for name in (first_name, second_name))
+                raise DataError(f"{first} and {second} have the same id, {first_id}.")
 
 
 def _is_json(name: str) -> bool:
     return name.lower().endswith(".json")
 
 
-def _warn_of_skipped_json(names: list[str]) -> None:
-    skipped = [name for name in names if _is_json(name)]
-    if skipped:
-        log.warning("Skipped %d JSON files that are not named <id>.json, such as %s.", len(skipped), skipped[0])
-
-
 def list_album(source: Any, context: Context) -> AlbumListing:
     """List the records of a job's source. Call it in ``plan``.
 
-    Every task loads all files that ``add_source`` has found, which adds up over millions. So a plain folder is
-    listed here, and only other sources are added.
+    Every task loads all files that ``add_source`` has found, which adds up over millions. So one plain folder or glob
+    is only listed, and other sources are added.
     """
+    inputs = context.inputs
     url = _only_url(source)
-    if url is None or not _is_plain_folder(url, context):
-        files = context.inputs.add_source("source", source).files
+    target = _plain_target(url, context) if url else None
+    found: Iterable[str | InputFile]
+    if url and target and target.file is None:
+        found = inputs.picture_paths("source", url)
+    else:
+        files = inputs.add_source("source", source, pictures=True).files
         if len({file.fs for file in files}) > 1:
             raise SettingsError("An album's sources must all lie on one file system.")
-        return AlbumListing(locate_album(source, context.inputs), (file.path for file in files))
+        found = files
 
-    location = locate_album(source, context.inputs)
-    listing = AlbumListing(location, _paths_outside_store(location, context.store.url))
+    location = locate_album(source, inputs, is_glob=target is not None and target.is_glob)
+    listing = AlbumListing(location, found, context.workers)
     if len(listing) == 0:
-        raise MissingError(f"There are no files at {without_credentials(url)}.")
+        raise MissingError(f"There are no records and no pictures at {location.url}.")
     return listing
 
 
-def locate_album(source: Any, inputs: Inputs) -> AlbumLocation:
+def locate_album(source: Any, inputs: Inputs, is_glob: bool) -> AlbumLocation:
     """Return where the album that ``list_album`` has listed lies. It makes no request, and any task may call it."""
     added = inputs.get("source")
     if added is not None:
         return AlbumLocation(added.files[0].fs, [origin.folder for origin in added.origins])
     url = _only_url(source)
     assert url
-    fs, folder = inputs.locate(url)
-    return AlbumLocation(fs, [folder])
+    fs, path = inputs.locate(url)
+    return AlbumLocation(fs, [before_wildcards(path) if is_glob else path], is_glob)
 
 
 def archive_identities(inputs: Inputs) -> list[str]:
@@ -189,22 +230,11 @@ def _only_url(source: Any) -> str | None:
     return source if isinstance(source, str) and source else None
 
 
-def _is_plain_folder(url: str, context: Context) -> bool:
-    """Return whether a URL names a folder that is no artifact, and lies neither in an archive nor in the store."""
+def _plain_target(url: str, context: Context) -> Target | None:
+    """Return what a URL names, or None if that is an artifact, or lies in an archive or in the store."""
     if url.startswith((SCHEME, f"{context.store.url}/")) or _URL_CHAIN in url:
-        return False
+        return None
     fs, path = context.inputs.locate(url)
-    fs.invalidate_cache()
-    return not fs.isfile(path) and fs.isdir(path) and not fs.isfile(f"{path}/{MANIFEST}")
-
-
-def _paths_outside_store(location: AlbumLocation, store_url: str) -> Iterator[str]:
-    """Yield the files under a folder. Last night's output is no input, even where the store lies inside it."""
-    (folder,) = location.folders
-    inside_store = f"{store_url}/"
-    if not location.is_local:
-        return (file.path for file in files_under(location.fs, folder) if not file.url.startswith(inside_store))
-    paths = local_paths_under(folder)
-    if folder.startswith(inside_store):
-        return paths
-    return (path for path in paths if not path.startswith(inside_store))
+    target = target_of(fs, path)
+    is_folder = target.file is None and not target.is_glob
+    return None if is_folder and is_file(fs, f"{path}/{MANIFEST}") else target

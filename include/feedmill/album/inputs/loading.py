@@ -3,7 +3,7 @@
 import json
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xxhash
@@ -22,12 +22,14 @@ from feedmill.album.inputs.columns import (
     embedding_file_name,
     numeric_item_dtype,
 )
+from feedmill.album.inputs.paths import remote_path
 from feedmill.album.inputs.records import ArrayFile, BadRecord, Record, RecordId, fingerprint_of, read_whole
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.text_options import TextOptions
 from feedmill.errors import MissingError, SettingsError
 from feedmill.sources.files import MAX_DEPTH, InputFile
-from feedmill.sources.finding import StatCache
+from feedmill.sources.lookup import url_of
+from feedmill.sources.stat_cache import StatCache
 from feedmill.store.remote import FileSystems
 
 _QUOTED_BYTES = 200
@@ -82,7 +84,10 @@ def _columns_to_read(settings: AlbumSettings) -> set[str] | None:
 
 
 class RecordLoader:
-    """Loads records from one file system, with the columns that the settings and the schema choose."""
+    """Loads records from one file system, with the columns that the settings and the schema choose.
+
+    :param listed: The files that need no stat, by path.
+    """
 
     def __init__(
         self,
@@ -91,7 +96,11 @@ class RecordLoader:
         settings: AlbumSettings,
         locate: FileSystems,
         archive_identities: Sequence[str] = (),
+        listed: Mapping[str, InputFile] | None = None,
     ) -> None:
+        #: The keys of records that the schema or ``columns`` has left out.
+        self.skipped_columns: set[str] = set()
+        self._listed = listed or {}
         self._fs = fs
         self._schema = schema
         self._types = STANDARD_TYPES if schema is None else schema
@@ -129,11 +138,13 @@ class RecordLoader:
         return record
 
     def _listed_file(self, path: str) -> InputFile:
-        file = self._stat_cache.find(self._fs, path)
+        file = self._find(path)
         if file is None:
-            url = InputFile(self._fs, path, size=0, identity="").url
-            raise MissingError(f"{url} is gone, or is not a file.")
+            raise MissingError(f"{url_of(self._fs, path)} is gone, or is not a file.")
         return file
+
+    def _find(self, path: str) -> InputFile | None:
+        return self._listed.get(path) or self._stat_cache.find(self._fs, path)
 
     def _matches_where(self, record_id: RecordId, fields: dict[str, Any]) -> bool:
         """Return whether ``where`` chooses a record. A list, on either side, matches by any of its items."""
@@ -150,11 +161,14 @@ class RecordLoader:
         """Give a record its picture and its columns."""
         picture_path = fields.get("image")
         if not isinstance(picture_path, str):
-            raise BadRecord('expected the picture\'s path as "image"', ascii(picture_path))
+            cause = 'expected the picture\'s path as "image" (any file named <id>.json makes this an album of records)'
+            raise BadRecord(cause, ascii(picture_path))
         picture = self._find_named_file(record, "image", picture_path)
         for column, value in fields.items():
             if self._is_read(column):
                 self._add_column(record, column, value)
+            elif column not in DERIVED_COLUMNS:
+                self.skipped_columns.add(column)
         record.picture = picture
 
     def _is_read(self, column: str) -> bool:
@@ -196,18 +210,16 @@ class RecordLoader:
     def _find_named_file(self, record: Record, column: str, path: str) -> InputFile:
         """Find a file that a record names: in ``data_root``, in the record's folder or in the one above."""
         folder = posixpath.dirname(record.file.path)
-        bases = [folder, posixpath.dirname(folder)]
+        is_local = record.file.is_local
+        bases = [folder, posixpath.dirname(folder) if is_local else remote_path(folder, "..")]
         if self._data_root is not None:
             bases.insert(0, self._data_root)
 
         # An album that was made on Windows has its backslashes.
         for spelling in (path, path.replace("\\", "/")):
             for base in bases:
-                candidate = posixpath.join(base, spelling)
-                if not record.file.is_local:
-                    # An object store takes ./ and ../ as part of a name.
-                    candidate = posixpath.normpath(candidate)
-                if file := self._stat_cache.find(self._fs, candidate):
+                candidate = posixpath.join(base, spelling) if is_local else remote_path(base, spelling)
+                if file := self._find(candidate):
                     return file
 
         searched = "the record's folder" if self._data_root is None else "data_root, the record's folder"

@@ -60,6 +60,8 @@ class Record(Struct):
     error: BadRow | None = None
     #: Changes whenever the record's rows may. See ``fingerprint_of``.
     fingerprint: int = 0
+    #: The bytes of its picture, if they have been fetched ahead.
+    picture_content: bytes | None = None
 
     @property
     def files(self) -> list[InputFile]:
@@ -76,6 +78,11 @@ class Record(Struct):
         return self.picture.size if self.picture else 0
 
     @property
+    def needs_requests(self) -> bool:
+        """Whether reading it waits for a server."""
+        return not self.file.is_local and (self.picture_content is None or bool(self.array_files))
+
+    @property
     def box_count(self) -> int:
         """How many boxes it has. No file is read for that."""
         if BOXES in self.array_files:
@@ -85,6 +92,8 @@ class Record(Struct):
         return len(numbers) // NUMBERS_PER_BOX if isinstance(numbers, list) else 0
 
     def read_picture(self) -> bytes:
+        if self.picture_content is not None:
+            return self.picture_content
         assert self.picture
         return read_whole(self.picture, _MAX_PICTURE_BYTES)
 

@@ -1,7 +1,8 @@
 """The one pass over an album's records, which infers their columns and cuts them into parts."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 import pyarrow as pa
@@ -15,6 +16,7 @@ from feedmill.album.inputs.columns import (
     LANDMARKS,
     STANDARD_TYPES,
     ColumnTypes,
+    as_list,
     deserialize_schema,
     serialize_schema,
     widen_type,
@@ -25,6 +27,7 @@ from feedmill.album.inputs.records import Record, require_box_format
 from feedmill.album.inputs.scanned import ScanWriter
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.workers import Workers
+from feedmill.sources.reading_log import SKIPPED, Form, ReadingLog
 
 _RECORDS_PER_GROUP = 16
 # A part has from a quarter of the usual count of records to four times that count.
@@ -44,6 +47,11 @@ class AlbumScan(msgspec.Struct):
     digest: str
     #: The first part with a record that was found bad before its picture was even opened.
     first_bad_part: int | None
+    record_count: int = 0
+    #: As in ``AlbumLocation``.
+    is_glob: bool = False
+    #: How the album was read, and what was skipped.
+    reading: ReadingLog = msgspec.field(default_factory=ReadingLog)
 
     def column_types(self) -> ColumnTypes:
         """Return the type of ``id`` and of each column that the records have."""
@@ -89,6 +97,7 @@ def scan_records(
     scan = AlbumScan(part_count=0, columns=b"", has_text_ids=False, total_bytes=0, digest="", first_bad_part=None)
     types = {"label": STANDARD_TYPES["label"], **(schema or {})}
     digest = xxhash.xxh3_128()
+    records_by_label: Counter[str] = Counter()
     with writer:
         for part in _cut_into_parts(records, records_per_part):
             good_records = [record for record in part if not record.error]
@@ -96,18 +105,42 @@ def scan_records(
                 scan.first_bad_part = scan.part_count
             for record in good_records:
                 require_box_format(record, settings)
+            records_by_label.update(chain.from_iterable(map(_labels_of, good_records)))
             if schema is None:
                 _infer_types(good_records, types)
 
             digest.update(writer.write_part(part))
             scan.part_count += 1
+            scan.record_count += len(part)
             scan.has_text_ids = isinstance(part[0].id, str)
             for record in part:
                 scan.total_bytes += sum(file.size for file in record.files)
+        writer.write_classes(records_by_label)
 
     scan.columns = serialize_schema(pa.schema(_output_types(types)))
     scan.digest = digest.hexdigest()
     return scan
+
+
+def describe_reading(listing: AlbumListing, loader: RecordLoader, scan: AlbumScan) -> ReadingLog:
+    """Return how an album was read: as records or as plain pictures, each column's role, and what was skipped."""
+    if listing.has_json_records:
+        kept = [(column, "kept") for column in scan.column_types() if column not in ("id", "label")]
+        skipped = [(ascii(column)[1:-1], SKIPPED) for column in sorted(loader.skipped_columns)]
+        roles = (("file name", "id"), ("image", "picture"), ("label", "label"), *kept, *skipped)
+        form = Form("album of JSON records", columns=roles)
+    else:
+        form = Form("plain pictures", columns=(("path", "id"), ("folder", "label")))
+    reading = ReadingLog()
+    reading.add_folder(listing.location.url, form, scan.record_count)
+    reading.merge(listing.reading)
+    reading.skip("records that ids or where leave out", len(listing) - scan.record_count)
+    return reading
+
+
+def _labels_of(record: Record) -> list[str]:
+    labels = record.values.get("label")
+    return [] if labels is None else [str(label) for label in as_list(labels)]
 
 
 def _cut_into_parts(records: Iterable[Record], usual_count: int) -> Iterator[list[Record]]:

@@ -1,34 +1,41 @@
 """Keeps a scanned album's records in exchange files, so that each task reads only the parts that it needs.
 
 Three files hold the parts end to end: their records in msgpack, those records' fingerprints, and for each boundary
-between parts its offset in the other two.
+between parts its offset in the other two. A fourth has the classes.
 """
 
 import json
 from array import array
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+import xxhash
 
 from feedmill.album.inputs.listing import AlbumLocation
 from feedmill.album.inputs.records import ArrayFile, Record, RecordId
+from feedmill.compute.arrays import Int64Array, UInt64Array
 from feedmill.core.workers import Workers
 from feedmill.errors import InputChangedError
 from feedmill.runtime.exchange import Exchange
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.files import InputFile
-from feedmill.sources.finding import StatCache
 from feedmill.sources.input_records import FoundFile
+from feedmill.sources.lookup import url_of
+from feedmill.sources.stat_cache import StatCache
 
 FINGERPRINT_BYTES = 8
+
+_READ_BYTES = 4 << 20
 
 _RECORDS = "records"
 _FINGERPRINTS = "fingerprints"
 _BOUNDARIES = "boundaries"
+_CLASSES = "classes"
 _BOUNDARY = np.dtype([("records", np.int64), ("fingerprints", np.int64)])
 
 
@@ -42,6 +49,11 @@ class _PackedRecord(msgspec.Struct, array_like=True):
     array_files: dict[str, tuple[FoundFile, str]]
     error: BadRow | None
     fingerprint: int
+
+
+def _decode_packed(data: bytes) -> list[_PackedRecord]:
+    packed = msgspec.msgpack.decode(data, type=list[_PackedRecord] | str)
+    return msgspec.convert(json.loads(packed), list[_PackedRecord]) if isinstance(packed, str) else packed
 
 
 class _RecordCodec:
@@ -64,10 +76,22 @@ class _RecordCodec:
             return msgspec.msgpack.encode(json.dumps(msgspec.to_builtins(packed)))
 
     def decode(self, data: bytes) -> list[Record]:
-        plain = msgspec.msgpack.decode(data)
-        if isinstance(plain, str):
-            plain = json.loads(plain)
-        return [self._unpack(packed) for packed in msgspec.convert(plain, list[_PackedRecord])]
+        return [self._unpack(packed) for packed in _decode_packed(data)]
+
+    def files_in(self, data: bytes, without_own: bool) -> dict[str, FoundFile]:
+        """Return the files of some encoded records by path, at a fraction of the cost of ``decode``.
+
+        :param without_own: Whether to leave out those that describe a record, or are a plain picture.
+        """
+        files = []
+        for packed in _decode_packed(data):
+            if not without_own:
+                files.append(packed.file)
+            if packed.picture and packed.picture != packed.file:
+                files.append(packed.picture)
+            for array_file, _ in packed.array_files.values():
+                files.append(array_file)
+        return {file.path(self._base_path): file for file in files}
 
     def _pack(self, record: Record) -> _PackedRecord:
         array_files = {}
@@ -86,6 +110,8 @@ class _RecordCodec:
         return Record(packed.id, file, picture, packed.values, array_files, packed.error, packed.fingerprint)
 
     def _pack_file(self, file: InputFile) -> FoundFile:
+        if not self._base_path:  # Comparing paths would be a tenth of the scan.
+            return FoundFile(0, file.path, file.size, file.identity)
         return FoundFile.of(file, self._base_path)
 
     def _unpack_file(self, file: FoundFile) -> InputFile:
@@ -119,6 +145,12 @@ class ScanWriter:
         self._write_boundary()
         return fingerprints
 
+    def write_classes(self, records_by_label: Mapping[str, int]) -> None:
+        """Keep a hash of each label, and how many records have it."""
+        hashes = [xxhash.xxh3_64_intdigest(label.encode(errors="surrogatepass")) for label in records_by_label]
+        with self._exchange.create(_CLASSES) as file:
+            file.write(array("Q", [*hashes, *records_by_label.values()]))
+
     def _write_boundary(self) -> None:
         offsets = self._records.tell(), self._fingerprints.tell()
         self._boundaries.write(np.array(offsets, _BOUNDARY).tobytes())
@@ -142,11 +174,12 @@ class ScannedAlbum:
     """Reads an album's records as the scan found them. It is safe on threads."""
 
     def __init__(self, exchange: Exchange, location: AlbumLocation) -> None:
-        self._location = location
+        self.location = location
         self._codec = _RecordCodec(location)
         self._records = exchange.file(_RECORDS)
         self._fingerprints = exchange.file(_FINGERPRINTS)
         self._boundaries = exchange.file(_BOUNDARIES)
+        self._classes = exchange.file(_CLASSES)
         self.part_count = self._boundaries.size // _BOUNDARY.itemsize - 1
 
     def parts(self, numbers: range | None = None) -> list[ScannedPart]:
@@ -165,24 +198,49 @@ class ScannedAlbum:
             for (start, stop), record_span in zip(fingerprint_spans, record_spans, strict=True)
         ]
 
+    def classes(self) -> tuple[UInt64Array, Int64Array]:
+        """Return a hash of each label, and how many records have it."""
+        hashes, counts = np.frombuffer(self._classes.read(), np.uint64).reshape(2, -1)
+        return hashes, counts.view(np.int64)
+
     def records_of(self, part: ScannedPart) -> list[Record]:
         return self._codec.decode(self._records.read(part.start, part.stop))
 
+    def records_by_part(self, parts: Iterable[ScannedPart]) -> Iterator[list[Record]]:
+        """Yield the records of each of some parts, which come in order."""
+        return map(self._codec.decode, self._encoded(parts))
+
     def __iter__(self) -> Iterator[Record]:
-        for part in self.parts():
-            yield from self.records_of(part)
+        for records in self.records_by_part(self.parts()):
+            yield from records
+
+    def _encoded(self, parts: Iterable[ScannedPart]) -> Iterator[bytes]:
+        """Yield each part's bytes. Those of neighbours come with one request."""
+        remaining = deque(parts)
+        while remaining:
+            together = [remaining.popleft()]
+            start = together[0].start
+            while remaining and remaining[0].stop - start <= _READ_BYTES:
+                together.append(remaining.popleft())
+            data = self._records.read(start, together[-1].stop)
+            for part in together:
+                yield data[part.start - start : part.stop - start]
 
     def check_unchanged(self, workers: Workers) -> None:
         """Raise InputChangedError if a file of any record is not as the scan found it."""
-        self._location.fs.invalidate_cache()
+        fs = self.location.fs
+        fs.invalidate_cache()
         stat_cache = StatCache()
+        # The runner lists the source again, and a server's listing shows any change to the records' own files.
+        is_listed_again = not self.location.is_local
 
-        def check_part(part: ScannedPart) -> None:
+        def check_part(data: bytes) -> None:
             workers.raise_if_cancelled()
-            for record in self.records_of(part):
-                for file in record.files:
-                    if stat_cache.find(file.fs, file.path) != file:
-                        raise InputChangedError(f"{file.url} changed while it was being read. Nothing was published.")
+            for path, found in self._codec.files_in(data, without_own=is_listed_again).items():
+                file = stat_cache.find(fs, path)
+                if file is None or file.size != found.size or file.identity != found.identity:
+                    url = url_of(fs, path)
+                    raise InputChangedError(f"{url} changed while it was being read. Nothing was published.")
 
-        for _ in self._location.map(workers, check_part, self.parts()):
+        for _ in self.location.map(workers, check_part, self._encoded(self.parts())):
             pass

@@ -1,7 +1,7 @@
 """Adds the columns that the user's ``annotate`` function returns for each batch of pictures."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -28,22 +28,12 @@ from feedmill.album.output.updates import check_column_name
 from feedmill.album.render.faces import Faces
 from feedmill.album.render.image_spec import ImageSpec
 from feedmill.album.settings import AlbumSettings
-from feedmill.core.subprocess_main import load_code
+from feedmill.core.user_functions import load_function
 from feedmill.errors import DataError, SettingsError, describe_exception
 
 # Lists of floats are stored as float32. A first batch of empty lists is taken to mean the same.
 _STORED_TYPES = {pa.list_(pa.null()): FLOAT_LIST, pa.list_(pa.float64()): FLOAT_LIST}
 _WHOLE_PHOTO_COLUMNS = (BOXES, LANDMARKS, FACE_COUNT, FOR_TRAINING)
-
-
-def _load_function(annotate: Any) -> Callable[[Any], Any]:
-    try:
-        function = load_code(annotate)
-    except Exception as error:
-        raise SettingsError(f"annotate={annotate!r} cannot be loaded: {describe_exception(error)}") from error
-    if not callable(function):
-        raise SettingsError('annotate is a function, "module:function" or "file.py:function".')
-    return function
 
 
 def _to_python(value: Any) -> Any:
@@ -57,7 +47,7 @@ class Annotator:
     def __init__(self, settings: AlbumSettings) -> None:
         self._settings = settings
         self._spec = ImageSpec.of(settings)
-        self._function = _load_function(settings.annotate)
+        self._function = load_function("annotate", settings.annotate)
         self.types: ColumnTypes = {}
         #: The columns that are vectors. ``_embedding`` comes first.
         self.embeddings: list[str] = []

@@ -13,6 +13,7 @@ from feedmill.album.inputs.columns import BOXES, NUMBERS_PER_BOX, ColumnTypes
 from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.album.output.budget import BATCH_INPUT_BYTES, BatchSize, RenderBudget
 from feedmill.album.output.layout import check_records, row_schema
+from feedmill.album.output.previous import PreviousRows
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.planning import PlannedRecord, RecordPlanner
 from feedmill.album.render.renderer import Renderer
@@ -33,6 +34,8 @@ class RenderedBatch(NamedTuple):
     #: With ``annotate``, each row's picture before it was encoded: one array if they have one size.
     pictures: Array | list[Array]
     removed_faces: int
+    #: For each record its ``content_hash``, or 0 if it is bad.
+    content_hashes: list[int]
 
 
 @dataclass
@@ -68,6 +71,8 @@ class BatchRenderer:
         #: The size that every row's picture must have, if there is one.
         self._size = first_size if self._is_raw else self._spec.size
         self._batch_size = BatchSize.of(settings, first_size)
+        #: How many records a batch usually has.
+        self.batch_records = math.ceil(self._batch_size.rows / settings.copies)
         self.schema = row_schema(record_types, settings, first_size)
         self.budget = RenderBudget(memory, self._batch_size)
         if self._size:
@@ -85,6 +90,7 @@ class BatchRenderer:
         pending = _PendingRows(self._allocate_tensors(records))
         good_positions = [position for position, error in enumerate(errors) if error is None]
         good_records = [records[position] for position in good_positions]
+        content_hashes = [0] * len(records)
 
         with self.budget.reading(max(record.picture_bytes for record in records)):
             for position, planned in zip(good_positions, self._plan_each(good_records), strict=True):
@@ -94,6 +100,7 @@ class BatchRenderer:
                     continue
                 try:
                     self._render_record(records[position], planned, pending)
+                    content_hashes[position] = planned.content_hash
                 except BadRecord as error:
                     errors[position] = records[position].as_bad_row(error)
 
@@ -101,25 +108,29 @@ class BatchRenderer:
         pictures: Array | list[Array] = pending.unsized_pictures
         if self._settings.annotate and pending.tensors is not None:
             pictures = pending.tensors[: len(rows)]
-        return RenderedBatch(rows, errors, pictures, self._count_removed_faces(records, errors, rows))
+        return RenderedBatch(rows, errors, pictures, self._count_removed_faces(records, errors, rows), content_hashes)
 
-    def render_changed(self, records: list[Record], previous_rows: list[pa.Table | None]) -> RenderedBatch:
+    def render_changed(self, records: list[Record], previous_rows: list[PreviousRows | None]) -> RenderedBatch:
         """Like ``render``, but take a record's rows from the previous version where they are given."""
         if all(rows is None for rows in previous_rows):
             return self.render(records)
         tables = []
         errors: list[BadRow | None] = []
+        content_hashes = []
         for is_changed, group in groupby(range(len(records)), lambda position: previous_rows[position] is None):
             positions = list(group)
             if is_changed:
                 rendered = self.render([records[position] for position in positions])
                 tables.append(pa.Table.from_batches([rendered.rows]))
                 errors += rendered.errors
+                content_hashes += rendered.content_hashes
             else:
-                tables += [previous_rows[position] for position in positions]
-                errors += [None] * len(positions)
+                for previous in filter(None, previous_rows[positions[0] : positions[-1] + 1]):
+                    tables.append(previous.rows)
+                    errors.append(None)
+                    content_hashes.append(previous.content_hash)
         rows = pa.concat_batches(pa.concat_tables(tables).to_batches())
-        return RenderedBatch(rows, errors, [], self._count_removed_faces(records, errors, rows))
+        return RenderedBatch(rows, errors, [], self._count_removed_faces(records, errors, rows), content_hashes)
 
     def _in_groups(self, records: list[Record], max_rows: float, max_input_bytes: float) -> Iterator[list[Record]]:
         """Cut records into groups, each of which ends with the record that reaches either limit."""
@@ -151,8 +162,8 @@ class BatchRenderer:
         return np.ndarray((rows, *self._spec.shape(self._size)), self._spec.dtype, buffer)
 
     def _plan_each(self, records: list[Record]) -> Iterator[PlannedRecord | BadRow]:
-        """Plan records in order. Local pictures are read one by one, and remote ones several at a time."""
-        if all(record.file.is_local for record in records):
+        """Plan records in order. Those that must wait for a server are read several at a time."""
+        if not any(record.needs_requests for record in records):
             yield from map(self._plan, records)
             return
         for group in self._in_groups(records, math.inf, BATCH_INPUT_BYTES):

@@ -27,6 +27,8 @@ class PartOutcome(msgspec.Struct):
     removed_faces: int = 0
     #: The positions of the bad records in the part.
     bad: list[int] = []
+    #: For each record the ``content_hash`` of ``PlannedRecord``, as uint64 end to end. That of a bad record is 0.
+    content_hashes: bytes = b""
 
 
 class RecordIndex(msgspec.Struct):

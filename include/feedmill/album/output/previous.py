@@ -1,81 +1,127 @@
-"""Finds the rows of unchanged records in the previous version, so that a rerun need not render them."""
+"""Finds the rows of unchanged records in the previous version, so that a rerun need not render them.
+
+The previous version is verified, and its index searched, once for the whole job. A shard then reads only what was
+found for its own parts.
+"""
 
 from collections import Counter
-from functools import lru_cache
-from typing import NamedTuple, Self
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from feedmill.album.inputs.columns import deserialize_schema
-from feedmill.album.inputs.records import Record, RecordId
-from feedmill.album.inputs.scanned import FINGERPRINT_BYTES
+from feedmill.album.inputs.records import RecordId
+from feedmill.album.inputs.scanned import FINGERPRINT_BYTES, ScannedPart
 from feedmill.album.output.parts import RECORD_INDEX, PartOutcome, RecordIndex, read_part
+from feedmill.compute.arrays import offsets_of
+from feedmill.runtime.context import Run
 from feedmill.store.artifact import Artifact
 
+#: Instead of the number of a previous file, for a record that is in none.
+NOT_FOUND = -1
 
-class PreviousPart(NamedTuple):
-    """A file of the previous version."""
+# The exchange files: each part's match in msgpack, end to end, and their offsets.
+_MATCHES = "matches"
+_MATCH_OFFSETS = "match_offsets"
+_OFFSET_BYTES = 8
 
-    name: str
-    fingerprints: bytes
-    outcome: PartOutcome
+
+class PartMatch(msgspec.Struct, array_like=True):
+    """What the previous version has of one part."""
+
+    #: For each record, the number of the previous data file that may have its rows.
+    files: list[int]
+    #: For each record that is in a file, its ``content_hash``.
+    content_hashes: list[int]
+    #: If one file has exactly these records and today's columns, what became of them.
+    identical: PartOutcome | None = None
+
+
+class PreviousRows(NamedTuple):
+    """What the previous version has of one record."""
+
+    rows: pa.Table
+    content_hash: int
+
+
+def match_previous(run: Run, parts: list[ScannedPart], schema: pa.Schema) -> str | None:
+    """Leave each part's match in the exchange, and return the previous version. None if it has no rows to give."""
+    artifact = run.previous()
+    if artifact is None or not artifact.has(RECORD_INDEX):
+        return None
+    index = msgspec.msgpack.decode(artifact.read(RECORD_INDEX), type=RecordIndex)
+    previous_schema = deserialize_schema(index.schema)
+    if not _has_same_types(previous_schema, schema):
+        return None
+
+    previous_parts = [(fingerprints, outcome) for fingerprints, outcome in index.parts if outcome.rows]
+    outcomes = dict(previous_parts) if previous_schema.equals(schema) else {}
+    fingerprints = np.frombuffer(b"".join(part for part, _ in previous_parts), np.uint64)
+    record_counts = [len(part) // FINGERPRINT_BYTES for part, _ in previous_parts]
+    order = np.argsort(fingerprints)
+    sorted_fingerprints = fingerprints[order]
+    file_numbers = np.repeat(np.arange(len(previous_parts), dtype=np.int32), record_counts)[order]
+    content_hashes = np.frombuffer(b"".join(outcome.content_hashes for _, outcome in previous_parts), np.uint64)[order]
+
+    sizes = []
+    with run.exchange.create(_MATCHES) as file:
+        for part in parts:
+            wanted = np.frombuffer(part.fingerprints, np.uint64)
+            positions = sorted_fingerprints.searchsorted(wanted).clip(max=len(order) - 1)
+            files = np.where(sorted_fingerprints[positions] == wanted, file_numbers[positions], NOT_FOUND)
+            match = PartMatch(files.tolist(), content_hashes[positions].tolist(), outcomes.get(part.fingerprints))
+            sizes.append(file.write(msgspec.msgpack.encode(match)))
+    with run.exchange.create(_MATCH_OFFSETS) as file:
+        file.write(offsets_of(np.array(sizes, np.int64)).tobytes())
+    return artifact.version
+
+
+def read_matches(run: Run, numbers: range) -> list[PartMatch]:
+    """Return what ``match_previous`` has found for some consecutive parts."""
+    stored = run.exchange.file(_MATCH_OFFSETS).read(numbers.start * _OFFSET_BYTES, (numbers.stop + 1) * _OFFSET_BYTES)
+    offsets = np.frombuffer(stored, np.int64)
+    data = run.exchange.file(_MATCHES).read(int(offsets[0]), int(offsets[-1]))
+    spans = pairwise((offsets - offsets[0]).tolist())
+    return [msgspec.msgpack.decode(data[start:stop], type=PartMatch) for start, stop in spans]
+
+
+def _has_same_types(previous: pa.Schema, schema: pa.Schema) -> bool:
+    """A column that had no values can take any type. Any other change may change which records are bad."""
+    previous_types = {field.name: field.type for field in previous}
+    return all(previous_types.get(field.name, pa.null()) in (pa.null(), field.type) for field in schema)
 
 
 class PreviousVersion:
-    """The previous version's rows, by the fingerprints of their records. Use it from one thread."""
+    """The previous version's files and rows. Use it from one thread."""
 
-    def __init__(self, artifact: Artifact, index: RecordIndex, schema: pa.Schema) -> None:
-        self.artifact = artifact
+    def __init__(self, run: Run, version: str, schema: pa.Schema) -> None:
+        self._history = run.store.history(run.name, run.partition)
+        self._version = version
         self._schema = schema
-        self._has_same_columns = deserialize_schema(index.schema).equals(schema)
-
-        names = [file.path for file in artifact.manifest.files if file.role == "data"]
-        indexed = [(fingerprints, outcome) for fingerprints, outcome in index.parts if outcome.rows]
-        self._parts = [PreviousPart(name, *entry) for name, entry in zip(names, indexed, strict=True)]
-        self._by_fingerprints = {part.fingerprints: part for part in self._parts}
-
-        fingerprints = np.frombuffer(b"".join(part.fingerprints for part in self._parts), np.uint64)
-        record_counts = [len(part.fingerprints) // FINGERPRINT_BYTES for part in self._parts]
-        part_numbers = np.repeat(np.arange(len(self._parts), dtype=np.int32), record_counts)
-        order = np.argsort(fingerprints)
-        self._sorted_fingerprints = fingerprints[order]
-        self._part_numbers = part_numbers[order]
         # Both versions are in the order of their ids, so one part at a time is enough.
         self._cached_part = lru_cache(1)(self._read_part)
 
-    @classmethod
-    def open(cls, artifact: Artifact | None, schema: pa.Schema) -> Self | None:
-        """Return None unless the artifact has rows that can go into a version with this schema."""
-        if artifact is None or not artifact.has(RECORD_INDEX):
-            return None
-        index = msgspec.msgpack.decode(artifact.read(RECORD_INDEX), type=RecordIndex)
-        previous_types = {field.name: field.type for field in deserialize_schema(index.schema)}
-        for field in schema:
-            # A column that had no values can take any type. Any other change may change which records are bad.
-            if previous_types.get(field.name, pa.null()) not in (pa.null(), field.type):
-                return None
-        return cls(artifact, index, schema)
+    @cached_property
+    def artifact(self) -> Artifact:
+        return self._history.load(self._version)
 
-    def identical_part(self, fingerprints: bytes) -> PreviousPart | None:
-        """Return the part that has exactly these records, and today's columns."""
-        if not self._has_same_columns:
-            return None
-        return self._by_fingerprints.get(fingerprints)
+    @cached_property
+    def file_names(self) -> list[str]:
+        return [file.path for file in self.artifact.manifest.files if file.role == "data"]
 
-    def rows_of(self, record: Record) -> pa.Table | None:
-        """Return a record's rows in today's columns, or None if it has changed or had no rows."""
-        position = np.searchsorted(self._sorted_fingerprints, np.uint64(record.fingerprint))
-        if position == len(self._sorted_fingerprints) or self._sorted_fingerprints[position] != record.fingerprint:
-            return None
-        table, rows_by_id = self._cached_part(int(self._part_numbers[position]))
-        rows = rows_by_id.get(record.id)
-        return None if rows is None else table.slice(rows.start, len(rows))
+    def rows_of(self, record_id: RecordId, file_number: int, content_hash: int) -> PreviousRows | None:
+        """Return a record's rows in a file, in today's columns, or None if it had no rows."""
+        table, rows_by_id = self._cached_part(file_number)
+        rows = rows_by_id.get(record_id)
+        return None if rows is None else PreviousRows(table.slice(rows.start, len(rows)), content_hash)
 
     def _read_part(self, number: int) -> tuple[pa.Table, dict[RecordId, range]]:
         """Return a part in today's columns, and the rows of each of its ids."""
-        table = read_part(self.artifact.file(self._parts[number].name))
+        table = read_part(self.artifact.file(self.file_names[number]))
         rows_by_id = {}
         start = 0
         for record_id, row_count in Counter(table["id"].to_pylist()).items():

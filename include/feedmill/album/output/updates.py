@@ -17,7 +17,7 @@ from feedmill.album.inputs.records import BadRecord
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.text_options import TextOptions
 from feedmill.errors import DataError, SettingsError
-from feedmill.store.disk import flush, make_folder
+from feedmill.store.durable import flush, make_folder
 from feedmill.store.locks import locked_in_place
 
 # An embedding's file is named by the id and then the column, so no name may blur the two or leave the folder.

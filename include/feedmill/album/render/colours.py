@@ -6,12 +6,18 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
+from feedmill.compute.arrays import Array
+
 Colour = tuple[int, ...]
 ProfileTransform = ImageCms.ImageCmsTransform
 
 # The mode in which a picture's ICC profile applies, where that is not RGB.
 _PROFILE_MODES = {"L": "L", "LA": "L", "CMYK": "CMYK"}
 _WHITE_IN_16_BITS = 65535
+_WHITES = (1, 255, _WHITE_IN_16_BITS)
+# As fractions of white. Resampling and sharpening overshoot, and a picture that is all but black is on another scale.
+_OVERSHOOT = 0.25
+_DIMMEST_PICTURE = 0.1
 
 
 @lru_cache(32)
@@ -56,11 +62,29 @@ def to_rgb(image: Image.Image, profile: bytes, background: Colour) -> tuple[Imag
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scale grey of 16 bits or of floats. Pillow would clip it at 255, and so turn it nearly white."""
+    """Scale grey of 16 or 32 bits. Pillow would clip it at 255, and so turn it nearly white."""
     deep = np.asarray(image)
-    white = np.float32(1 if image.mode == "F" else _WHITE_IN_16_BITS)
-    fractions = np.clip(np.nan_to_num(deep / white), 0, 1)
+    fractions = np.clip(np.nan_to_num(deep / np.float32(_white_of(deep))), 0, 1)
     grey = Image.fromarray((fractions * 255 + 0.5).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(deep != image.info["transparency"]))
     return grey
+
+
+def _white_of(deep: Array) -> int:
+    """Return the value that stands for white. Raises ValueError if the values fit no usual scale.
+
+    A file of 32 bits does not say, and arrays are saved as they happen to be: as fractions, as bytes or as 16 bits.
+    """
+    if deep.itemsize == 2:
+        return _WHITE_IN_16_BITS
+    is_finite = np.isfinite(deep)
+    darkest = deep.min(initial=0, where=is_finite)
+    brightest = deep.max(initial=0, where=is_finite)
+    for white in _WHITES:
+        is_bright_enough = white == 1 or brightest >= white * _DIMMEST_PICTURE
+        if is_bright_enough and -white * _OVERSHOOT <= darkest and brightest <= white * (1 + _OVERSHOOT):
+            return white
+    raise ValueError(
+        f"its values run from {darkest:g} to {brightest:g}, which is no usual scale of grey. Save it with 8 or 16 bits"
+    )

@@ -14,6 +14,9 @@ from feedmill.album.inputs.records import BadRecord
 #: The most pixels that a picture can have. The largest cameras make 400 million, by combining several shots.
 MAX_PIXELS = 500_000_000
 
+#: How much of a file's start ``is_picture`` needs.
+SIGNATURE_BYTES = 40
+
 _PLUGINS = ("Jpeg", "Png", "WebP", "Avif", "Gif", "Tiff", "Bmp")
 # Pillow shows a plugin this much of a file, to ask whether it has the plugin's format.
 _MAGIC_BYTES = 16
@@ -59,7 +62,21 @@ def _load_plugin(name: str) -> tuple[Callable[..., ImageFile.ImageFile], Any]:
 
 def _is_heic(data: bytes) -> bool:
     """Return whether the ``ftyp`` box that opens a file has a brand of HEIF, and not AVIF's among its others."""
-    return data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS and b"avif" not in data[12:40]
+    return data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS and b"avif" not in data[12:SIGNATURE_BYTES]
+
+
+def _opener_of(data: bytes) -> Callable[..., ImageFile.ImageFile] | None:
+    for name in _PLUGINS:
+        open_file, accepts = _load_plugin(name)
+        # A plugin that knows the format but lacks its codec returns a warning's text.
+        if accepts(data[:_MAGIC_BYTES]) is True:
+            return open_file
+    return None
+
+
+def is_picture(start: bytes) -> bool:
+    """Return whether a file starts as a picture does."""
+    return _is_heic(start) or _opener_of(start) is not None
 
 
 def open_image(data: bytes) -> ImageFile.ImageFile:
@@ -74,11 +91,8 @@ def open_image(data: bytes) -> ImageFile.ImageFile:
         except ImportError:
             raise BadRecord("the picture is HEIC, which needs: pip install 'feedmill[heic]'") from None
         return HeifImageFile(io.BytesIO(data))
-    for name in _PLUGINS:
-        open_file, accepts = _load_plugin(name)
-        # A plugin that knows the format but lacks its codec returns a warning's text.
-        if accepts(data[:_MAGIC_BYTES]) is True:
-            return open_file(io.BytesIO(data), "")
+    if open_file := _opener_of(data):
+        return open_file(io.BytesIO(data), "")
     raise BadRecord("the picture is none of JPEG, PNG, WebP, AVIF, HEIC, GIF, TIFF and BMP")
 
 

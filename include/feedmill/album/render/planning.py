@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import xxhash
+
 from feedmill.album.inputs.columns import BOXES, LANDMARKS
 from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.album.render.augmentation import CropBounds, augment
@@ -40,6 +42,8 @@ class PlannedRecord(NamedTuple):
     #: The frame that the crops' views lie in.
     frame: Frame
     crops: list[Crop]
+    #: Is equal for records that have the same picture and labels, whatever their ids and file names.
+    content_hash: int
 
 
 class _Subject(NamedTuple):
@@ -91,7 +95,8 @@ class RecordPlanner:
         """Read a record's files and plan its rows, or raise BadRecord."""
         settings = self._settings
         values = record.read_values()
-        picture = EncodedPicture(record.read_picture())
+        content = record.read_picture()
+        picture = EncodedPicture(content)
         frame = Frame(picture.size, picture.orientation if settings.fix_orientation else UPRIGHT)
         box_frame = Frame(picture.size, picture.orientation if settings.box_frame == "displayed" else UPRIGHT)
         orientation = _ORIENTATION_APPLIED if settings.fix_orientation else picture.orientation
@@ -117,7 +122,9 @@ class RecordPlanner:
             row["transform"] = transform.matrix
             row["original_size"] = list(box_frame.size)
             rows.append((view, row))
-        return PlannedRecord(picture, frame, _with_reductions(rows))
+        labels_hash = xxhash.xxh3_64_intdigest(ascii(values.get("label")).encode())
+        content_hash = xxhash.xxh3_64_intdigest(content, labels_hash)
+        return PlannedRecord(picture, frame, _with_reductions(rows), content_hash)
 
     def _views(self, record: Record, subjects: list[_Subject]) -> Iterator[tuple[int | None, int, View]]:
         """Yield each row's face, its copy's number and its view."""

@@ -1,0 +1,25 @@
+"""Works out paths on a file system. On the web a path is a whole URL, which ``posixpath`` would mangle."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+_SERVER = re.compile(r"\w+://[^/]*")
+
+
+def _split_server(path: str) -> tuple[str, str]:
+    """Return a URL's scheme and host, which any other path lacks, and the rest."""
+    match = _SERVER.match(path)
+    return (match[0], path[match.end() :] or "/") if match else ("", path)
+
+
+def common_folder(folders: Sequence[str]) -> str:
+    """Return the deepest folder that holds all of these. It is empty if they lie on several servers."""
+    servers, paths = zip(*map(_split_server, folders), strict=True)
+    return servers[0] + posixpath.commonpath(paths) if len(set(servers)) == 1 else ""
+
+
+def remote_path(folder: str, relative: str) -> str:
+    """Return where a path leads from a folder, on the same server. An object store takes ./ and ../ for names."""
+    server, path = _split_server(folder)
+    return server + posixpath.normpath(posixpath.join(path, relative))

@@ -1,0 +1,37 @@
+"""The default checks of an album."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedmill.album.output.parts import PartOutcome
+from feedmill.album.settings import AlbumSettings
+from feedmill.compute.repeat_sample import SAMPLE_SIZE, RepeatSample
+from feedmill.runtime.checks.classes import ClassProfile, class_statistics
+from feedmill.runtime.checks.repeats import repeat_statistics
+from feedmill.runtime.checks.statistics import Statistic, amount
+
+
+def selection_of(settings: AlbumSettings) -> list[object]:
+    """Return the settings that choose the records. Versions that differ in them are not compared."""
+    return [settings.ids, settings.where]
+
+
+def album_statistics(settings: AlbumSettings, outcomes: list[PartOutcome], classes: ClassProfile) -> list[Statistic]:
+    """Return the statistics of all parts of a version."""
+    hashes = np.frombuffer(b"".join(outcome.content_hashes for outcome in outcomes), np.uint64)
+    record_count = len(hashes)
+    row_count = sum(outcome.rows for outcome in outcomes)
+    distinct, counts = np.unique(hashes[hashes != 0], return_counts=True)
+    repeats = RepeatSample(distinct[:SAMPLE_SIZE].tolist(), counts[:SAMPLE_SIZE].tolist())
+    selection = selection_of(settings)
+    statistics = [
+        amount("rows_in", record_count, basis=selection, is_main=True),
+        amount("rows_out", row_count, record_count, basis=[selection, settings.faces, settings.copies]),
+        *class_statistics(classes),
+        *repeat_statistics(repeats, record_count, basis=selection),
+    ]
+    if settings.write_back and settings.where:
+        # Such a run takes the records that are still to be annotated: all of them at first, and then a night's.
+        return [replace(statistic, allows=None, is_exempt=True) for statistic in statistics]
+    return statistics
