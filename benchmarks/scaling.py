@@ -1,10 +1,14 @@
 """Each job on ten times its usual input in a tenth as much memory, and on two workers beside one.
 
-Large inputs are removed after their run. It needs 50 GB of free disk.
+Large inputs are removed after their run. It needs 50 GB of free disk. To try it out, give --scale 0.001.
 """
 
 import argparse
 import json
+import os
+import queue
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -20,12 +25,15 @@ from benchmarks.cases import album, graph, params, shuffle, slots
 from benchmarks.harness import FOLDER, PUBLIC_DATA, WARMING_SCALE, Bench, apart, read_into_cache, users_environment
 
 TIMES = 10
+MANY_SHARDS = 64
 
 TASK = """
-import json, sys
+import json, os, sys
+core, function, values, step, *arguments = json.loads(sys.argv[1])
+if core is not None:
+    os.sched_setaffinity(0, [core])
 import feedmill
 from feedmill.runtime import runner, sharded
-function, values, step, *arguments = json.loads(sys.argv[1])
 settings = getattr(feedmill, function).settings.parse(values)
 result = getattr(runner if step == "run_job" else sharded, step)(settings, *arguments)
 print(json.dumps(result, default=str))
@@ -59,15 +67,18 @@ def more_records(pictures, folder):
         (folder / f"{number}.json").write_text(json.dumps(record))
 
 
+def copies(source, folder):
+    """Write copies of a file or a folder. Links would not do, as a file that is reached twice is read once."""
+    copy = shutil.copytree if source.is_dir() else shutil.copyfile
+    for number in range(TIMES):
+        copy(source, folder / f"{number}-{source.name}")
+
+
 def size_of(*paths):
     return sum(file.stat().st_size for path in paths for file in [path, *path.rglob("*")] if file.is_file())
 
 
 # Each returns the job's function, its settings, its usual source, and what makes the large source and tells its size.
-
-
-def repeated(source):
-    return lambda folder: ([source] * TIMES, TIMES * size_of(source))
 
 
 def written_by(write, source):
@@ -76,12 +87,12 @@ def written_by(write, source):
 
 def shuffling(bench):
     (source,) = shuffle.short_rows(bench).inputs
-    return "shuffle_base64", {"nranks": 8}, source, repeated(source)
+    return "shuffle_base64", {"nranks": 8}, source, written_by(copies, source)
 
 
 def encoding(bench):
     (source,) = slots.criteo(bench).inputs
-    return "encode_slots", {"spec": "criteo"}, source, repeated(source)
+    return "encode_slots", {"spec": "criteo"}, source, written_by(copies, source)
 
 
 def building(bench):
@@ -90,7 +101,7 @@ def building(bench):
 
 
 def made(function, folder, **values):
-    task(function, values | {"store": folder / "store"}, "run_job")
+    task(None, function, values | {"store": folder / "store"}, "run_job")
     artifact = next(folder.glob("store/*/versions/*"))
     return artifact, size_of(artifact)
 
@@ -132,42 +143,97 @@ def augmenting(bench):
 
 
 JOBS = {job.__name__: job for job in (shuffling, encoding, building, walking, training, swapping, augmenting)}
-SHARDABLE = ("shuffling", "encoding", "walking", "augmenting")
+#: The jobs that can be sharded, each with its further settings for an input of that size.
+SHARDABLE = {
+    "encoding": lambda size: {},
+    "augmenting": lambda size: {},
+    "walking": lambda size: {"walks_per_node": 5},
+    # Every worker, the single one too, has too little memory for its rows.
+    "shuffling": lambda size: {"nranks": MANY_SHARDS, "memory": max(size // TIMES, 4_000_000)},
+}
 
 
-def task(function, values, *step):
-    """Run one task in a process of its own. Returns what it printed, and the most memory that it and its children
-    held, without mapped files."""
-    command = [sys.executable, "-c", TASK, json.dumps([function, values, *step], default=str)]
+def start(core, *arguments):
+    """Start one task in a process of its own, which may only use that core unless it is None."""
+    command = [sys.executable, "-c", TASK, json.dumps([core, *arguments], default=str)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, env=users_environment())
+
+
+def task(core, function, values, *step):
+    """Run one task, and return what it printed."""
+    with start(core, function, values, *step) as process:
+        printed, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, function)
+    return json.loads(printed)
+
+
+def watching_memory(function, values):
+    """Run a job, and return the most megabytes that it and its children held, without mapped files."""
     peak = 0
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=users_environment()) as process:
+    with start(None, function, values, "run_job") as process:
         top = psutil.Process(process.pid)
         while True:
             with suppress(subprocess.TimeoutExpired):
-                printed, _ = process.communicate(timeout=0.1)
+                process.communicate(timeout=0.1)
                 break
             with suppress(psutil.NoSuchProcess):
                 held = [member.memory_info() for member in (top, *top.children(recursive=True))]
                 peak = max(peak, sum(memory.rss - memory.shared for memory in held))
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, function)
-    return json.loads(printed), peak / 1e6
+    return peak / 1e6
 
 
-def on_two_workers(function, values):
-    (plan, counts), _ = task(function, values, "plan", 2)
+def on_one_worker(cores, function, values):
+    task(cores[0], function, values, "run_job")
+
+
+def on_two_workers(cores, shards, function, values):
+    """Run a sharded job's tasks, two at a time. Returns the seconds of those that run alone."""
+    free_cores = queue.SimpleQueue()
+    for core in cores:
+        free_cores.put(core)
+
+    def on_a_free_core(*step):
+        core = free_cores.get()
+        try:
+            return task(core, function, values, *step)
+        finally:
+            free_cores.put(core)
+
+    started = time.perf_counter()
+    side_by_side = 0
+    plan, counts = on_a_free_core("plan", shards)
     for stage, count in counts.items():
-        with ThreadPoolExecutor(2) as workers:
-            list(workers.map(partial(task, function, values, "work", plan, stage), range(count)))
-    return task(function, values, "finish", plan)
+        stage_started = time.perf_counter()
+        with ThreadPoolExecutor(len(cores)) as workers:
+            list(workers.map(partial(on_a_free_core, "work", plan, stage), range(count)))
+        if count > 1:
+            side_by_side += time.perf_counter() - stage_started
+    on_a_free_core("finish", plan)
+    return time.perf_counter() - started - side_by_side
 
 
-def timed(function, values, run=lambda function, values: task(function, values, "run_job")):
+class Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    #: What the run returned.
+    result: float | None
+
+
+def cpu_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed(function, values, run=watching_memory):
     with tempfile.TemporaryDirectory(dir=FOLDER) as store:
-        subprocess.run(["sync"], check=True)
+        os.sync()
+        cpu_before = cpu_of_children()
         started = time.perf_counter()
-        _, megabytes = run(function, values | {"store": store})
-        return time.perf_counter() - started, megabytes
+        result = run(function, values | {"store": store})
+        return Timing(time.perf_counter() - started, cpu_of_children() - cpu_before, result)
 
 
 @contextmanager
@@ -176,46 +242,81 @@ def large_input(name, scale):
         yield JOBS[name](Bench(scale))[3](Path(folder))
 
 
-def growth(name, scale):
+def growth(name, options):
     function, values, tiny, _ = JOBS[name](Bench(WARMING_SCALE))
     timed(function, values | {"source": tiny})
-    _, start_up = timed(function, values | {"source": tiny})
-    usual = JOBS[name](Bench(scale))[2]
-    read_into_cache([usual])
-    usual_seconds, _ = timed(function, values | {"source": usual})
-    with large_input(name, scale) as (large, size):
-        seconds, peak = timed(function, values | {"source": large, "memory": size // TIMES})
-    memory = f"{size / TIMES / 1e6:,.0f} + {start_up:.0f} MB | {peak:,.0f} MB"
-    times = f"{usual_seconds:.1f} s | {seconds:.1f} s ({seconds / usual_seconds:.1f}x)"
+    start_up = timed(function, values | {"source": tiny}).result
+    usual_source = JOBS[name](Bench(options.scale))[2]
+    read_into_cache([usual_source])
+    usual = min(timed(function, values | {"source": usual_source}) for _ in range(options.rounds))
+    with large_input(name, options.scale) as (source, size):
+        values |= {"source": source, "memory": size // TIMES}
+        large = min(timed(function, values) for _ in range(options.rounds))
+    memory = f"{size / TIMES / 1e6:,.0f} + {start_up:.0f} MB | {large.result:,.0f} MB"
+    times = f"{usual.seconds:.1f} s | {large.seconds:.1f} s ({large.seconds / usual.seconds:.1f}x)"
     return f"`{function}` | {size / 1e9:.2f} GB | {memory} | {times}"
 
 
-def workers(name, scale):
+def workers(name, options):
+    cores = sorted(os.sched_getaffinity(0))[:2] if options.pin else [None, None]
+    one_worker = partial(on_one_worker, cores)
+    two_workers = partial(on_two_workers, cores, 2)
     function, values, tiny, _ = JOBS[name](Bench(WARMING_SCALE))
-    timed(function, values | {"source": tiny}, on_two_workers)
-    with large_input(name, scale) as (large, size):
-        single = values | {"source": large, "threads": 1}
-        (one, _), (two, _) = timed(function, single), timed(function, single, on_two_workers)
-    return f"`{function}` | {size / 1e9:.2f} GB | {one:.1f} s | {two:.1f} s | {one / two:.2f}x"
+    for run in (one_worker, two_workers):
+        timed(function, values | SHARDABLE[name](0) | {"source": tiny}, run)
+
+    with large_input(name, options.scale) as (source, size):
+        values |= SHARDABLE[name](size) | {"source": source, "threads": 1}
+
+        def measure(run):
+            read_into_cache([source])
+            return timed(function, values, run)
+
+        rounds = [(measure(one_worker), measure(two_workers)) for _ in range(options.rounds)]
+        many = f"{measure(partial(on_two_workers, cores, options.shards)).seconds:.1f} s" if options.shards else ""
+    one, two = map(min, zip(*rounds, strict=True))
+    cells = [
+        f"`{function}`",
+        f"{size / 1e9:.2f} GB",
+        f"{one.seconds:.1f} s ({one.cpu_seconds:.1f} s)",
+        f"{two.seconds:.1f} s ({two.cpu_seconds:.1f} s)",
+        f"{one.seconds / two.seconds:.2f}x",
+        f"{two.result:.1f} s",
+        many,
+    ]
+    return " | ".join(cells)
 
 
 TABLES = {
-    "growth": (growth, list(JOBS), "Job | Large input | Budget + start-up | Peak | Usual input | Large input"),
-    "workers": (workers, SHARDABLE, "Job | Input | One worker | Two workers | Gain"),
+    "growth": (growth, JOBS, "Job | Large input | Budget + start-up | Peak | Usual input | Large input"),
+    "workers": (
+        workers,
+        SHARDABLE,
+        "Job | Input | One worker (CPU) | Two workers (CPU) | Gain | Of that, one task alone | {shards} shards on two",
+    ),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("table", choices=TABLES)
-    parser.add_argument("jobs", nargs="*", help=f"of {' '.join(JOBS)} (default: all)")
+    parser.add_argument("jobs", nargs="*", help=f"of {' '.join(JOBS)} (default: all that the table has)")
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the usual size of the inputs")
+    parser.add_argument("--rounds", type=int, default=1, help="how many runs to take the fastest of")
+    parser.add_argument("--shards", type=int, default=MANY_SHARDS, help="for one more run on two workers; 0 for none")
+    parser.add_argument(
+        "--pin",
+        action="store_true",
+        help="hold each worker to one core. Otherwise a single worker reads and writes on the idle one",
+    )
     options = parser.parse_args()
     measure, jobs, header = TABLES[options.table]
-    print(f"| {header} |\n{'|---' * (header.count('|') + 1)}|")
+    if unknown := [name for name in options.jobs if name not in jobs]:
+        parser.error(f"{options.table} has the jobs {' '.join(jobs)}, and not {unknown[0]}")
+    print(f"| {header.format(shards=options.shards)} |\n{'|---' * (header.count('|') + 1)}|")
     for name in options.jobs or jobs:
         try:
-            print(f"| {measure(name, options.scale)} |", flush=True)
+            print(f"| {measure(name, options)} |", flush=True)
         except subprocess.CalledProcessError as failure:
             print(f"| `{failure.cmd}` | failed or refused: see above |", flush=True)
 
