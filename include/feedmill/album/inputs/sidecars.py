@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, islice
 
-from feedmill.album.render.pillow_internals import SIGNATURE_BYTES, is_picture
+from feedmill.album.inputs.picture_formats import SIGNATURE_BYTES, is_picture
 from feedmill.sources.clutter import is_picture_name
 from feedmill.sources.files import MAX_WHOLE_BYTES, InputFile
 
