@@ -57,7 +57,7 @@ PAST = {
         "spec",
         lambda: json.dumps({"slots": [{"name": slot} for slot in range(20_001)]}),
         ["encode-slots", PICTURE, "--spec"],
-        "<= 20000",
+        "1 to 20000 items",
     ),
     "wide vector": ("vectors", lambda: b"key" + b" 1" * 10_000_000, ["swap-params"], "the limit of 65,536"),
     "deep line": (
@@ -69,7 +69,7 @@ PAST = {
     "deep record": ("0.json", lambda: f'{{"image": {DEEP}}}', ["augment-album"], "more than 32 deep"),
     "deep schema": ("schema", lambda: DEEP, ["augment-album", PICTURE, "--schema"], "not an album's schema"),
     "many pixels": ("0.png", huge_png, ["augment-album", "--crop", 8], "the limit is 500,000,000 pixels"),
-    "many ranks": ("rows", lambda: "1\tQUJD\n", ["shuffle-base64", "--nranks", 65_537], "<= 65536"),
+    "many ranks": ("rows", lambda: "1\tQUJD\n", ["shuffle-base64", "--nranks", 65_537], "from 1 to 65536"),
 }
 
 

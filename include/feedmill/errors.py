@@ -21,6 +21,10 @@ class DataError(FeedmillError, ValueError):
     """The input is wrong. Running again will not help."""
 
 
+class AmbiguousInputError(SettingsError, DataError):
+    """The input has more than one reading. A setting, or a change to the input, settles it."""
+
+
 class MissingError(FeedmillError, FileNotFoundError):
     """An input or an artifact is not there, or not there yet."""
 
@@ -77,7 +81,7 @@ def setting(name: str, value: object) -> str:
 
 def question(
     url: str, line: int | None, row: bytes | str | Sequence[bytes] | None, doubt: str, advice: str
-) -> SettingsError:
+) -> AmbiguousInputError:
     """Return the error for input that has more than one reading.
 
     :param row: The row as it is written, or its cells.
@@ -86,9 +90,9 @@ def question(
     """
     location = url if line is None else f"{url} line {line}"
     if row is None:
-        return SettingsError(f"{location}: {doubt}.\n{advice}")
+        return AmbiguousInputError(f"{location}: {doubt}.\n{advice}")
     text = row if isinstance(row, bytes | str) else b" ".join(row)
-    return SettingsError(f"{location}: {doubt}: {quote(text)}.\n{advice}")
+    return AmbiguousInputError(f"{location}: {doubt}: {quote(text)}.\n{advice}")
 
 
 def describe_exception(error: BaseException) -> str:

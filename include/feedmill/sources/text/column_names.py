@@ -18,7 +18,9 @@ _END_WORDS = _set_of(
     "source src from head start target tgt dst dest destination to tail end origin left right first second other "
     "in out node nodes vertex entity subject object parent child sender receiver recipient friend follower followee "
     "followed following follows neighbor neighbour manager boss prev previous next citing cited reference caller "
-    "callee winner loser ancestor descendant partner contact related similar"
+    "callee winner loser ancestor descendant partner contact related similar input output ego alter who whom "
+    "row col column home away begin finish upstream downstream before after old new von nach quelle ziel de vers "
+    "desde hasta origen origem destino 起点 终点"
 )
 # Things that tables often have a column of.
 _THING_WORDS = _set_of(

@@ -18,7 +18,7 @@ from feedmill.sources.text.column_names import plain_name
 from feedmill.sources.text.dialect import BLANKS, Dialect
 from feedmill.sources.text.evidence import columns_of
 from feedmill.sources.text.expected import Expected
-from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, HeadRow, decode_names, usual_width
+from feedmill.sources.text.head import MAX_TITLE_ROWS, SAMPLE_ROWS, FileHead, HeadRow, decode_names, usual_width
 from feedmill.sources.text.headers import Header, find_header, find_named_header, has_row_names
 from feedmill.sources.text.layout import TableLayout
 from feedmill.sources.text.roles import assign_roles
@@ -26,7 +26,6 @@ from feedmill.sources.text.rows import is_utf8
 from feedmill.sources.text.separators import DOUBLE_COLON, SEPARATORS, candidate_dialects, detect_dialect
 from feedmill.sources.values.floats import is_number
 
-_SAMPLE_ROWS = 200
 # How many files with a row are looked at for one that shows how the source is written.
 _MAX_FIRST_FILES = 16
 # A file that has numbers in this many of the first file's columns of numbers is like it.
@@ -47,7 +46,7 @@ def detect_table(head: FileHead, expected: Expected, first: TableLayout | None =
     dialect = _dialect_with_names(head, expected, first) or detect_dialect(head, expected)
     if first is not None and first.escapes:  # A file with no quote in its cells does not show that.
         dialect = replace(dialect, escapes=True)
-    rows = head.rows(dialect, _SAMPLE_ROWS)
+    rows = head.rows(dialect, SAMPLE_ROWS)
     if not rows:
         return None
     if expected.is_ragged:

@@ -8,6 +8,7 @@ from feedmill.sources.values.floats import is_number
 
 _INTEGER = re.compile(rb"[+-]?\d+")
 _WHOLE_NUMBER = re.compile(rb"[+-]?\d+([.,]0*)?")
+_BRACKETED = re.compile(rb"[\[{]\s*([-+.\d].*)?[\]}]", re.DOTALL)
 _DATE = re.compile(rb"\d{4}-\d\d-\d\d")
 _NOT_FINITE = (b"nan", b"inf", b"infinity")
 # Seconds from 1989 on, and any finer unit.
@@ -77,7 +78,7 @@ class Column:
     @property
     def holds_lists(self) -> bool:
         """Whether each cell is several numbers, such as ``[0.1, 0.2]`` or ``0.1 0.2``."""
-        return self.mostly(_is_list)
+        return self.mostly(is_list)
 
     @property
     def holds_dates(self) -> bool:
@@ -110,8 +111,9 @@ def columns_of(names: Sequence[str], rows: Sequence[Sequence[bytes]], width: int
     return [Column(position, names[position] if names else None, rows) for position in range(width)]
 
 
-def _is_list(cell: bytes) -> bool:
-    if cell[:1] in b"[{" and cell[-1:] in b"]}":
+def is_list(cell: bytes) -> bool:
+    """Whether a cell is several numbers, or any in brackets."""
+    if _BRACKETED.fullmatch(cell):
         return True
     items = re.split(rb"[\s,;|]+", cell.strip(b"()"), maxsplit=3)[:3]
     return len(items) > 1 and not is_number(cell) and all(map(is_value, items))

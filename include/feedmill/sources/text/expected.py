@@ -23,6 +23,8 @@ class Role:
     chosen: str | int | None = None
     #: The setting that makes that choice.
     setting: str | None = None
+    #: That setting's values in words, if they are not columns.
+    choices: str = ""
     #: Whether it takes all the columns that the other roles leave.
     run: bool = False
 

@@ -19,6 +19,8 @@ from feedmill.sources.values.floats import is_number
 #: A line's number, counted from 1, and its cells.
 HeadRow = tuple[int, list[bytes]]
 
+#: How many rows are evidence of what the columns hold.
+SAMPLE_ROWS = 200
 #: How many rows can stand above a header.
 MAX_TITLE_ROWS = 5
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from feedmill.errors import SettingsError, setting
 from feedmill.sources.tables import find_columns
 from feedmill.sources.text.column_names import is_usual_name, names_id
-from feedmill.sources.text.evidence import Column, columns_of, is_majority, is_value
+from feedmill.sources.text.evidence import Column, columns_of, is_list, is_majority, is_value
 from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, HeadRow, decode_names, filled_width, usual_width
 from feedmill.sources.text.layout import TableLayout
@@ -154,9 +154,11 @@ def _are_words(cells: list[bytes]) -> bool:
 
 
 def _number_columns(cells: list[bytes], below: list[list[bytes]]) -> list[Column]:
-    """Return the columns in which a row has a word, and most rows below it have a number."""
+    """Return the columns in which a row has a word, and most rows below it have a number or a list of them."""
     columns = columns_of((), below, filled_width(cells))
-    return [column for column in columns if not is_value(cells[column.position]) and column.holds_numbers]
+    below_words = [column for column in columns if not is_value(cells[column.position])]
+    lists = [column for column in below_words if column.holds_lists and not is_list(cells[column.position])]
+    return [column for column in below_words if column.holds_numbers or column in lists]
 
 
 def _is_row_of(first: TableLayout, rows: list[HeadRow], below: list[list[bytes]]) -> bool:

@@ -158,24 +158,14 @@ class _Assignment:
 
     def _assign_ends(self, ends: list[Role]) -> None:
         free = self._free(at_least=2)
-        while len(free) > 2 and self._is_no_id(free[0]):
+        if len(free) > 2 and _is_no_id(*free[:3]):
             del free[0]
-        while len(free) > 2 and self._is_no_id(free[1]):
-            del free[1]
         if len(free) > 2 and self._is_row_id(ends[0], *free[:3]):
             del free[0]
         if len(free) > 2 and self._is_relation(ends[0], *free[:3]):
             del free[1]
         self._assign(ends[0], free[0])
         self._assign(ends[1], free[1])
-
-    def _is_no_id(self, column: Column) -> bool:
-        if not column.has_name:
-            return False
-        if column_names.names_row_number(column.name):
-            return column.position == 0 and column.is_unique
-        is_time = column_names.names_time(column.name) and (column.holds_dates or column.holds_unix_times)
-        return column.position == 0 and (is_time or column.is_measurement)
 
     def _is_row_id(self, role: Role, first: Column, second: Column, third: Column) -> bool:
         """Whether the first of three columns is the table's own key. Asks where it could be an end too."""
@@ -308,7 +298,8 @@ class _Assignment:
             return free[0]
         counts = [sum(map(bytes.isdigit, column.cells)) for column in free]
         if max(counts) > 0 and counts.count(max(counts)) > 1:
-            raise self._ask(f"either column could be the {role.name}", f"Set {role.setting}.")
+            choices = f" to {role.choices}" if role.choices else ""
+            raise self._ask(f"either column could be the {role.name}", f"Set {role.setting}{choices}.")
         return free[counts.index(max(counts))]
 
     def _assign_optional(self, role: Role) -> None:
@@ -334,6 +325,17 @@ class _Assignment:
 
 def _choice(role: Role, *columns: Column) -> str:
     return setting(str(role.setting), [column.label for column in columns])
+
+
+def _is_no_id(first: Column, second: Column, third: Column) -> bool:
+    """Whether the first of three named columns is an index, a time or a measurement."""
+    if not first.has_name or third.is_measurement:
+        return False
+    if column_names.names_row_number(first.name):
+        is_matrix = plain_name(second.name) in ("col", "column")
+        return first.position == 0 and (first.is_unique or not first.name) and not is_matrix
+    is_time = column_names.names_time(first.name) and (first.holds_dates or first.holds_unix_times)
+    return is_time or first.is_measurement
 
 
 def _is_handful_between_ids(first: Column, middle: Column, last: Column) -> bool:

@@ -7,7 +7,8 @@ from feedmill.errors import setting
 from feedmill.sources.text.dialect import BLANKS, Dialect
 from feedmill.sources.text.evidence import is_majority, is_value
 from feedmill.sources.text.expected import Expected
-from feedmill.sources.text.head import FileHead, HeadRow
+from feedmill.sources.text.head import SAMPLE_ROWS, FileHead, HeadRow
+from feedmill.sources.text.headers import has_known_names
 from feedmill.sources.values.floats import is_number
 
 #: In the order in which they are tried, before blanks. A semicolon comes before a comma, which may be a decimal one.
@@ -15,6 +16,7 @@ SEPARATORS = ("\x01", "\t", ";", ",", "|")
 #: Ids such as ``std::list`` have it too, so it separates only where nothing else does.
 DOUBLE_COLON = "::"
 
+_LIST = re.compile(rb"\[\s*[-+.\d][^\]]*\]")
 _ENDS_IN_FRACTION = re.compile(rb"\s[+-]?\d*\.\d+(e[+-]?\d+)?$")
 _KEY_JOINED_TO_FRACTION = re.compile(rb"[,;|\x01]\[?[+-]?\d*\.\d+(e[+-]?\d+)?$")
 
@@ -33,11 +35,8 @@ def detect_dialect(head: FileHead, expected: Expected) -> Dialect:
         return _detect_for_vectors(head, expected, given)
     if given:
         return _dialect(head, expected, given)
-    # Most walks on a directed graph may be of one node, so a single TAB settles it.
-    if expected.is_ragged and head.contains("\t"):
-        tabs = _dialect(head, expected, "\t")
-        if any(len(cells) > 1 for _, cells in head.rows(tabs)):
-            return tabs
+    if expected.is_ragged:
+        return _detect_for_ragged_rows(head, expected)
     dialect = _first_that_splits(head, expected)
     if dialect.separator == "\t" and expected.separator == BLANKS and _mixes_blanks(head.rows(dialect)):
         return _dialect(head, expected, BLANKS)
@@ -79,6 +78,17 @@ def _first_that_splits(head: FileHead, expected: Expected) -> Dialect:
         if _splits_evenly(head.rows(colons)):
             return colons
     return dialect
+
+
+def _detect_for_ragged_rows(head: FileHead, expected: Expected) -> Dialect:
+    """Most walks on a directed graph may be of one node. So one TAB settles it, or one row of several integers."""
+    for separator in filter(head.contains, SEPARATORS):
+        dialect = _dialect(head, expected, separator)
+        rows = [cells for _, cells in head.rows(dialect, SAMPLE_ROWS)]
+        are_integers = all(b"".join(cells).isdigit() for cells in rows)
+        if any(len(cells) > 1 for cells in rows) and (separator == "\t" or are_integers):
+            return dialect
+    return _first_that_splits(head, expected)
 
 
 def _splits_evenly(rows: list[HeadRow]) -> bool:
@@ -151,6 +161,10 @@ def _detect_for_vectors(head: FileHead, expected: Expected, given: str | None) -
     blanks = replace(word_dialect(head, expected.skip_lines), has_missing=True)
     if given:
         return blanks if given == BLANKS else _dialect(head, expected, given)
+    for separator in filter(head.contains, SEPARATORS):
+        dialect = _dialect(head, expected, separator)
+        if _has_lists(head, dialect) or (separator == "\t" and _starts_with_names(head.rows(dialect), expected)):
+            return dialect
     rows = head.rows(blanks)
     if is_majority(sum(_looks_like_vector(cells) for _, cells in rows), len(rows)):
         if not head.contains("\t"):
@@ -167,6 +181,23 @@ def _detect_for_vectors(head: FileHead, expected: Expected, given: str | None) -
         advice = f"Use one separator throughout, or set {setting('separator', other.separator)} if that is the key."
         raise head.question(lines[0], "the key seems to hold a value", advice)
     return other
+
+
+def _has_lists(head: FileHead, dialect: Dialect) -> bool:
+    """Whether most rows have a list in brackets as one of their cells. What stands inside it separates no cells."""
+    if not head.contains("]"):
+        return False
+    rows = [cells for _, cells in head.rows(dialect)]
+    with_lists = [cells for cells in rows if len(cells) > 1 and any(map(_LIST.fullmatch, cells))]
+    return bool(with_lists) and 2 * len(with_lists) >= len(rows)
+
+
+def _starts_with_names(rows: list[HeadRow], expected: Expected) -> bool:
+    """Whether a file has a header. A program that writes one quotes its cells too, as no vocabulary's does."""
+    _, cells = rows[0] if rows else (0, [])
+    if len(cells) < 2:
+        return False
+    return has_known_names(cells, expected) or not any(is_value(word) for cell in cells for word in cell.split())
 
 
 def _is_quoted(cell: bytes) -> bool:
