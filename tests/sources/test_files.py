@@ -1,7 +1,7 @@
 import os
 
 from feedmill.sources.files import LOCAL
-from feedmill.sources.finding import StatCache
+from feedmill.sources.stat_cache import StatCache
 from tests.sources.reading import local_file
 
 

@@ -17,7 +17,7 @@ def shuffle_lines(source, store, **settings):
 
 
 def names_read(artifact, folder):
-    return [os.path.relpath(record.url, folder) for record in artifact.manifest.inputs if record.role == "source"]
+    return [os.path.relpath(record.url, folder) for record in artifact.manifest.inputs]
 
 
 def test_folders_and_globs_are_read_in_natural_order_without_hidden_files(store, write, tmp_path):

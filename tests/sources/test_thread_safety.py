@@ -11,7 +11,8 @@ import fsspec
 import pytest
 
 import feedmill
-from feedmill.sources.finding import StatCache, files_at
+from feedmill.sources.finding import files_at
+from feedmill.sources.stat_cache import StatCache
 from tests.support import lines_of
 
 

@@ -33,7 +33,7 @@ from feedmill.sources.input_records import (
     SearchRules,
     SkippedFiles,
 )
-from feedmill.sources.markers import MARKER_ROLE, Markers
+from feedmill.sources.markers import Markers
 from feedmill.sources.origins import Origin, Source
 from feedmill.sources.other_hosts import checksums_of, is_same_file
 from feedmill.sources.places import IsSame, Place
@@ -234,16 +234,13 @@ class Inputs:
         return [records, self.vocabulary_versions()]
 
     def manifest_records(self) -> list[InputRecord]:
-        """Describe the inputs that are no artifacts, and their markers if each part of the source had one."""
-        files = [InputRecord(file.url, file.size, file.identity, role) for role, file in self._watched]
-        folders = [found for found in self.found if isinstance(found, FoundFolder)]
-        records = files + [InputRecord(folder.url, folder.size, folder.digest, folder.role) for folder in folders]
-        marked = [found for found in self.found if found.role == _MARKED_ROLE]
-        searches = [found.search for found in marked if isinstance(found, FoundFiles | FoundPictures) and found.search]
-        marker_urls = [search.marker_url for search in searches if search.marker_url]
-        if len(marker_urls) == len(searches):
-            records += [InputRecord(url, 0, "", MARKER_ROLE) for url in dict.fromkeys(marker_urls)]
-        return records
+        """Describe the inputs that are no artifacts."""
+        markers = {_MARKED_ROLE: self._marker()}
+        described = [(role, file.url, file.size, file.identity) for role, file in self._watched]
+        for found in self.found:
+            if isinstance(found, FoundFolder):
+                described.append((found.role, found.url, found.size, found.digest))
+        return [InputRecord(url, size, identity, role, markers.get(role)) for role, url, size, identity in described]
 
     def parents(self) -> list[Parent]:
         return [artifact.as_parent(role) for role, artifact in self._artifacts_by_role()]
@@ -326,6 +323,12 @@ class Inputs:
             return _LOCAL_LOCATION, path
         self._locations[digest(url)] = (fs, path)
         return digest(url), None
+
+    def _marker(self) -> str | None:
+        """Return the name of the source's marker, if each of its parts had one."""
+        parts = [found for found in self.found if isinstance(found, FoundFiles | FoundPictures)]
+        searches = [part.search for part in parts if part.role == _MARKED_ROLE and part.search]
+        return searches[0].rules.marker if searches and all(search.marker_url for search in searches) else None
 
     def _markers_of(self, role: str) -> Markers | None:
         return self._markers if role == _MARKED_ROLE else None

@@ -14,8 +14,6 @@ from feedmill.sources.lookup import exists, url_of
 from feedmill.sources.partitions import folders_up_to_table
 from feedmill.store.formats import Manifest
 
-#: The role of a marker among a manifest's inputs.
-MARKER_ROLE = "marker"
 #: The value of ``require`` that demands no marker.
 NO_MARKER = "none"
 
@@ -41,8 +39,8 @@ class Markers:
             return None if self._is_off else self._require
         for manifest in self._earlier()[:1]:
             for record in manifest.inputs:
-                if record.role == MARKER_ROLE:
-                    return posixpath.basename(record.url)
+                if record.marker:
+                    return record.marker
         return None
 
     def of_search(self, search: Search, root: str, name: str) -> str | None:

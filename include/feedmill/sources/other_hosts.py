@@ -31,11 +31,14 @@ def checksums_of(files: Iterable[InputFile]) -> dict[str, str]:
     return checksums
 
 
-def is_same_file(planned: InputFile, now: InputFile | None, checksums: dict[str, str]) -> bool:
-    """Whether a file is the one that the plan has found, with those checksums, on whichever host."""
+def is_same_file(planned: InputFile, now: InputFile | None, checksums: dict[str, str] | None = None) -> bool:
+    """Whether a file is the one that the plan has found, on whichever host.
+
+    :param checksums: What ``checksums_of`` gave the plan.
+    """
     if now is None or now == planned or not now.is_local or now.size != planned.size:
         return now == planned
-    if planned.identity in checksums:
+    if checksums and planned.identity in checksums:
         return _checksum(now) == checksums[planned.identity]
     planned_write_time, _, planned_inode = planned.identity.split(":")
     write_time, _, inode = now.identity.split(":")

@@ -6,8 +6,7 @@ from itertools import groupby
 
 from feedmill.core.shards import Shard
 from feedmill.sources.context import ReadContext
-from feedmill.sources.files import SMALL_FILE_BYTES as SMALL_FILE_BYTES  # TEMPORARY
-from feedmill.sources.files import InputFile, map_files
+from feedmill.sources.files import SMALL_FILE_BYTES, InputFile, map_files
 from feedmill.sources.formats import PARQUET, TEXT
 from feedmill.sources.tables import TableBytes, fetch_footer, row_group_starts
 

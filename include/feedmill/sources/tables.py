@@ -133,14 +133,6 @@ class BatchReader:
                 yield batch.select(columns)
 
 
-def is_parquet(file: InputFile) -> bool:  # TEMPORARY
-    return file.is_table
-
-
-def open_parquet(file: InputFile) -> Any:  # TEMPORARY
-    return TableBytes(file).open_parquet("peek")
-
-
 def fetch_footer(file: InputFile) -> None:
     """Fetch the end of a remote table, which is read first. Many files' ends can so be fetched at once."""
     if not file.is_local and file.size > WHOLE_FILE_BYTES and file.codec is None and file.format is not ARROW_STREAM:
