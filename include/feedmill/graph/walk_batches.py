@@ -8,26 +8,14 @@ import pyarrow as pa
 
 from feedmill.compute.arrays import Array, Int32Array, Int64Array
 from feedmill.compute.kernels import kernel, u64
+from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view
 
 WALK_TYPE = pa.list_(pa.field("element", pa.int32(), nullable=False))
 
 
-def int32_array(values: Int32Array) -> pa.Array:
-    """Return the values as an Arrow array, with no copy. ``pa.array`` would import pandas, where that is installed."""
-    return pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(values)])
-
-
-def _int32_values(array: pa.Array) -> Int32Array:
-    """Like ``to_numpy``, which would import pandas too."""
-    _, data = array.buffers()
-    values = np.frombuffer(data or b"", np.int32, array.offset + len(array))[array.offset :]
-    values.flags.writeable = False  # Kernels are compiled apart for writable arrays.
-    return values
-
-
 def walk_array(nodes: Int32Array, offsets: Array) -> pa.ListArray:
     """Return the Arrow array whose item w is ``nodes[offsets[w] : offsets[w + 1]]``. The nodes are not copied."""
-    return pa.ListArray.from_arrays(int32_array(offsets.astype(np.int32)), int32_array(nodes), WALK_TYPE)
+    return pa.ListArray.from_arrays(arrow_view(offsets.astype(np.int32)), arrow_view(nodes), WALK_TYPE)
 
 
 class FlatWalks(NamedTuple):
@@ -38,9 +26,9 @@ class FlatWalks(NamedTuple):
 
     @classmethod
     def of(cls, walks: pa.ListArray) -> Self:
-        offsets = _int32_values(walks.offsets)
+        offsets = numpy_view(walks.offsets)
         # The values of a sliced Arrow array are still those of the whole one.
-        nodes = _int32_values(walks.values)[offsets[0] : offsets[-1]]
+        nodes = numpy_view(walks.values)[offsets[0] : offsets[-1]]
         return cls(nodes, offsets - offsets[0])
 
 

@@ -88,7 +88,7 @@ class GraphJob(Job[GraphSettings, None]):
             nodes, zero_weight_edges = _read_edges(run, reader, spool)
             if any(strays and strays.are_certain for strays in nodes.strays):
                 self._id_types = ["integer" if strays and strays.are_certain else None for strays in nodes.strays]
-                log.info("Nearly all ids are integers, so the input is read again with that in mind.")
+                log.info("Some ids are integers written as floats, or are missing, so the input is read again.")
                 return None
             self._check_input(run, reader, nodes)
             if not spool.edge_count:

@@ -13,9 +13,10 @@ from feedmill.core.memory import MemoryBudget
 from feedmill.errors import DataError
 from feedmill.graph.ids.id_table import IdTable
 from feedmill.graph.ids.ordering import SLICE_IDS, as_integers, text_order, which_are_integers
-from feedmill.graph.ids.strays import Strays, find_strays, without_zero_fractions
+from feedmill.graph.ids.strays import Strays, find_strays, floats_as_integers
 from feedmill.graph.settings import MAX_NODES, IdType
 from feedmill.sources.text.rows import is_utf8
+from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import as_text, binary_parts, cells_from_arrow, read_text
 from feedmill.sources.values.integers import NOT_SMALL, read_small_numbers
@@ -122,7 +123,7 @@ class IdSpace:
         if not pa.types.is_integer(column.type):
             self._keeps_text = not self._requires_integers
             return self.read(*cells_from_arrow(column)) if self._num_nodes else self._as_read(as_text(column))
-        values = column.to_numpy()
+        values = numpy_view(column)
         is_outside = (values < 0) | (values >= self._small_limit)
         if is_outside.any() and not self._num_nodes:
             return as_text(column)
@@ -156,21 +157,21 @@ class IdSpace:
         :param drop_strays: Whether to leave out what is certainly a stray among integers. Its code then means nothing.
         """
         if self._num_nodes:
-            id_slices = (pa.array(np.arange(span.start, span.stop)) for span in spans(self._num_nodes, SLICE_IDS))
+            id_slices = (arrow_view(np.arange(span.start, span.stop)) for span in spans(self._num_nodes, SLICE_IDS))
             return NumberedNodes(self._num_nodes, id_slices, None)
         if len(self._texts) or (self._keeps_text and self._seen.any()):
             return self._number_by_sorting(drop_strays)
         return self._number_by_counting()
 
     def _as_read(self, texts: pa.Array) -> pa.Array:
-        return without_zero_fractions(texts) if self._requires_integers else texts
+        return floats_as_integers(texts) if self._requires_integers else texts
 
     def _small_ids(self) -> Iterator[pa.Array]:
         """Yield the small numbers that were seen, ascending, a slice at a time."""
         for span in spans(self._small_limit, SLICE_IDS):
             seen = self._seen[span.start : span.stop]
             if seen.any():
-                yield pa.array(span.start + np.flatnonzero(seen))
+                yield arrow_view(span.start + np.flatnonzero(seen))
 
     def _number_by_counting(self) -> NumberedNodes:
         """Number ids that are all small, and so are in order already."""
@@ -181,7 +182,7 @@ class IdSpace:
         first_node = 0
         largest_id = 0
         for id_slice in self._small_ids():
-            ids = id_slice.to_numpy()
+            ids = numpy_view(id_slice)
             node_of_code[ids] = np.arange(first_node, first_node + len(ids), dtype=np.uint32)
             first_node += len(ids)
             largest_id = ids[-1]
@@ -202,7 +203,7 @@ class IdSpace:
         if not self._keeps_text:
             is_integer = which_are_integers(ids)
             strays = find_strays(ids, is_integer)
-            if drop_strays and strays and strays.are_certain:
+            if drop_strays and strays and strays.are_certain and is_integer.any():
                 ids = ids.filter(is_integer)
                 codes = codes[is_integer]
                 integers = as_integers(ids)

@@ -7,6 +7,7 @@ from feedmill.compute.arrays import Int32Array, UInt32Array
 from feedmill.graph.ids.id_table import IdTable
 from feedmill.graph.ids.ordering import slices_of
 from feedmill.graph.settings import MAX_NODES
+from feedmill.sources.values.arrow_numpy import numpy_view
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import as_text, cells_from_arrow
 from feedmill.sources.values.integers import read_small_numbers
@@ -25,7 +26,7 @@ class NodeIndex:
         #: Gives ids their codes. None if they are small integers, which are their own codes.
         self._table: IdTable | None = None
         if _are_dense_integers(ids):
-            codes = ids.to_numpy()
+            codes = numpy_view(ids)
         else:
             self._table = IdTable()
             code_slices = []
@@ -50,5 +51,5 @@ class NodeIndex:
 def _are_dense_integers(ids: pa.Array) -> bool:
     if not pa.types.is_integer(ids.type):
         return False
-    values = ids.to_numpy()
+    values = numpy_view(ids)
     return values.min() >= 0 and values.max() < min(_MOST_PLACES_PER_ID * len(ids), MAX_NODES)

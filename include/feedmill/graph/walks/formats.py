@@ -13,10 +13,11 @@ from feedmill.compute.intrinsics import copy_bytes
 from feedmill.compute.kernels import kernel, u64
 from feedmill.core.parquet_options import PLAIN_PARQUET
 from feedmill.errors import SettingsError
-from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, int32_array, walk_array
+from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, walk_array
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.statistics import WalkStatistics
 from feedmill.sources.bad_rows import quote
+from feedmill.sources.values.arrow_numpy import arrow_view
 from feedmill.sources.values.characters import NEWLINE, RETURN, TAB
 from feedmill.sources.values.ids import as_text, binary_parts
 
@@ -88,7 +89,7 @@ class PairFormat(_ParquetWalkFormat):
         partners = dst[:, 0].astype(np.int32)
         negatives = dst[:, 1:].astype(np.int32).ravel()
         negative_offsets = np.arange(len(src) + 1) * self._negative_count
-        columns = [int32_array(centres), int32_array(partners), walk_array(negatives, negative_offsets)]
+        columns = [arrow_view(centres), arrow_view(partners), walk_array(negatives, negative_offsets)]
         batch = pa.record_batch(columns, schema=self.schema)
         return EncodedWalks(batch, WalkStatistics.of(FlatWalks.of(walks).offsets, pairs=len(src)))
 

@@ -118,3 +118,8 @@ def test_attributes(arcs):
         arcs("2 3 {}\n" * 300 + text)
     with pytest.raises(DataError, match="a delimiter that no id holds"):
         arcs("(0, 0) (0, 1) {}\n")
+
+
+def test_an_empty_column_of_weights_is_asked_about(arcs):
+    with pytest.raises(SettingsError, match=r'columns=\["src", "dst"\]'):
+        arcs("src,dst,weight\n1,2,\n2,3,\n")

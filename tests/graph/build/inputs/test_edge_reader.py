@@ -98,7 +98,7 @@ def test_headers_and_columns(store, write):
 
     assert arcs("ann\tNew York\n") == {("ann", "New York"): None}
     assert arcs("who,whom\nann,bob\n", header=True) == arcs("src,dst\nann,bob\n") == {("ann", "bob"): None}
-    for rows in ("1,2\n" * 30 + "2,cy\n", "0001,9304\n", "1.0,2.0\n"):
+    for rows in ("1,2\n" * 30 + "2,cy\n", "0001,9304\n", "1.5,2.5\n"):
         with pytest.raises(SettingsError, match=r"edges line 1: .* could be a header or an edge.*\nSet header"):
             arcs(f"citing,cited\n{rows}")
         assert arcs(f"citing,cited\n{rows}", header=True) == arcs(rows)

@@ -129,6 +129,14 @@ def test_pyarrows_datasets_in_folders_by_any_column(path, read_back, seed, forma
     read_back(graph)
 
 
+@pytest.mark.parametrize("options", [{}, {"fmt": "%.1f"}, {"fmt": "%g", "delimiter": ","}], ids=str)
+def test_numpys_matrices_of_floats(path, read_back, options):
+    graph = nx.gnm_random_graph(30, 200, seed=0, directed=True)
+    nx.set_edge_attributes(graph, 0.5, "weight")
+    np.savetxt(path, list(graph.edges(data="weight")), **options)
+    read_back(graph)
+
+
 def test_a_column_that_pandas_has_made_floats_for_one_gap(store, path):
     pd.DataFrame({"source": [1, 2, 3], "target": [2, None, 1]}).to_csv(path, index=False)
     graph = feedmill.build_graph(path, directed=True, max_bad_rows=1, store=store)

@@ -109,7 +109,7 @@ def _is_met(banner: Banner, announced: int, found: int) -> bool:
 
 
 def _read_matrix_market(url: str, comments: Sequence[bytes], first_row: tuple[int, bytes] | None) -> Banner:
-    words = set(comments[0].lower().replace(b",", b" ").split())
+    words = set(re.findall(rb"[a-z-]+", comments[0].lower()))
     if b"array" in words:
         raise DataError(
             f"{url} is a dense matrix, where a list of entries was expected: {quote(comments[0])}. "

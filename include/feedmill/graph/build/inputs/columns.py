@@ -151,7 +151,7 @@ class ColumnJudge:
         if not self._settings.columns:
             if sample.names and WEIGHT not in columns and WEIGHT not in folder_cells:
                 columns = columns | _find_weight(sample, columns)
-            _refuse_negative_weights(sample, columns)
+            _refuse_unusable_weights(sample, columns)
         self._note_unlike_ends(sample, columns, folder_cells)
         are_distinct = len(set(sample.names)) == sample.width
         if sample.rows and are_distinct and not self._settings.columns:
@@ -232,13 +232,17 @@ def _could_be_weight(column: Column, is_whole_file: bool) -> bool:
     return not column.holds_unix_times and not (column.position == 0 and column.is_row_number)
 
 
-def _refuse_negative_weights(sample: Sample, columns: EdgeColumns) -> None:
+def _refuse_unusable_weights(sample: Sample, columns: EdgeColumns) -> None:
+    """Ask if a column of weights is empty, or often negative. Its rows are then not the ones to blame."""
     if WEIGHT not in columns:
         return
     position = columns[WEIGHT]
+    labels = _labels(sample.columns(), columns.values())
+    if len(sample.rows) > 1 and not sample.columns()[position].cells:
+        raise sample.question("the weights are missing", f"Set {setting('columns', labels[:2])} to leave them out.")
     negatives = [row for row in sample.rows if position < len(row[1]) and row[1][position].startswith(b"-")]
     if len(negatives) >= max(_MIN_NEGATIVES, _MIN_NEGATIVE_SHARE * len(sample.rows)):
-        raise ask_about_signs(sample.url, *negatives[0], _labels(sample.columns(), columns.values()))
+        raise ask_about_signs(sample.url, *negatives[0], labels)
 
 
 def _labels(columns: Sequence[Column], positions: Collection[int]) -> list[int | str]:
