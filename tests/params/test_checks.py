@@ -114,7 +114,7 @@ def test_new_keys_do_not_make_up_for_lost_ones(store, count):
     swap_all = partial(model.swap, keys + count, mode="delta", deletes=(keys, slots_of(keys)))
     assert failed_checks(store, swap_all) == {"lost_keys"}
     model.swap(keys + count * 4 // 10)
-    model.swap(keys[:20] * 10 + 5 * count, max_shrink=1)
+    model.swap(keys[:20] * 10 + 5 * count, np.zeros((20, DIM)), max_shrink=1)
 
 
 def test_a_lost_slot_is_rejected(store, model):

@@ -31,18 +31,18 @@ def base_statistics(
 ) -> list[Statistic]:
     """Return a base's statistics. Those of a delta's own vectors have no value, so that one ``expect`` fits both."""
     nothing = VectorSample.joined([]).profile(rows=0)
-    return [
-        _lost_keys(new, served, changes, max_shrink),
+    statistics = [
         _lost_slots(new, served, max_shrink),
         *_of_whole_table(new),
         *_of_changed_vectors(nothing, nothing, []),
     ]
+    return [_lost_keys(new, served, changes, max_shrink), *_exempt_if_few(statistics, new.key_count)]
 
 
 def delta_statistics(
     new: NewTable, served: ServedTable, delta: NewLayer, input_rows: int, max_shrink: float
 ) -> list[Statistic]:
-    """Return a delta's statistics. Only ``max_shrink`` can stop one of a few rows."""
+    """Return a delta's statistics."""
     assert served.sample is not None
     changed = delta.changes.changed
     of_served = _of_vectors(served.layout, served.key_count, served.sample)
@@ -51,9 +51,14 @@ def delta_statistics(
         *_of_whole_table(new),
         *_of_changed_vectors(delta.vectors.profile(changed), delta.replaced.profile(changed), of_served),
     ]
-    if input_rows < MIN_ROWS:
-        statistics = [replace(statistic, is_exempt=True) for statistic in statistics]
-    return [_lost_keys(new, served, delta.changes, max_shrink), *statistics]
+    return [_lost_keys(new, served, delta.changes, max_shrink), *_exempt_if_few(statistics, input_rows)]
+
+
+def _exempt_if_few(statistics: list[Statistic], input_rows: int) -> list[Statistic]:
+    """Leave it to ``max_shrink`` alone to stop an input of a few rows."""
+    if input_rows >= MIN_ROWS:
+        return statistics
+    return [replace(statistic, is_exempt=True) for statistic in statistics]
 
 
 def _of_whole_table(table: NewTable) -> list[Statistic]:

@@ -208,3 +208,11 @@ def test_those_are_words_in_a_vocabulary(swap, served, first):
     words = [first, "the", "null", "1.5", ",", "\\N", '"']
     swap("".join(f"{word} 0.5 0.25\n" for word in words))
     assert served(words) == [[0.5, 0.25]] * len(words)
+
+
+def test_the_files_of_a_source_may_list_a_vectors_columns_in_another_order(load, served, parquet, write):
+    texts = [write("a.csv", "id,x,y\n1,0.25,0.5\n"), write("b.csv", "id,y,x\n2,0.5,0.25\n")]
+    tables = [parquet("a", {"id": [1], "x": [0.25], "y": [0.5]}), parquet("b", {"y": [0.5], "id": [2], "x": [0.25]})]
+    for files in (texts, tables):
+        load(files)
+        assert served([1, 2]) == [[0.25, 0.5]] * 2

@@ -21,6 +21,7 @@ from tests.support import rejects_of
     [
         "2 3\n7 0.5 1 2 \n8 -1 0 3 \n",
         "\ufeff7\t0.5\t1\t2\r\n\r\n8\t-1\t0\t3",
+        "\n2;3;;\n7;0.5;1;2\n8;-1;0;3\n",
         "7\t0.5 1 2\n8\t-1 0 3\n",
         "7, 0.5, 1, 2\n8, -1, 0, 3\n",
         'Key;a;b;c\n"7";"0.5";1;2;\n;;;\n8;-1;0;3;\n',
@@ -128,7 +129,7 @@ def test_parquet_with_other_columns_slots_and_wide_vectors(store, tmp_path):
     path = tmp_path / "vectors.parquet"
     columns = {"id": ids.astype(str), "slot": slots, "emb": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 4100)}
     pq.write_table(pa.table(columns), path, use_dictionary=False)
-    with pytest.raises(SettingsError, match='has no column \'item\'. It has: "id", "slot", "emb"'):
+    with pytest.raises(SettingsError, match='It has: "id", "slot", "emb"'):
         feedmill.swap_params(path, store=store, key_column="item")
     artifact = feedmill.swap_params(path, store=store, name="table", key_column="id", vector_column="emb")
     assert len(list(artifact.path.glob("db/*.sst"))) == 2

@@ -44,6 +44,22 @@ def slot_folder(file: InputFile, table_has_slots: bool) -> str | None:
     return None if position is None else folders[position]
 
 
+class VectorOrder:
+    """Keeps a vector's named columns in the order of the first file that had them, however later ones list them."""
+
+    def __init__(self) -> None:
+        self._first_names: list[str] = []
+
+    def arrange(self, names: Sequence[str], positions: tuple[int, ...]) -> tuple[int, ...]:
+        by_name = {names[position]: position for position in positions} if names else {}
+        if len(by_name) < len(positions):
+            return positions  # They have no names, or none that tell them apart.
+        self._first_names = self._first_names or list(by_name)
+        if by_name.keys() != set(self._first_names):
+            return positions
+        return tuple(by_name[name] for name in self._first_names)
+
+
 class FirstRows(NamedTuple):
     """The first rows of a file, as the evidence for a question."""
 

@@ -6,7 +6,16 @@ import pyarrow as pa
 
 from feedmill.errors import DataError
 from feedmill.params.inputs.columns import SPARSE_INDICES, SPARSE_SIZE, VectorColumns, is_vector_type
-from feedmill.params.inputs.roles import FirstRows, GuessedKey, key_role, names_key, slot_folder, slot_role, vector_role
+from feedmill.params.inputs.roles import (
+    FirstRows,
+    GuessedKey,
+    VectorOrder,
+    key_role,
+    names_key,
+    slot_folder,
+    slot_role,
+    vector_role,
+)
 from feedmill.params.settings import ParamSettings
 from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.files import InputFile
@@ -29,6 +38,7 @@ class TableVectors:
         self._keys_only = keys_only
         self._table_has_slots = table_has_slots
         self._selections: dict[tuple[str, ...], dict[str, str]] = {}
+        self._order = VectorOrder()
         self.guessed_key: GuessedKey | None = None
 
     def select(self, file: InputFile, schema: pa.Schema) -> dict[str, str]:
@@ -75,6 +85,8 @@ class TableVectors:
             roles.append(replace(vector, chosen=struct) if struct in structs else vector)
         positions = assign_roles(Expected(tuple(roles)), names, first_rows.rows, file.url, 1)
         self._note_doubts(first_rows, positions)
+        if "vector" in positions:
+            positions["vector"] = self._order.arrange(names, positions["vector"])
 
         selection = {}
         for role, places in positions.items():

@@ -11,6 +11,7 @@ from feedmill.params.inputs.roles import (
     KEY_NAMES,
     FirstRows,
     GuessedKey,
+    VectorOrder,
     key_role,
     slot_folder,
     slot_role,
@@ -25,22 +26,24 @@ from feedmill.sources.text.detection import TableDetector, detect_table
 from feedmill.sources.text.dialect import BLANKS, Dialect
 from feedmill.sources.text.evidence import is_majority, is_value
 from feedmill.sources.text.expected import Expected, Role
-from feedmill.sources.text.head import FileHead, filled_width, usual_width
+from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, filled_width, usual_width
 from feedmill.sources.text.layout import TableLayout, describe_columns
-from feedmill.sources.text.separators import word_dialect
+from feedmill.sources.text.separators import detect_dialect, word_dialect
 from feedmill.sources.values.floats import is_number
 
 # A key, a blank and a list whose own commas must not be taken for the separator.
 _KEY_AND_LIST = re.compile(rb"[^\t,;|\[\"]+ +\[[^\]\[]*\]\s*")
 _DIGIT = re.compile(rb"\d")
+_PADDING = b" \t,;|"
 _FEASIGN_AND_SLOT = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Announcement:
-    """The counts at the top of a file. No two are equal, so such files are never parsed together."""
+    """word2vec's counts at the top of a file. No two are equal, so such files are never parsed together."""
 
     url: str
+    line: int
     counts: Counts
 
 
@@ -94,60 +97,72 @@ class VectorDetector:
         self._table_has_slots = table_has_slots
         self._expected = _expected_by_format(settings)
         self._detect_table = TableDetector(workers, files, self._expected_of)
-        #: The last table, its folder's slot and what was made of them. The detector gives one table for files alike.
-        self._last: tuple[TableLayout, int | None, VectorLayout] | None = None
+        #: The detector gives the same table for files that are alike, so their layout is made only once.
+        self._last_table: TableLayout | None = None
+        self._last_layout: VectorLayout | None = None
+        self._order = VectorOrder()
         self.guessed_key: GuessedKey | None = None
 
     def __call__(self, head: FileHead) -> VectorLayout | None:
-        counts = self._counts_of(head)
+        announcement = self._announcement_of(head)
         table = self._detect_table(head)
         if table is None:
-            if counts is not None:
-                counts.check_rows(head.file.url, 0)
+            if announcement is not None:
+                announcement.counts.check_rows(head.file.url, 0)
             return None
         can_take_slot = self._settings.format == "plain" and table.position("slot") is None
         folder_slot = _folder_slot(head.file, self._table_has_slots) if can_take_slot else None
-        if counts is None and folder_slot is None and self._last and self._last[0] is table and self._last[1] is None:
-            return self._last[2]
-        layout = self._layout_of(head, table, counts, folder_slot)
-        self._last = table, folder_slot, layout
-        return layout
+        last = self._last_layout
+        if announcement or last is None or table is not self._last_table or last.folder_slot != folder_slot:
+            last = self._layout_of(head, table, announcement, folder_slot)
+        self._last_table = table
+        self._last_layout = None if announcement else last
+        return last
 
     def _expected_of(self, head: FileHead) -> Expected:
-        if self._counts_of(head) is not None:
+        if announcement := self._announcement_of(head):
             key, *others = self._expected.roles
-            return replace(self._expected, roles=(replace(key, chosen=0), *others), skip_lines=1, header=False)
+            roles = (replace(key, chosen=0), *others)
+            return replace(self._expected, roles=roles, skip_lines=announcement.line, header=False)
         if self._settings.separator is None and _KEY_AND_LIST.fullmatch(head.first_line):
             return replace(self._expected, separator_is_fixed=True)
         return self._expected
 
-    def _counts_of(self, head: FileHead) -> Counts | None:
+    def _announcement_of(self, head: FileHead) -> Announcement | None:
         """Return the counts if the first line is word2vec's, even a wrong one. Asks if it could be a row too."""
-        counts = Counts.parse(head.first_line)
+        line = 1
+        text = head.first_line
+        while not text.strip(_PADDING) and line <= MAX_TITLE_ROWS:
+            line += 1
+            text = head.line(line)
+        counts = Counts.parse(text)
         if counts is None or self._settings.header is False or self._settings.format == "paddle":
             return None
-        if self._settings.header:
-            return counts
-        rows = head.rows(word_dialect(head, skip_lines=1))
+        is_announced = self._settings.header or self._is_unlike_rows(head, line, counts)
+        return Announcement(head.file.url, line, counts) if is_announced else None
+
+    def _is_unlike_rows(self, head: FileHead, line: int, counts: Counts) -> bool:
+        """Whether two integers cannot be a row like those below them."""
+        rows = head.rows(detect_dialect(head, replace(self._expected, skip_lines=line)))
         if self._settings.format == "slotted":
-            return counts if rows and usual_width(rows) == _FEASIGN_AND_SLOT + counts.dim else None
+            return bool(rows) and usual_width(rows) == _FEASIGN_AND_SLOT + counts.dim
         dim = usual_width(rows, _count_values) if rows else self._known_dim
         if dim == 1 and (counts.dim != 1 or not rows):
-            return None
+            return False
         if dim is None or counts.dim == 1:
             advice = f"Set {setting('header', True)} if it is a header, or {setting('header', False)}."
-            raise head.question(1, "this could be a row, or word2vec's count of rows and of values", advice)
-        return counts
+            raise head.question(line, "this could be a row, or word2vec's count of rows and of values", advice)
+        return True
 
     def _layout_of(
-        self, head: FileHead, table: TableLayout, counts: Counts | None, folder_slot: int | None
+        self, head: FileHead, table: TableLayout, announcement: Announcement | None, folder_slot: int | None
     ) -> VectorLayout:
         url = head.file.url
         layout = VectorLayout(**vars(table), folder_slot=folder_slot)
         if table.separator == BLANKS and not head.file.text_options.missing:
             layout = replace(layout, has_missing=False)  # A vocabulary may have the word \N.
-        if counts is not None:
-            layout = replace(layout, format="word2vec text", announcement=Announcement(url, counts))
+        if announcement is not None:
+            layout = replace(layout, format="word2vec text", announcement=announcement)
         if self._settings.format == "paddle":
             return replace(layout, format="Paddle dump")
 
@@ -163,16 +178,18 @@ class VectorDetector:
             self.guessed_key = self.guessed_key or first_rows.guess_at(table.positions("key")[0])
         if _holds_lists(table, head.file.text_options.decimal):
             return replace(layout, is_list=True)
+        roles = dict(table.roles) | {"vector": self._order.arrange(table.names, table.positions("vector"))}
+        layout = replace(layout, roles=tuple(roles.items()))
         if self._settings.format == "plain" and layout.is_in_order and table.position("slot") is None:
-            return replace(layout, dim=self._dim_of(url, table, counts, is_slot_0=not folder_slot))
+            return replace(layout, dim=self._dim_of(url, table, announcement, is_slot_0=not folder_slot))
         return layout
 
-    def _dim_of(self, url: str, table: TableLayout, counts: Counts | None, is_slot_0: bool) -> int:
+    def _dim_of(self, url: str, table: TableLayout, announcement: Announcement | None, is_slot_0: bool) -> int:
         """Return the count of values in a plain row. In slot 0 it is that of the first file."""
         known_dim = self._known_dim if is_slot_0 else None
-        if counts is not None:
-            counts.check_dim(url, known_dim)
-            dim = counts.dim
+        if announcement is not None:
+            announcement.counts.check_dim(url, known_dim)
+            dim = announcement.counts.dim
         elif table.sample and table.separator == BLANKS:
             dim = usual_width(list(table.sample), _count_values)
         elif table.sample and table.width == 2:  # A single name may stand for all the values.

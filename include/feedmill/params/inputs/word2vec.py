@@ -24,7 +24,7 @@ from feedmill.sources.formats import SIGNATURE_BYTES
 from feedmill.sources.splits import BLOCK_BYTES
 from feedmill.sources.values.cells import PADDING, Cells, cells_from_bytes
 
-_COUNTS = re.compile(rb"(\d{1,20})[ \t]+(\d{1,20})")
+_COUNTS = re.compile(rb'"?(\d{1,20})"?[ \t,;|]+"?(\d{1,20})"?[ \t,;|]*')
 _BINARY_START = re.compile(rb"(\d{1,20} \d{1,20}) ?\r?\n[^ \n]* ")
 _TEXT_VALUE = re.compile(rb"[ \t][-+]?\.?\d[-+.,\deE]*(?![^ \t\r])")
 _NOT_TEXT = re.compile(rb"[^\t\n\r -~]")
@@ -51,12 +51,12 @@ class Counts(NamedTuple):
         if self.dim > MAX_DIM:
             raise DataError(f"{url} has vectors of more values than the limit of {MAX_DIM:,}.")
         if known_dim not in (None, self.dim):
-            raise DataError(f"{url} line 1 announces vectors of {self.dim} values, not {known_dim}.")
+            raise DataError(f"{url} announces vectors of {self.dim} values, not {known_dim}.")
 
     def check_rows(self, url: str, found: int) -> None:
         if found != self.rows:
             advice = "Was it cut short?" if found < self.rows else "Were several files joined?"
-            raise DataError(f"{url} line 1 announces {self.rows:,} rows, but the file has {found:,}. {advice}")
+            raise DataError(f"{url} announces {self.rows:,} rows, but the file has {found:,}. {advice}")
 
 
 def binary_counts(file: InputFile) -> Counts | None:
