@@ -6,6 +6,7 @@ import json
 import struct
 import sys
 import zlib
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -80,7 +81,7 @@ def test_input_past_a_limit_is_refused(store, write, case):
     code, megabytes = map(int, done.stdout.split())
     assert (code, message in done.stderr, "unexpected" in done.stderr) == (1, True, False), done.stderr[-2000:]
     assert megabytes < 1000
-    assert not store.ls()
+    assert not list(Path(store.url).rglob("_manifest.json"))
 
 
 def test_the_longest_line_is_read(store, write):

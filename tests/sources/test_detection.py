@@ -62,6 +62,8 @@ def read(write, tmp_path):
         (VECTORS, ",0,1\n0,0.1,0.2\n1,0.3,0.4\n", "0 0.1 0.2|1 0.3 0.4"),
         (VECTORS, "0,1,item_id\n0.1,0.2,7\n", "7 0.1 0.2"),
         (VECTORS, ",word,0,1\n0,hat,0.1,0.2\n", "hat 0.1 0.2"),
+        (VECTORS, "key,a,b,\n7,0.5,1,\n", "7 0.5 1"),
+        (VECTORS, "item_id,e0,e1\n", ""),
         (VECTORS, "x,y,word\n0.25,0.5,apple\n", "apple 0.25 0.5"),
         (VECTORS, "0.25,0.5,apple\n0.5,1.5,pear\n", "apple 0.25 0.5|pear 0.5 1.5"),
         (VECTORS, "id,title,e0,e1\n7,Hat,0.1,0.2\n", "7 0.1 0.2"),

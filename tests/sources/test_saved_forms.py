@@ -178,7 +178,7 @@ def test_a_compressed_file_is_read_whole_or_not_at_all(read, suffix):
     [
         ("ann,bob\nsource,target\ncat,dan\n", "line 2: this looks like a header"),
         ("my edges\na b\n1 2\n2 3\n3 4\n", "line 2: this looks like a header"),
-        ('source,target,weight\n"two\nlines",ann,1\n', "line 2: .* cannot span lines"),
+        ('source,target,weight\n"two\nlines,ann,1\n', "line 2: .* must close within"),
     ],
 )
 def test_edges_that_are_ambiguous_are_refused_by_their_cause(read, text, message):

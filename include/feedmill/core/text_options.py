@@ -2,9 +2,7 @@
 
 import codecs
 import re
-from typing import Annotated, Literal, NamedTuple
-
-from msgspec import Meta
+from typing import Literal, NamedTuple
 
 UTF8 = "utf-8"
 #: In place of an encoding: take the bytes as they are, whether they are text or not.
@@ -14,11 +12,6 @@ BYTES = "bytes"
 MAX_SEPARATOR_BYTES = 8
 
 Quoting = Literal["csv", "backslash", "none"]
-
-# TEMPORARY: JobSettings declares these now.
-Encoding = Annotated[str, Meta(description="The encoding of the text files, such as cp1252, or else bytes.")]
-Separator = Annotated[str | None, Meta(description="What stands between cells.")]
-DecimalMark = Annotated[Literal[".", ","], Meta(description="The decimal mark of numbers in text.")]
 
 # What a shell passes on unchanged: \t, \x01, \001 as in Hive, and \u0001 as in Spark.
 _ESCAPE = re.compile(r"\\(t|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|u[0-9a-fA-F]{4})")

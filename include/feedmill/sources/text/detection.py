@@ -1,5 +1,6 @@
 """The detector: how a text file holds the table that a job expects."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -231,7 +232,7 @@ class TableDetector:
         first = self._first
         if first is None or (expected is not first.expected and expected != first.expected):
             return detect_table(head, expected)
-        if head.file == first.head.file:
+        if head.file.path == first.head.file.path and head.file == first.head.file:
             return first.layout
         layout = self._resemblance.layout_of(head) or detect_table(head, expected, first.layout)
         inherits_header = layout is not None and first.layout.has_header and not layout.has_header
@@ -259,7 +260,7 @@ class TableDetector:
 
     def _files_with_rows(self) -> Iterator[_FirstFile | None]:
         """Yield the files that have rows, in the order of their names. None is one that holds no such table."""
-        for file in natural_sorted(self._files, lambda file: file.path):
+        for file in _in_order_of_names(self._files):
             self._workers.raise_if_cancelled()
             head = _head_of_text(file)
             expected = head and self._expected_of(head)
@@ -289,6 +290,14 @@ class TableDetector:
                     "put the columns in different orders. Give each file a header."
                 )
         self._headers_agree = True
+
+
+def _in_order_of_names(files: Sequence[InputFile]) -> list[InputFile]:
+    # Each number in a path makes its key dearer, so the folders that all paths share are left out.
+    paths = [file.path for file in files]
+    first_folder = posixpath.dirname(min(paths, default=""))
+    shared = len(first_folder) if max(paths, default="").startswith(f"{first_folder}/") else 0
+    return natural_sorted(files, lambda file: file.path[shared:])
 
 
 def _head_of_text(file: InputFile) -> FileHead | None:

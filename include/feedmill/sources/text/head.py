@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import islice
 
-from feedmill.errors import DataError, SettingsError, question, quote
+from feedmill.errors import DataError, SettingsError, question
 from feedmill.sources.files import SMALL_FILE_BYTES, InputFile
 from feedmill.sources.splits import is_small
 from feedmill.sources.text.blocks import block_from_bytes, block_loaders, read_small_file
@@ -14,7 +14,6 @@ from feedmill.sources.text.quoting import NOWHERE, find_open_quote
 from feedmill.sources.text.rows import BlockRows
 from feedmill.sources.text.scanner import syntax_of
 from feedmill.sources.text.splitting import ESCAPE_DOUBT
-from feedmill.sources.values.floats import is_number
 
 #: A line's number, counted from 1, and its cells.
 HeadRow = tuple[int, list[bytes]]
@@ -24,8 +23,8 @@ SAMPLE_ROWS = 200
 #: How many rows can stand above a header.
 MAX_TITLE_ROWS = 5
 
-# Tried after a TAB and before blanks. A semicolon comes before a comma, which may then be a decimal one.
-_PUNCTUATION = (";", ",", "|")
+# What a spreadsheet may pad the rows of a list with.
+_LIST_SEPARATORS = ("\t", ";", ",", "|")
 _ANY_LINES = Dialect(separator=BLANKS)
 _HEAD_ROWS = 20
 # Where rows are long, this many will do.
@@ -46,6 +45,7 @@ class FileHead:
         self._text, position, self._is_whole_file = _read_start(file, SMALL_FILE_BYTES)
         #: The byte of the file that its text starts at, after any byte order mark.
         self.position = position
+        self.first_line = self._text[: self._text.find(b"\n")].partition(b"\r")[0]
         #: A small file's whole content, which then need not be read again.
         self.content = self._text if self._is_whole_file and is_small(file) else None
 
@@ -54,11 +54,6 @@ class FileHead:
         if (dialect, count) not in self._known_rows:
             self._known_rows[dialect, count] = self._split(dialect, count)
         return self._known_rows[dialect, count]
-
-    @property
-    def first_line(self) -> bytes:
-        line = _ANY_LINES.line_pattern.match(self._text)
-        return line[1] if line else b""
 
     def line(self, number: int) -> bytes:
         """Return a line as it is written. The first is number 1."""
@@ -90,27 +85,6 @@ class FileHead:
         is_ragged = len(set(rows.widths.tolist())) > 1
         return is_ragged and len(set(BlockRows(block, replace(dialect, escapes=True)).widths.tolist())) == 1
 
-    # TEMPORARY: separators, detect_dialect and find_header go once every family uses TableDetector.
-    def separators(self) -> list[str]:
-        """Return the separators that are worth trying, in order."""
-        given = self.file.text_options.separator
-        if given:
-            return [given]
-        return ["\t", *filter(self.contains, _PUNCTUATION), BLANKS]
-
-    def detect_dialect(self, template: Dialect) -> Dialect:
-        """Return the template with the first separator that splits most of the rows, or else with the last one."""
-        *candidates, fallback = self.separators()
-        for separator in candidates:
-            if not self.contains(separator):
-                continue
-            dialect = _with_separator(template, separator)
-            rows = self.rows(dialect)
-            split_rows = [cells for _, cells in rows if len(cells) > 1]
-            if 2 * len(split_rows) >= len(rows) and not self._splits_at_decimal_commas(dialect):
-                return dialect
-        return _with_separator(template, fallback)
-
     def whole_line_dialect(self) -> Dialect:
         """Return the dialect in which each line is one cell, untouched."""
         if self._text.count(b"\n") == 1 and b"\r" in self._text.rstrip():
@@ -119,34 +93,22 @@ class FileHead:
 
     def list_dialect(self, headers: Collection[bytes], is_item: Callable[[bytes], bool]) -> Dialect:
         """Return the dialect of a list with an item on each line. It may have one of those headers, in any case."""
-        dialect = Dialect(separator=self._list_separator(), quotes=True)
-        for line, cells in self.rows(dialect)[: MAX_TITLE_ROWS + 1]:
+        options = self.file.text_options
+        quotes = options.quoting != "none"
+        dialect = Dialect(separator=self._list_separator(), quotes=quotes, escapes=options.quoting == "backslash")
+        rows = [] if options.header is False else self.rows(dialect)
+        for line, cells in rows[: MAX_TITLE_ROWS + 1]:
             if is_item(cells[0]):
                 break
             if cells[0].lower() in headers:
                 return replace(dialect, skip_lines=line)
         return dialect
 
-    def find_header(self, dialect: Dialect, is_header: Callable[[list[bytes]], bool]) -> HeadRow | None:
-        """Return the first row that is a header, unless a row above it could be data and not a title."""
-        rows = self.rows(dialect)
-        for index, (line, names) in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-            if not is_header(names):
-                continue
-            rows_below = [cells for _, cells in rows[index + 1 :]] or [names]
-            if any(_could_be_data(cells, rows_below) for _, cells in rows[:index]):
-                return None
-            return line, names
-        return None
-
     def _list_separator(self) -> str:
         """Return a separator that ends a line, as where a spreadsheet pads its rows. Others are part of an item."""
         last_characters = {line.rstrip()[-1:] for line in self._text[: _SAMPLE_SIZES[0]].splitlines()}
-        separators = self.separators()
-        for separator in separators:
-            if separator.encode() in last_characters:
-                return separator
-        return separators[0]
+        padding = [separator for separator in _LIST_SEPARATORS if separator.encode() in last_characters]
+        return self.file.text_options.separator or next(iter(padding), "\t")
 
     def _split(self, dialect: Dialect, count: int) -> list[HeadRow]:
         """Scan ever larger samples until one has enough rows, and return its first ones."""
@@ -175,28 +137,6 @@ class FileHead:
         newline = self._text.find(b"\n", size)
         return self._text if newline < 0 else self._text[: newline + 1]
 
-    def _splits_at_decimal_commas(self, dialect: Dialect) -> bool:
-        """Whether the separator is a comma that, as in ``ann bob 0,5``, stands only inside numbers.
-
-        Such a file has two readings, so this raises DataError unless ``decimal`` settles it.
-        """
-        if dialect.separator != ",":
-            return False
-        for separator in ("|", BLANKS):
-            if not self.contains(separator):
-                continue
-            example = _decimal_comma_example(self.rows(_with_separator(dialect, separator)))
-            if example is None:
-                continue
-            if self.file.text_options.decimal == ",":
-                return True
-            line, number = example
-            raise DataError(
-                f"{self.file.url} line {line}: found {quote(number)}, whose comma could be a "
-                'decimal one or the separator. Set decimal="," or separator=",".'
-            )
-        return False
-
 
 def filled_width(cells: list[bytes]) -> int:
     """Return the count of a row's cells, without the empty ones at its end."""
@@ -217,10 +157,6 @@ def usual_width(rows: list[HeadRow], width: Callable[[list[bytes]], int] = fille
 def decode_names(cells: list[bytes]) -> list[str]:
     """Return a header's cells as text."""
     return [cell.decode(errors="replace") for cell in cells]
-
-
-def _with_separator(dialect: Dialect, separator: str) -> Dialect:
-    return dialect if dialect.separator == separator else replace(dialect, separator=separator)
 
 
 def _read_start(file: InputFile, size: int) -> tuple[bytes, int, bool]:
@@ -250,39 +186,3 @@ def _first_rows(rows: BlockRows, sample: bytes, count: int) -> list[HeadRow]:
         if cell_count >= _MAX_CELLS:
             break
     return first_rows
-
-
-def _decimal_comma_example(rows: list[HeadRow]) -> tuple[int, bytes] | None:
-    """If most rows that have commas have them only inside numbers, return the first such line and its number.
-
-    A row's first cell is an id or a key, so a comma there is never a decimal one.
-    """
-    rows_with_commas = 0
-    examples = []
-    for line, cells in rows:
-        cells_with_commas = [cell for cell in cells if b"," in cell]
-        if not cells_with_commas:
-            continue
-        rows_with_commas += 1
-        if b"," not in cells[0] and all(map(is_number, cells_with_commas)):
-            examples.append((line, cells_with_commas[0]))
-    return examples[0] if 2 * len(examples) > rows_with_commas else None
-
-
-def _could_be_data(cells: list[bytes], data_rows: list[list[bytes]]) -> bool:
-    """Whether a row is mostly numbers, or has the shape of the data, with numbers wherever every data row has one."""
-    filled = [cell for cell in cells if cell]
-    width = statistics.mode(map(len, data_rows))
-    if len(filled) == 1 and width > 1:
-        return False
-    numbers = [cell for cell in filled if is_number(cell)]
-    if 2 * len(numbers) > len(filled):
-        return True
-    if not filled_width(cells) <= width <= len(cells):
-        return False
-    usual_rows = [row for row in data_rows if len(row) == width]
-    for position, cell in enumerate(cells[:width]):
-        is_word = bool(cell) and not is_number(cell)
-        if is_word and all(is_number(row[position]) for row in usual_rows):
-            return False
-    return True

@@ -176,8 +176,8 @@ def _judge_first_row(
     head: FileHead, row: Header, below: list[list[bytes]], expected: Expected, has_first: bool
 ) -> Header | None:
     """Return a row with no known names if it is a header all the same."""
-    if not below:
-        return None
+    if not below:  # A vector has values, but an edge may be two words.
+        return row if expected.has_vectors and _are_words(row.cells) else None
     if expected.has_vectors and _are_numbered(row.cells) and not any(b"".join(cells[1:]).isdigit() for cells in below):
         raise _header_or_row(head, row.line, "this could be a row, or a header of numbered columns")
     if not expected.has_vectors and has_row_names(row.cells, below, expected):

@@ -262,6 +262,7 @@ class _Assignment:
             del free[0]
         if not self._names:
             return free
+        free = [column for column in free if column.name or column.cells]  # A separator may end each line.
         place = find_named(role, [column.name for column in free])
         if place is not None and not free[place].holds_numbers:
             return [free[place]]
