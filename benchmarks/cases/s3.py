@@ -20,8 +20,8 @@ TINY_JOBS = {
     "graph": ("edges.tsv", "build-graph"),
     "slots": ("clicks.tsv", "encode-slots", "--spec", "criteo"),
     "album": ("album", "augment-album", "--resize", "32"),
-    "shuffle": ("faces.tsv", "shuffle-base64", "--nranks", "2"),
-    "params": ("params.txt", "swap-params", "--name", "table"),
+    "shuffle": ("clicks.tsv", "shuffle-base64", "--nranks", "2", "--layout", "lines"),
+    "params": ("trainer", "swap-params", "--name", "table", "--mode", "follow"),
 }
 
 UPLOAD = "import fsspec, sys; fsspec.filesystem('s3').put(*sys.argv[1:], recursive=True)"

@@ -34,6 +34,9 @@ class ForwardingHandler(BaseHTTPRequestHandler):
             if fault == "request lost":
                 self.close_connection = True
                 return
+            if fault == "forbidden":
+                self.send_error(HTTPStatus.FORBIDDEN)
+                return
             reply, content = self.ask_upstream(body)
             if fault == "reply lost":
                 self.close_connection = True
@@ -75,7 +78,7 @@ class Proxy(ThreadingHTTPServer):
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         #: Each ProxiedRequest that has reached the server.
         self.requests = []
-        #: Given a method and a path, returns None, "request lost", "reply lost" or "no refusal".
+        #: Given a method and a path, returns None, "request lost", "reply lost", "forbidden" or "no refusal".
         self.fault = lambda method, path: None
         self._in_flight = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()

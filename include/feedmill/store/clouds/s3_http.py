@@ -28,6 +28,8 @@ _SECONDS_TO_KEEP_KEYS = 30
 _SECONDS_TO_KEEP_IDLE = 10
 #: After this many failures and no success, the bucket is left to aiobotocore.
 _MAX_FAILURES = 3
+#: SHA-256 costs more than sending does, so a larger body is guarded by its CRC, which is among the signed headers.
+_MAX_HASHED_BYTES = 1 << 20
 _ANSWERS = (
     HTTPStatus.OK,
     HTTPStatus.PARTIAL_CONTENT,
@@ -74,7 +76,7 @@ class BucketConnections:
             return None
         path = self._path_prefix + quote(name)
         try:
-            signed = self._signed(method, path, query, headers)
+            signed = self._signed(method, path, query, headers, body)
             reply = self._send(method, f"{path}?{query}" if query else path, signed, body)
         except (OSError, http.client.HTTPException):
             self._failures += 1
@@ -130,11 +132,13 @@ class BucketConnections:
                 self._keys_expire = time.monotonic() + _SECONDS_TO_KEEP_KEYS
             return self._keys
 
-    def _signed(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> dict[str, str]:
+    def _signed(
+        self, method: str, path: str, query: str, headers: Mapping[str, str], body: bytes | memoryview
+    ) -> dict[str, str]:
         keys = self._current_keys()
         now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        # The body is not hashed. An upload's CRC is among the signed headers, and the server checks that.
-        all_headers = {**headers, "host": self._host, "x-amz-content-sha256": "UNSIGNED-PAYLOAD", "x-amz-date": now}
+        body_hash = hashlib.sha256(body).hexdigest() if len(body) <= _MAX_HASHED_BYTES else "UNSIGNED-PAYLOAD"
+        all_headers = {**headers, "host": self._host, "x-amz-content-sha256": body_hash, "x-amz-date": now}
         if keys.token:
             all_headers["x-amz-security-token"] = keys.token
         all_headers["authorization"] = authorization(method, path, query, all_headers, keys, self._region)
