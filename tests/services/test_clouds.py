@@ -1,6 +1,7 @@
 """One back end, on the servers of all three clouds."""
 
 import base64
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,6 +15,7 @@ from feedmill.store import object_storage
 from feedmill.store.clouds import uploads
 from feedmill.store.remote import default_file_system
 from tests.runtime.upper_job import upper
+from tests.services.proxy import Proxy
 from tests.store.forks import exit_code, fork
 from tests.support import SAMPLES, contents, lines_of, publish_text, versions_in
 
@@ -184,3 +186,22 @@ def test_an_azure_url_may_name_its_account(azure):
     artifact = publish_text(feedmill.Store(url), "name")
     assert artifact.uri.startswith(url)
     assert contents(feedmill.Store(f"az://{azure.bucket}/by-account").show(artifact.uri)) == {"data": b"x"}
+
+
+@pytest.mark.parametrize("cloud", ["azure", "gcs"], indirect=True)
+def test_the_hook_reaches_a_store_by_its_connection(cloud, monkeypatch):
+    from airflow.sdk import Connection
+
+    from feedmill_airflow.hooks import ArtifactStoreHook
+
+    url = cloud.new_url()
+    publish_text(feedmill.Store(url), "name")
+    # The connection differs from fsspec's settings in that it leads through the proxy.
+    with Proxy(cloud.port) as proxy:
+        extra = cloud.options_for(proxy.endpoint)
+        if extra.pop("token", None):
+            extra["anonymous"] = True
+        connection = Connection(conn_id="store", conn_type="feedmill", host=url, extra=json.dumps(extra))
+        monkeypatch.setattr(ArtifactStoreHook, "get_connection", lambda hook, conn_id: connection)
+        assert ArtifactStoreHook("store").verify("name").read("data") == b"x"
+        assert proxy.requests

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from feedmill.errors import SettingsError
-from feedmill.store.durable import UNLINKED_NAME, flush, make_folder, temporary_beside
+from feedmill.store.durable import flush, make_folder, temporary_beside
 from feedmill.store.links import link_or_copy, try_to_link
 from feedmill.store.locks import NO_LOCKS, locked, locked_in_place
 from feedmill.store.storage import Storage, StoredFile
-
-__all__ = ["UNLINKED_NAME", "DiskStorage", "flush", "make_folder"]  # TEMPORARY: import these from durable.
 
 #: The file beside a folder that is locked while that is being written. It is none of the storage's files.
 _LOCK_NAME = re.compile(r"\.(.+)\.writing")

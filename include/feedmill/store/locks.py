@@ -59,21 +59,25 @@ def locked_in_place(path: Path, flags: int) -> Iterator[int]:
 
 
 def lease(path: Path, holder: object) -> None:
-    """Make a file, and mark it as in use for as long as ``holder`` lives, here or in any child that inherits it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    """Mark a file as in use for as long as ``holder`` lives, here or in any child that inherits it."""
+    descriptor = os.open(path, os.O_RDONLY)
     weakref.finalize(holder, os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
 def in_use(path: Path) -> bool:
-    """Return whether any process has a lock or a lease on a file."""
+    """Return whether any process is seen to have a lock or a lease on a file."""
+    # Another user's file may be only readable, which is enough except on NFS.
+    flags = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
     try:
-        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, flags):
             return False
-    except FileNotFoundError:
-        return False
     except BlockingIOError:
         return True
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.EBADF, *NO_LOCKS):
+            return False
+        raise
 
 
 def _is_still_at(descriptor: int, path: Path) -> bool:

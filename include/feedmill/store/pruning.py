@@ -8,7 +8,7 @@ from typing import Any
 from feedmill.core.workers import Workers
 from feedmill.errors import DamagedError, DataError, MissingError
 from feedmill.store.deleting import delete
-from feedmill.store.disk import UNLINKED_NAME
+from feedmill.store.durable import UNLINKED_NAME
 from feedmill.store.formats import time_of
 from feedmill.store.history import History
 from feedmill.store.inventory import Inventory

@@ -27,4 +27,6 @@ def test_a_copy_of_any_size_keeps_to_the_limits_on_parts(size):
     ranges = copy_ranges(size)
     assert len(ranges) <= 10_000
     assert (ranges[0].start, ranges[-1].stop) == (0, size)
-    assert all(first.stop == second.start and 5 * 2**20 <= len(first) <= 5 * 2**30 for first, second in pairwise(ranges))
+    assert all(
+        first.stop == second.start and 5 * 2**20 <= len(first) <= 5 * 2**30 for first, second in pairwise(ranges)
+    )

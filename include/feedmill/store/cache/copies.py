@@ -23,6 +23,7 @@ def version_folder(version: str, holder: object) -> Path:
     path = cache_folder("versions") / version
     with cache_lock():
         path.mkdir(exist_ok=True)
+        lock_of(path).touch()
         lease(lock_of(path), holder)
         os.utime(path)
     return path

@@ -13,7 +13,7 @@ from feedmill.store.credentials import without_credentials
 
 _NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "google")
 _URL_IN_TEXT = re.compile(r"\w+://\S+")
-_SECONDS_TO_CLEAN_UP = 1.5
+_SECONDS_TO_CLEAN_UP = 1
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def network_errors() -> Iterator[None]:
 def clean_up(work: Callable[[], None]) -> None:
     """Call something that removes leftovers from a server.
 
-    While a kill, a timeout or an outage is being handled, all such calls together get 1.5 s. After that they return
+    While a kill, a timeout or an outage is being handled, all such calls together get a second. After that they return
     at once, and a prune removes what is left.
     """
     error = sys.exception()
@@ -41,6 +41,10 @@ def clean_up(work: Callable[[], None]) -> None:
         work()
         return
     deadline = vars(error).setdefault("_clean_up_deadline", time.monotonic() + _SECONDS_TO_CLEAN_UP)
-    seconds_left = deadline - time.monotonic()
-    if seconds_left > 0:
-        wait([ThreadPool(1, "feedmill-clean-up").submit(work)], seconds_left)
+    try_briefly(work, deadline - time.monotonic())
+
+
+def try_briefly(work: Callable[[], None], seconds: float = _SECONDS_TO_CLEAN_UP) -> None:
+    """Call something on another thread, and wait for it no longer than that. Its errors are ignored."""
+    if seconds > 0:
+        wait([ThreadPool(1, "feedmill-clean-up").submit(work)], seconds)
