@@ -158,6 +158,12 @@ def test_a_change_that_was_accepted_upstream_passes_downstream(store, day):
     assert [record.status for record in last.manifest.checks] == ["accepted"]
 
 
+def test_a_pipeline_of_commands_on_another_file_is_not_compared(store, day):
+    for rows, file in [(10_000, "large.txt"), (10, "small.txt")]:
+        middle = upper(day(rows, file), store=store, name="middle")
+        assert upper(middle, store=store, name="last").not_current is None
+
+
 def test_a_longer_window_of_days_is_no_alarm(store, day):
     for number in range(1, 7):
         day(2000, partition=f"2025-01-0{number}")

@@ -45,8 +45,9 @@ class StageResults:
         if stage not in self._in_memory:
             result_type = get_type_hints(work).get("return", type(None))
             files = self._exchange.files(_file_name(stage))
-            loaded = self._workers.map_io(lambda file: unpack(file.read(), result_type), files)
-            self._in_memory[stage] = list(loaded)
+            # They are unpacked on this thread: numpy parses a header with ast, which Python 3.11 cannot do on several.
+            packed = self._workers.map_io(lambda file: file.read(), files)
+            self._in_memory[stage] = [unpack(data, result_type) for data in packed]
         return self._in_memory[stage]
 
     def of_reduce(self, work: Work) -> Any:

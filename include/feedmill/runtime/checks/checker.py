@@ -44,7 +44,8 @@ class Checker:
         """
         if self._series.is_served:
             sources = []  # What servers get is judged by itself, whatever has changed upstream.
-        defaults = [_in_light_of(sources, statistic) for statistic in self._with_rows_in(artifact, statistics)]
+        origins = [_origin_of(source) for source in sources]
+        defaults = [_in_light_of(origins, statistic) for statistic in self._with_rows_in(artifact, statistics)]
         baseline = self._series.baseline
         judge = Judge(list(map(_records_of, baseline)), self._rules, _has_accepted_change(sources, baseline))
         records = judge.judge_all([*defaults, *_plain_statistics(artifact, defaults)])
@@ -103,16 +104,21 @@ def _records_of(artifact: Artifact) -> Records:
     return {record.name: record for record in [*plain, *checked]}
 
 
-def _in_light_of(sources: list[Artifact], statistic: Statistic) -> Statistic:
-    """Make a statistic comparable only while the jobs upstream keep their settings, and an amount their count."""
-    if not sources:
+def _in_light_of(origins: list[str], statistic: Statistic) -> Statistic:
+    """Make a statistic comparable only while its sources are made alike, and an amount while they are as many."""
+    if not origins:
         return statistic
-    upstream_settings = set()
-    for source in sources:
-        settings = source.manifest.settings
-        upstream_settings.add(digest({name: settings[name] for name in sorted(settings.keys() - _INCIDENTAL_SETTINGS)}))
-    source_count = len(sources) if statistic.is_amount else None
-    return replace(statistic, basis=[statistic.basis, sorted(upstream_settings), source_count])
+    source_count = len(origins) if statistic.is_amount else None
+    return replace(statistic, basis=[statistic.basis, sorted(set(origins)), source_count])
+
+
+def _origin_of(source: Artifact) -> str:
+    """Return a hash that changes with the settings of any job upstream, or if a command there reads another file."""
+    manifest = source.manifest
+    settings = {name: manifest.settings[name] for name in sorted(manifest.settings.keys() - _INCIDENTAL_SETTINGS)}
+    is_own_series = manifest.producer is None and manifest.partition is None
+    further_up = [record.basis for record in manifest.checks if record.name == _ROWS_IN]
+    return digest([settings, manifest.series if is_own_series else None, further_up])
 
 
 def _has_accepted_change(sources: list[Artifact], baseline: list[Artifact]) -> bool:

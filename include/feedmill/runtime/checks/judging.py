@@ -137,6 +137,9 @@ def _usual_limits(statistic: Statistic, earlier: Sequence[CheckRecord]) -> Bound
     if not ranges:
         return None
     limits = span(ranges)
+    newest = earlier[0]
+    if newest.allows is None and not _is_within(newest.value, limits):
+        return None  # A person has accepted a version that is too small to set limits.
     if statistic.is_amount and len(ranges) < BASELINE_VERSIONS:
         low = None if limits.low is None else limits.low / _UNSEEN_DAYS_FACTOR
         high = None if limits.high is None else limits.high * _UNSEEN_DAYS_FACTOR
