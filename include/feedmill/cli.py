@@ -130,6 +130,7 @@ def _make_parser() -> argparse.ArgumentParser:
     _add_reading(commands)
     _add_decisions(commands)
     _add_deleting(commands)
+    _add_erasing(commands)
 
     report = _add_store_command(commands, "report", "Write a version's report, as one page of HTML.", _report)
     report.add_argument("name", metavar=_ADDRESS)
@@ -244,6 +245,19 @@ def _add_deleting(commands: _Commands) -> None:
         "--partitions-older-than", type=float, metavar="DAYS", help="Also remove idle partitions whole."
     )
     parser.add_argument("--dry-run", action="store_true", help="Only say what would go.")
+
+
+def _add_erasing(commands: _Commands) -> None:
+    forget = _add_method(commands, "forget", "Take values out of a vocabulary. All others keep their numbers.")
+    forget.add_argument("vocabulary", metavar="VOCABULARY")
+    forget.add_argument("values", nargs="+", metavar="VALUE")
+    erase = _add_method(commands, "erase", "Remove what names held before a time, and all that was made from it.")
+    erase.add_argument("names", nargs="+", metavar="NAME")
+    erase.add_argument(
+        "--before", required=True, metavar="TIME", help="When the sources were clean, such as 2027-01-31T14:30:00Z."
+    )
+    for parser in (forget, erase):
+        parser.add_argument("--dry-run", action="store_true", help="Only say what would go, and what would remain.")
 
 
 def _add_lookup(commands: _Commands) -> None:

@@ -186,7 +186,12 @@ def test_ls_makes_three_requests_for_a_partition(store):
             assert len(requests) <= most
 
 
-def test_ls_fails_on_a_store_that_is_not_there(store, tmp_path):
-    with pytest.raises(MissingError, match="There is no store at"):
-        store.ls()
-    assert feedmill.Store(tmp_path).ls() == []
+def test_ls_warns_of_a_folder_that_is_not_there(store, caplog):
+    assert store.ls() == []
+    assert "There is no store at" in caplog.text
+
+
+@pytest.mark.services
+def test_ls_fails_on_a_bucket_that_is_not_there(s3):
+    with pytest.raises(OSError, match="not-there"):
+        feedmill.Store("s3://not-there/store").ls()

@@ -24,7 +24,7 @@ from feedmill.store.status import REASONS
 from feedmill.store.storage import Storage, StoredFile, checksum
 
 _MAX_DAMAGED_FILES_NAMED = 10
-_FOLDER_IN_STORE = re.compile(r"(.*[^/:])/([^/]+/versions/[^/]+)")
+_FOLDER_IN_STORE = re.compile(r"(.*?[^/:])/([^/]+(?:/partitions/[^/]+)?/versions/[^/]+)")
 
 
 class _FileIndex:
@@ -57,6 +57,8 @@ class Artifact:
     moved: bool = False
     #: Whether the promotion that returned it has left its name held.
     held: bool = False
+    #: Whether it was asked for as the current version of its name.
+    was_found_current: bool = field(default=False, compare=False)
     _index: _FileIndex = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

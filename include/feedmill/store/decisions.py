@@ -179,7 +179,7 @@ def _version_before(history: History, head: Head) -> str:
 
 def _version_before_base(history: History, head: Head) -> str:
     """Return the good version that was current last before the current one's base."""
-    base = history.load(history.current(head.state)).manifest.base
+    base = history.load_current(head.state).manifest.base
     if base is None:
         raise SettingsError(f"{history} is no table, so it has no base to go back past.")
     since_base = set()

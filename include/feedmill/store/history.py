@@ -61,12 +61,16 @@ class History(EntryLog):
     def load(self, version: str | None = None) -> Artifact:
         """Return a version, by default the current one, without reading its files."""
         if version is None:
-            version = self.current(self.state())
+            return self.load_current(self.state())
         try:
             return Artifact.stored(self.storage, self.version_key(version))
         except MissingError:
             self.raise_if_pruned(version)
             raise MissingError(f"{self} has no version {version} in the store {self.storage.url}.") from None
+
+    def load_current(self, state: State) -> Artifact:
+        """Return a state's current version, or raise an error that says why it has none."""
+        return replace(self.load(self.current(state)), was_found_current=True)
 
     def load_if_whole(self, version: str | None) -> Artifact | None:
         """Return a version, or None if its manifest is gone or damaged."""
@@ -78,7 +82,7 @@ class History(EntryLog):
             return None
 
     def current(self, state: State) -> str:
-        """Return a state's current version, or raise an error that says why it has none."""
+        """Like ``load_current``, but return only the version's id."""
         self.raise_if_in_doubt(state)
         if state.current is None:
             raise MissingError(f"{self} has no current version in the store {self.storage.url}.")

@@ -14,6 +14,7 @@ from feedmill.store.history import History
 from feedmill.store.inventory import Inventory
 from feedmill.store.status import PublishedVersion
 from feedmill.store.storage import Storage
+from feedmill.store.vocabulary import replaced_by
 
 #: The role of an earlier version of the same name whose files or rows a version has taken over.
 INHERITED = "inherited"
@@ -77,7 +78,13 @@ def stored_children(storage: Storage, workers: Workers) -> dict[VersionId, list[
         for version, manifest in _stored_manifests(history, workers):
             for parent in manifest.parents:
                 children[VersionId.of(parent, parent.version)].append(VersionId.of(history, version))
-    return children
+    return dict(children)
+
+
+def users_of(vocabulary: Artifact, children: Mapping[VersionId, list[VersionId]]) -> list[VersionId]:
+    """Return the children that need a version of a vocabulary, with those of the versions that it stands in for."""
+    versions = [vocabulary.version, *replaced_by(vocabulary)]
+    return [child for version in versions for child in children.get(VersionId.of(vocabulary, version), ())]
 
 
 def is_vocabulary(inventory: Inventory, versions: Iterable[str]) -> bool:

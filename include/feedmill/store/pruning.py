@@ -12,7 +12,7 @@ from feedmill.store.durable import UNLINKED_NAME
 from feedmill.store.formats import time_of
 from feedmill.store.history import History
 from feedmill.store.inventory import Inventory
-from feedmill.store.lineage import VersionId, is_vocabulary, stored_children
+from feedmill.store.lineage import VersionId, is_vocabulary, stored_children, users_of
 from feedmill.store.retention import RetentionPolicy
 from feedmill.store.storage import Storage
 
@@ -45,14 +45,14 @@ class _Prune:
         self.failures: list[str] = []
         #: What each vocabulary could lose. That is settled before their users are looked for: a job that starts later
         #: takes a version that was current by then, and one that had started has a lease or a manifest.
-        self._vocabularies: list[tuple[History, set[str]]] = []
+        self._vocabularies: list[tuple[Inventory, set[str]]] = []
 
     def prune_unless_vocabulary(self, history: History) -> None:
         with self._noting_failure(history):
-            inventory = self._take_inventory(history)
+            inventory = Inventory(history, self._workers, time.time())
             expired = self._expired(inventory)
             if expired and is_vocabulary(inventory, expired):
-                self._vocabularies.append((history, expired))
+                self._vocabularies.append((inventory, expired))
             else:
                 self._prune(inventory, expired)
 
@@ -62,10 +62,11 @@ class _Prune:
         # After a dry run these are still stored.
         gone = {VersionId(row["name"], row["partition"], row.get("version") or row["attempt"]) for row in self.removed}
         children = stored_children(storage, self._workers)
-        for history, expired in self._vocabularies:
-            unused = {version for version in expired if set(children[VersionId.of(history, version)]) <= gone}
-            with self._noting_failure(history):
-                self._prune(self._take_inventory(history), unused)
+        for inventory, expired in self._vocabularies:
+            artifacts = inventory.artifacts(expired)
+            needed = {version for version, artifact in artifacts.items() if set(users_of(artifact, children)) - gone}
+            with self._noting_failure(inventory.history):
+                self._prune(inventory.again(), expired - needed)
 
     def _prune(self, first: Inventory, allowed: Collection[str]) -> None:
         """Delete those of ``allowed`` that are still expired when the log takes the entry."""
@@ -78,9 +79,6 @@ class _Prune:
         )
         if not self._policy.dry_run:
             history.storage.remove([*first.leases.ended, *self._unlinked_files(history)])
-
-    def _take_inventory(self, history: History) -> Inventory:
-        return Inventory(history, self._workers, time.time())
 
     def _expired(self, inventory: Inventory) -> set[str]:
         """Return the versions and the attempts that neither the policy nor any use keeps."""

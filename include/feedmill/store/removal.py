@@ -12,7 +12,7 @@ from feedmill.store.deleting import delete
 from feedmill.store.formats import FileRecord
 from feedmill.store.history import History
 from feedmill.store.inventory import Inventory
-from feedmill.store.lineage import VersionId, is_vocabulary, stored_children
+from feedmill.store.lineage import is_vocabulary, stored_children, users_of
 
 _MAX_USERS_NAMED = 3
 
@@ -67,8 +67,8 @@ def _refuse_needed_vocabulary(inventory: Inventory, chosen: set[str], workers: W
     if not chosen or not is_vocabulary(inventory, chosen):
         return
     children = stored_children(history.storage, workers)
-    for version in sorted(chosen):
-        users = children[VersionId.of(history, version)]
+    for version, artifact in inventory.artifacts(sorted(chosen)).items():
+        users = users_of(artifact, children)
         if users:
             named = ", ".join(map(str, users[:_MAX_USERS_NAMED]))
             raise InUseError(

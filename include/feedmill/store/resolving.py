@@ -74,7 +74,7 @@ class TargetResolver:
             return history.load(version)
         state = history.state()
         if state.current is not None or state.in_doubt:
-            return history.load(history.current(state))
+            return history.load_current(state)
         if self.is_test:
             usable = (found for found in history.versions() if found.status != "rejected" and not found.is_pruned)
             newest = next(usable, None)

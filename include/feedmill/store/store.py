@@ -1,8 +1,10 @@
 """The store: where jobs and users' own code publish artifacts and find them again."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from feedmill.core.settings import checked
@@ -14,6 +16,7 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.backends import storage_at
 from feedmill.store.cache.drafts import remove_abandoned_drafts
 from feedmill.store.draft import Draft
+from feedmill.store.erasing import erase_before
 from feedmill.store.formats import VERSION, Parent, Producer
 from feedmill.store.history import History
 from feedmill.store.lineage import VersionId, describe_lineage
@@ -24,6 +27,8 @@ from feedmill.store.resolving import Target, TargetResolver, is_uri
 from feedmill.store.retention import RetentionPolicy
 
 __all__ = ["Store", "Target", "find_artifact", "open_store"]
+
+log = logging.getLogger(__name__)
 
 
 class Store:
@@ -86,7 +91,7 @@ class Store:
             address = Address.parse(name)
             rows = listing.list_versions(self._histories_at(address), limit, _row_of(address, before))
         if not rows:
-            self._raise_if_not_there()
+            self._check_is_there()
         if not rows and name is not None and before is None:
             raise self._nothing_published_as(name)
         return rows
@@ -222,6 +227,27 @@ class Store:
             return remove_versions([self.history(address.name, address.partition)], address.version, dry_run)
         return remove_versions(self._existing_histories_at(address), None, dry_run)
 
+    def forget(self, vocabulary: str, values: str | Iterable[str], dry_run: bool = False) -> dict[str, Any]:
+        """Put placeholders in the place of some values of a vocabulary, and remove its versions that hold them.
+
+        Every other value keeps its number. ``remaining`` lists the versions that are in use, and so could not go.
+        """
+        from feedmill.store.forgetting import forget_values  # It loads pyarrow.
+
+        return forget_values(self.history(vocabulary), _listed(values), dry_run)
+
+    def erase(self, names: str | Iterable[str], before: datetime | str, dry_run: bool = False) -> dict[str, Any]:
+        """Remove the versions that some names had before a time, and all that was made from those.
+
+        What is current, pinned or in use stays, and ``remaining`` lists it.
+
+        :param before: When the sources no longer had what is to be erased. Without a zone, it is local time.
+        """
+        names = _listed(names)
+        for name in names:
+            self._existing_histories_at(Address(name))
+        return erase_before(self.storage, names, _past_time(before), dry_run)
+
     def _resolver(self, file_systems: FileSystems) -> TargetResolver:
         is_test = self.producer is not None and self.producer.test
         return TargetResolver(self.storage, file_systems, is_test)
@@ -262,9 +288,13 @@ class Store:
             raise self._nothing_published_as(str(histories[0]))
         return histories
 
-    def _raise_if_not_there(self) -> None:
-        if not self.storage.is_there():
-            raise MissingError(f"There is no store at {self.url}. The first job that publishes to a folder makes it.")
+    def _check_is_there(self) -> None:
+        """Raise MissingError for a bucket that is not there. A folder only gets a warning."""
+        if self.storage.is_there():
+            return
+        if not self.storage.is_local:
+            raise MissingError(f"The bucket of the store {self.url} is not there.")
+        log.warning("There is no store at %s yet. The first job that publishes makes it.", self.url)
 
     def _nothing_published_as(self, name: str) -> MissingError:
         return MissingError(f"Nothing was published as {name} in the store {self.url}.")
@@ -283,6 +313,20 @@ def find_artifact(target: Target, store: Store | str | os.PathLike[str] | None) 
     if store is None and is_uri(location):
         return Artifact.load(location)
     return open_store(store).show(target)
+
+
+def _listed(one_or_many: str | Iterable[str]) -> list[str]:
+    return [one_or_many] if isinstance(one_or_many, str) else list(one_or_many)
+
+
+def _past_time(given: datetime | str) -> datetime:
+    try:
+        time = (given if isinstance(given, datetime) else datetime.fromisoformat(given)).astimezone()
+    except (TypeError, ValueError):
+        raise SettingsError(f"before is a time such as 2027-01-31T14:30:00Z, not {given!r}.") from None
+    if time > datetime.now().astimezone():
+        raise SettingsError(f"before is {time.isoformat()}, which has not come yet.")
+    return time
 
 
 def _row_of(listed: Address, before: str | None) -> Address | None:

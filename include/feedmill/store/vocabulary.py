@@ -1,5 +1,6 @@
 """A stored table that numbers values. It only ever grows, so a number keeps its meaning from run to run."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError, DataError, MissingError
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import Draft
-from feedmill.store.formats import VOCABULARY_KIND, Parent, State
+from feedmill.store.formats import VERSION, VOCABULARY_KIND, Parent, State
 from feedmill.store.history import History
 from feedmill.store.storage import Storage
 
@@ -83,14 +84,10 @@ class StoredVocabulary:
 
     def rows(self) -> "pa.Table":
         """Return all rows, in the order of their numbers. The files are verified and read once."""
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
         if self.artifact is None:
             return _table_of([])
         if self._rows is None:
-            parts = self.artifact.verify().data_files
-            self._rows = pa.concat_tables(pq.ParquetFile(part).read() for part in parts)
+            self._rows = read_rows(self.artifact)
         return self._rows
 
     def pin(self, version: str | None) -> None:
@@ -180,6 +177,67 @@ class StoredVocabulary:
         return newest is not None and newest.version == self.version
 
 
+def read_rows(vocabulary: Artifact) -> "pa.Table":
+    """Verify a version of a vocabulary, and return its rows in the order of their numbers."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pa.concat_tables(pq.ParquetFile(part).read() for part in vocabulary.verify().data_files)
+
+
+def replaced_by(artifact: Artifact) -> list[str]:
+    """Return the versions that a version of a vocabulary stands in for, since a value of theirs was forgotten."""
+    return artifact.details.get("replaces", []) if artifact.kind == VOCABULARY_KIND else []
+
+
+def load_or_stand_in(history: History, version: str) -> Artifact:
+    """Return the version of a vocabulary that a manifest names or, after ``forget``, the one that has its numbers."""
+    try:
+        return _load(history, version)
+    except MissingError:
+        for other in reversed(history.storage.names(f"{history.key}/versions")):
+            artifact = history.load_if_whole(other) if VERSION.fullmatch(other) else None
+            if artifact is not None and version in replaced_by(artifact):
+                return artifact
+        raise
+
+
+def refuse_conflicting_numbers(sources: Iterable[Artifact]) -> None:
+    """Raise DataError if two sources give one number of a vocabulary to different values.
+
+    Only a source that was never current can, as its proposal was not adopted. So there is no request if the sources
+    were all found as current, or all name one version.
+    """
+    users: dict[str, dict[str, Artifact]] = defaultdict(dict)
+    for source in sorted(sources, key=lambda source: source.was_found_current):
+        for parent in source.manifest.parents:
+            if parent.role == VOCABULARY_ROLE:
+                users[parent.name][parent.version] = source
+    for name, by_version in users.items():
+        doubtful = {version: source for version, source in by_version.items() if not source.was_found_current}
+        if len(by_version) > 1 and doubtful:
+            history = History(next(iter(doubtful.values())).storage, name)
+            for version in doubtful:
+                if history.length() and history.find(version) is None:
+                    _refuse_conflicts_with(history, version, by_version)
+
+
+def _refuse_conflicts_with(history: History, proposal: str, users: dict[str, Artifact]) -> None:
+    proposed = load_or_stand_in(history, proposal)
+    proposed_values = read_rows(proposed)["value"]
+    for version in users.keys() - {proposal}:
+        other = load_or_stand_in(history, version)
+        if other.details["lineage"] != proposed.details["lineage"]:
+            continue  # Whoever mixes them sees that in their details.
+        values = read_rows(other)["value"]
+        shared = min(len(values), len(proposed_values))
+        if not values[:shared].equals(proposed_values[:shared]):
+            raise DataError(
+                f"{users[proposal]} and {users[version]} cannot be mixed: the first was never current, and the same "
+                f"numbers of {history} stand for other values in them. Run the job of the first again."
+            )
+
+
 def adopt_vocabularies(artifact: Artifact) -> None:
     """Make current what a version has proposed for its vocabularies, before that version first becomes current.
 
@@ -252,4 +310,6 @@ def _load(history: History, version: str) -> Artifact:
 def _table_of(values: list[str]) -> "pa.Table":
     import pyarrow as pa
 
-    return pa.table({"value": pa.array(values, pa.large_string())})
+    # Unlike pa.array, pa.nulls does not import pandas.
+    column = pa.array(values, pa.large_string()) if values else pa.nulls(0, pa.large_string())
+    return pa.table({"value": column})
