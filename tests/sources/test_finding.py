@@ -24,7 +24,7 @@ def fill(write):
 
 
 def test_what_lies_beside_the_data_is_skipped_and_counted(store, fill, folder):
-    data = ["0.part", "licenses.csv", "part-0", "readme.csv", "_day=1/part-0"]
+    data = ["0.part", "b2", "licenses.csv", "user_md5.txt", "part-0", "readme.csv", "_day=1/part-0"]
     clutter = {
         "documents": ["README", "README.md", "Readme.txt", "README.cast", "LICENSE", "notes.md"],
         "checksum files": ["part-0.md5", "a.csv.sha256", "SHA256SUMS", "checksums.txt", ".part-0.crc"],

@@ -21,14 +21,16 @@ _UNFINISHED_SUFFIX = (
     r"\.(?:_copying_|te?mp|part|partial|filepart|crdownload|download|opdownload|incomplete|aria2|!qb|"
     r"inprogress(?:\.[0-9a-f-]+)?)|_\.gstmp"
 )
-_CHECKSUM = r"(?:md5|sha(?:1|224|256|384|512)?|b2|crc|crc32|sfv|cksum|checksum)(?:sums?|s)?"
+_HASH = r"(?:md5|sha(?:1|224|256|384|512)?|crc|crc32|sfv|cksum)"
+# A name such as user_md5.txt may well be data.
+_SUMS = rf"(?:{_HASH}|check)sums?"
 
 # The first that matches wins.
 _FILE_RULES = {
     APPLE_DOUBLE: r"\._.*|\.ds_store|icon\r",
     # Dask names its finished files 0.part, 1.part and so on. rsync ends a hidden name with six random characters.
     UNFINISHED: rf"(?!\d+\.part\Z).+(?:{_UNFINISHED_SUFFIX})|\..+\.(?-i:(?=.*[A-Z])(?=.*[a-z])[A-Za-z0-9]{{6}})",
-    "checksum files": rf".*\.{_CHECKSUM}|{_CHECKSUM}(?:\.txt)?|.*[._-]{_CHECKSUM}\.txt",
+    "checksum files": rf".*\.{_HASH}|(?:.*[._-])?{_SUMS}(?:\.txt)?",
     "backups": r".*(?:~|\.bak|\.orig|\.sw[op])|#.*#|~\$.*",
     "documents": r"(?:read_?me(?:[._ -].*)?|(?:licen[cs]e|copying)(?:\.txt)?|.*\.md)",
     "thumbnails": r"(?:eh)?thumbs\.db|desktop\.ini",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ColumnBatch:
-    """Consecutive rows of one Parquet or Arrow file, less those that have been rejected or skipped.
+    """Consecutive rows of one Parquet, ORC or Arrow file, less those that have been rejected or skipped.
 
     Masks and row indices always refer to the rows that are left.
     """

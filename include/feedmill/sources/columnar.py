@@ -46,8 +46,10 @@ SelectColumns = Callable[[InputFile, "pa.Schema"], Sequence[str] | Mapping[str, 
 
 BATCH_BYTES = 2 << 20
 
-# A thread decodes a row group of up to this size whole. A larger one is decoded batch by batch.
+# A thread decodes a row group of up to this size whole. A larger one is decoded batch by batch, a thread to a column.
 _MAX_WHOLE_GROUP_BYTES = 32 << 20
+# The same, where that would leave threads without a column.
+_MAX_WHOLE_NARROW_GROUP_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +174,6 @@ class _Decoder:
         self._select = select
         self._batching = batching
         self._threads = run.workers.threads
-        self._max_group_bytes = min(_MAX_WHOLE_GROUP_BYTES, run.memory.per_thread // 4)
 
     def decode(self, splits: list[FileSplit]) -> Iterator[_DecodedBatch]:
         pieces = chain.from_iterable(self._pieces(split, len(splits)) for split in splits)
@@ -214,10 +215,15 @@ class _Decoder:
                 return
 
         reads = list(self._reads(groups, batch_rows))
-        has_work_for_all = self._threads > 1 and len(reads) * split_count >= self._threads
+        has_work_for_all = self._threads > 1 and len(reads) * split_count >= min(
+            self._threads, len(selection.names) + 1
+        )
+        is_narrow = len(selection.names) < self._threads
+        max_bytes = _MAX_WHOLE_NARROW_GROUP_BYTES if is_narrow else _MAX_WHOLE_GROUP_BYTES
+        max_bytes = min(max_bytes, self._run.memory.per_thread // 4)
         for read_together in reads:
             decoded_bytes = sum(group.rows for group in read_together) * batch_bytes // batch_rows
-            if has_work_for_all and decoded_bytes <= self._max_group_bytes:
+            if has_work_for_all and decoded_bytes <= max_bytes:
                 yield partial(list, reader.batches(read_together))
             else:
                 with _arrow_threads(self._threads):
