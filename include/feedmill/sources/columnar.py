@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 import numpy as np
 
 from feedmill.core.workers import Progress
-from feedmill.errors import DataError
-from feedmill.sources.bad_rows import quote
+from feedmill.errors import DataError, quote
 from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.context import ReadContext, chunks_in_flight
 from feedmill.sources.files import InputFile

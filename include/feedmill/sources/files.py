@@ -5,9 +5,9 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from io import BufferedReader, BytesIO, FileIO
-from typing import BinaryIO, NamedTuple, Self, TypeVar, cast
+from typing import Any, BinaryIO, Generic, NamedTuple, Self, TypeVar, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -47,6 +47,21 @@ _REMOTE_BUFFER_BYTES = 1 << 20
 class _Contents(NamedTuple):
     codec: str | None
     format: FileFormat
+
+
+class _cached(Generic[Result]):
+    """Like ``cached_property``, whose one lock for all instances would make threads take turns in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Result:
+        if instance is None:
+            return cast(Result, self)
+        value = self._compute(instance)
+        vars(instance)[self._compute.__name__] = value
+        return value
 
 
 @dataclass(frozen=True)
@@ -101,11 +116,11 @@ class InputFile:
         """Return a local file whose stat is at hand."""
         return cls(fs, path, stat.st_size, f"{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}")
 
-    @property
+    @_cached
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
-    @cached_property
+    @_cached
     def url(self) -> str:
         """Its name in messages and manifests."""
         return url_of(self.fs, self.path)
@@ -114,7 +129,7 @@ class InputFile:
     def name(self) -> str:
         return posixpath.basename(self.url)
 
-    @cached_property
+    @_cached
     def suffix(self) -> str:
         """Its name's last suffix in lower case, such as ``.gz``."""
         return posixpath.splitext(self.name)[1].lower()
@@ -129,12 +144,12 @@ class InputFile:
         """Those of all its folders. One above the source may have any meaning, so it serves only who names it."""
         return partitions_of(self.url)
 
-    @property
+    @_cached
     def codec(self) -> str | None:
         """How it is compressed. Like ``format``, it reads the file's start the first time."""
         return self._contents.codec
 
-    @property
+    @_cached
     def format(self) -> FileFormat:
         """What it holds, going by its first bytes."""
         return self._contents.format
@@ -144,12 +159,12 @@ class InputFile:
         """Whether its name says that it is compressed. That is good enough for an estimate, and reads nothing."""
         return self.suffix in formats.CODEC_OF_SUFFIX
 
-    @property
+    @_cached
     def is_table(self) -> bool:
         """Whether it is Parquet, ORC or Arrow."""
         return self.format in formats.TABLE_FORMATS
 
-    @property
+    @_cached
     def is_plain(self) -> bool:
         """Whether its content is its stored bytes, so that it can be read from any place on."""
         return self.codec is None and not self.text_options.is_transcoded
@@ -234,17 +249,12 @@ class InputFile:
         if self.is_local or self.is_peeked_at:
             return self
         file = replace(self, is_peeked_at=True)
-        vars(file)["_detected"] = vars(self).get("_detected")
+        if "_contents" in vars(self):
+            vars(file)["_contents"] = self._contents
         return file
 
-    @property
+    @_cached
     def _contents(self) -> _Contents:
-        # In Python 3.11 a cached_property has one lock for all instances, which would make threads take turns.
-        if vars(self).get("_detected") is None:
-            vars(self)["_detected"] = self._detect_contents()
-        return vars(self)["_detected"]
-
-    def _detect_contents(self) -> _Contents:
         if self.is_named_by_format and self.suffix in formats.FORMAT_OF_SUFFIX:
             return _Contents(None, formats.FORMAT_OF_SUFFIX[self.suffix])
         start = self._read_start()

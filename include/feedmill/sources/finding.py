@@ -253,13 +253,6 @@ def files_under(fs: AbstractFileSystem, folder: str, pictures: bool = False) -> 
     return Search(Folders(fs), SearchRules(pictures=pictures)).files(folder, is_glob=False)
 
 
-def local_paths_under(folder: str) -> Iterator[str]:  # TEMPORARY
-    return (found.path for found in Search(Folders(LocalFileSystem()), SearchRules(pictures=True)).paths(folder, False))
-
-
 def before_wildcards(pattern: str) -> str:
     """Return the folder that a glob starts in."""
     return posixpath.dirname(_WILDCARD.split(pattern)[0])
-
-
-from feedmill.sources.stat_cache import StatCache  # noqa: E402, F401  # TEMPORARY

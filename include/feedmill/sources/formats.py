@@ -47,6 +47,7 @@ _CODEC_SIGNATURES = {
     "lz4": rb"\x04\x22\x4d\x18",
     "xz": rb"\xfd7zXZ\0",
 }
+_CODEC_STARTS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f", "bz2": b"BZh", "lz4": b"\x04\x22\x4d", "xz": b"\xfd7z"}
 
 # The first that matches wins. Text may well start with PAR1 or ORC, which are genes, but it has no NUL.
 _FORMAT_SIGNATURES = {
@@ -103,9 +104,11 @@ def detect_codec(start: bytes, suffix: str) -> str | None:
     match = _ANY_CODEC.match(start)
     if match and match.lastindex:
         return _CODECS[match.lastindex - 1]
-    if suffix in CODEC_OF_SUFFIX and _is_binary(start) and not _ANY_FORMAT.match(start):
-        return CODEC_OF_SUFFIX[suffix]
-    return None
+    named = CODEC_OF_SUFFIX.get(suffix)
+    if named is None or _ANY_FORMAT.match(start):
+        return None
+    is_only_begun = _CODEC_STARTS[named].startswith(start[:3])
+    return named if is_only_begun or _is_binary(start) else None
 
 
 def detect_format(start: bytes, suffix: str) -> FileFormat:
