@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -35,6 +36,15 @@ def test_a_record_that_changes_after_the_plan_stops_the_job(store, album):
     (source / "1.json").write_text(json.dumps({"image": "picture.png", "label": "new"}))
     with pytest.raises(DataError, match=r"1\.json changed"):
         sharded.finish(settings, schedule.plan_id)
+
+
+def test_a_task_on_another_host_may_see_other_inodes(store, album, tmp_path):
+    source = album({}, {})
+    settings = feedmill.augment_album.settings.parse({"source": source, "crop": 4, "store": store})
+    schedule = sharded.plan(settings, 1)
+    shutil.copytree(source.parent.rename(tmp_path / "first mount"), source.parent)
+    sharded.work(settings, schedule.plan_id, "pictures", 0)
+    assert sharded.finish(settings, schedule.plan_id).stats["rows_out"] == 2
 
 
 def test_a_bad_record_fails_the_plan(store, album):

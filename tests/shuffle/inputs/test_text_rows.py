@@ -31,6 +31,20 @@ def test_a_bad_row_is_named_with_its_cause(store, write, line, cause):
         shuffle(write("rows", f"1\tQUJD\n2\tQUJD\n{line}\n"), store)
 
 
+def test_a_header_names_the_two_columns_among_others(store, write):
+    artifact = shuffle(write("rows", ",image,label,split\n0,QUJD,7,a\n1,QUI=,8,b\n"), store)
+    assert sorted(lines_of(artifact)) == [b"QUI=\t8", b"QUJD\t7"]
+    (form,) = artifact.manifest.reading["forms"]
+    assert (form["separator"], form["header"]) == (",", True)
+    assert [role for _, role in form["columns"]] == ["skipped", "base64", "label", "skipped"]
+
+
+@pytest.mark.parametrize("text", ["one\ntwo\n", "abcd\t1\tQUJD\nefgh\t2\tQUI=\n", "name,label,x\nabcd,1,QUJD\n"])
+def test_rows_of_another_form_get_a_question_and_are_no_bad_rows(store, write, text):
+    with pytest.raises(SettingsError, match=r'(?s)expected two columns.*layout="lines"'):
+        shuffle(write("rows", text), store, max_bad_rows=5)
+
+
 def test_rejected_rows_leave_the_clean_files_rows(store, write):
     rows = random_rows(100, longest=9000)
     mixed = shuffle(write("mixed", label_first([*rows[:40], (b"QU*-", b"1"), *rows[40:]])), store, max_bad_rows=1)

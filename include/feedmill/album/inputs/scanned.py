@@ -26,6 +26,7 @@ from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.files import InputFile
 from feedmill.sources.input_records import FoundFile
 from feedmill.sources.lookup import url_of
+from feedmill.sources.other_hosts import is_same_file
 from feedmill.sources.stat_cache import StatCache
 
 FINGERPRINT_BYTES = 8
@@ -175,6 +176,8 @@ class ScannedAlbum:
 
     def __init__(self, exchange: Exchange, location: AlbumLocation) -> None:
         self.location = location
+        # The scan may then have run on another host, where files have other inodes.
+        self._is_sharded = exchange.is_sharded
         self._codec = _RecordCodec(location)
         self._records = exchange.file(_RECORDS)
         self._fingerprints = exchange.file(_FINGERPRINTS)
@@ -238,7 +241,9 @@ class ScannedAlbum:
             workers.raise_if_cancelled()
             for path, found in self._codec.files_in(data, without_own=is_listed_again).items():
                 file = stat_cache.find(fs, path)
-                if file is None or file.size != found.size or file.identity != found.identity:
+                if file and file.size == found.size and file.identity == found.identity:
+                    continue
+                if not (self._is_sharded and is_same_file(InputFile(fs, path, found.size, found.identity), file)):
                     url = url_of(fs, path)
                     raise InputChangedError(f"{url} changed while it was being read. Nothing was published.")
 

@@ -5,10 +5,9 @@ import os
 import posixpath
 from collections.abc import Container, Iterator
 
-from feedmill.errors import DataError, MissingError
+from feedmill.errors import DataError, MissingError, quote
 from feedmill.shuffle.file_names import FILE_LIST
 from feedmill.sources import lookup
-from feedmill.sources.bad_rows import quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs
 from feedmill.sources.origins import Origin

@@ -21,7 +21,9 @@ _COLUMNS = 2
 
 
 def _expected(label_column: int | None) -> Expected:
-    label = Role(LABEL, "integer", _LABEL_NAMES, chosen=label_column, setting="layout")
+    label = Role(
+        LABEL, "integer", _LABEL_NAMES, chosen=label_column, setting="layout", choices="label_first or label_last"
+    )
     return Expected((label, _BODY_ROLE), separator="\t")
 
 
