@@ -181,11 +181,13 @@ def test_an_empty_delta_is_a_quiet_success(store, swap, write, tmp_path):
     with pytest.raises(MissingError, match="no base"):
         swap("", mode="delta")
     base = swap("1 1 1\n")
-    for source in [*files, *folders, tmp_path / "no rows.parquet", arrays, [], None]:
+    for source in [*files, *folders, tmp_path / "no rows.parquet", arrays, []]:
         assert feedmill.swap_params(source, mode="delta", store=store, name="table").version == base.version
     assert swap("", mode="delta", deletes=folders[0]).version == base.version
     with pytest.raises(MissingError):
         feedmill.swap_params(tmp_path / "misspelt", mode="delta", store=store, name="table")
+    with pytest.raises(SettingsError, match="source is missing"):
+        feedmill.swap_params(mode="delta", store=store, name="table")
     assert len(store.ls("table")) == 1
 
 

@@ -33,7 +33,7 @@ def base_statistics(
     nothing = VectorSample.joined([]).profile(rows=0)
     statistics = [
         _lost_slots(new, served, max_shrink),
-        *_of_whole_table(new),
+        *_of_whole_table(new, served),
         *_of_changed_vectors(nothing, nothing, []),
     ]
     return [_lost_keys(new, served, changes, max_shrink), *_exempt_if_few(statistics, new.key_count)]
@@ -48,7 +48,7 @@ def delta_statistics(
     of_served = _of_vectors(served.layout, served.key_count, served.sample)
     statistics = [
         _lost_slots(new, served, max_shrink),
-        *_of_whole_table(new),
+        *_of_whole_table(new, served),
         *_of_changed_vectors(delta.vectors.profile(changed), delta.replaced.profile(changed), of_served),
     ]
     return [_lost_keys(new, served, delta.changes, max_shrink), *_exempt_if_few(statistics, input_rows)]
@@ -61,12 +61,23 @@ def _exempt_if_few(statistics: list[Statistic], input_rows: int) -> list[Statist
     return [replace(statistic, is_exempt=True) for statistic in statistics]
 
 
-def _of_whole_table(table: NewTable) -> list[Statistic]:
+def _of_whole_table(table: NewTable, served: ServedTable | None) -> list[Statistic]:
     """Return the statistics that are compared with the baseline, whether bases or deltas have made that."""
     keys = amount("keys", table.key_count, is_main=True)
     if keys.allows is not None:
         keys = replace(keys, allows=Bounds(None, keys.allows.high))  # How far it may fall is for max_shrink to say.
-    return [keys, *_of_vectors(table.layout, table.key_count, table.sample)]
+    of_vectors = _of_vectors(table.layout, table.key_count, table.sample)
+    if served is None or served.sample is None or served.artifact.manifest.checks:
+        return [keys, *of_vectors]
+    # Release 0.1.0 recorded no statistics for a baseline, but its sample gives some.
+    of_served = _of_vectors(served.layout, served.key_count, served.sample)
+    return [keys, *map(_held_to, of_vectors, of_served)]
+
+
+def _held_to(statistic: Statistic, earlier: Statistic) -> Statistic:
+    return (
+        replace(statistic, required=earlier.allows, is_change=True) if statistic.basis == earlier.basis else statistic
+    )
 
 
 def _of_vectors(layout: TableLayout, key_count: int, sample: KeySample) -> list[Statistic]:

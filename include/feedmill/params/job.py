@@ -23,6 +23,7 @@ from feedmill.params.table.mapped_table import open_for_delta
 from feedmill.params.table.sample import sample_limit_for
 from feedmill.params.table.served import ServedTable
 from feedmill.params.table.side_files import Slots, StoredSample, save_sample
+from feedmill.runtime.checks.statistics import Statistic
 from feedmill.runtime.checks.vectors import coarse
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
@@ -109,7 +110,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             is_estimate = not (served.sample and served.sample.has_every_key and new.sample.has_every_key)
         statistics = base_statistics(table, served, changes, self.settings.max_shrink)
         stats = _stats(table, changes, sorter.repeats, compacted=False)
-        return Summary(stats, self._details(table, "base", is_estimate), statistics)
+        return self._summary(run, table, stats, statistics, is_estimate)
 
     def apply_delta(self, run: Run) -> Summary | UpToDate:
         """Put a layer on top of the served table, and compact the layers if that is due or asked for."""
@@ -156,7 +157,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
 
         statistics = delta_statistics(table, served, delta, sorter.rows, self.settings.max_shrink)
         stats = _stats(table, changes, sorter.repeats, compacted=level is not None)
-        return Summary(stats, self._details(table, "delta", is_estimate=False), statistics)
+        return self._summary(run, table, stats, statistics, is_estimate=False)
 
     def _level_to_compact_from(
         self, below: TableLayout, delta: NewLayer, key_count: int, live_bytes: int
@@ -200,13 +201,18 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         source = self.planned.vectors
         return isinstance(source, Source) and all(origin.artifact for origin in source.origins)
 
-    def _details(self, table: NewTable, mode: str, is_estimate: bool) -> dict[str, object]:
-        """Return the layout, what the report shows, and what a later run that follows donefiles needs."""
+    def _summary(
+        self, run: Run, table: NewTable, stats: dict[str, int], statistics: list[Statistic], is_estimate: bool
+    ) -> Summary:
+        """Add the details: the layout, what the report shows, and what a later run that follows donefiles needs."""
+        mode = "delta" if self.planned.is_delta else "base"
         details = msgspec.to_builtins(table.layout)
         details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
         if self.settings.mode == "follow":
             details["judged_by"] = judging_digest(self.settings)
-        return details
+        # It has no default limits. A rule of the user's compares a base with bases, and a delta with deltas.
+        rows_in = Statistic(name="rows_in", value=run.row_counter.rows, basis=mode)
+        return Summary(stats, details, [*statistics, rows_in])
 
 
 def _save_whole_table(run: Run, layout: TableLayout, only_layer: NewLayer, widths: dict[int, int]) -> NewTable:

@@ -14,7 +14,15 @@ DEFAULT_MAX_SHRINK = 0.5
 KeyKind = Literal["feasign", "text"]
 
 
-class ParamSettings(JobSettings, kw_only=True):
+class _OptionalSource(JobSettings):
+    """Lets deletes and a compaction do without a source, which may still be given by position."""
+
+    source: Annotated[
+        Any, INPUT, Meta(description="A file, a folder, a glob, a URL, an artifact, or a list of those.")
+    ] = None
+
+
+class ParamSettings(_OptionalSource, kw_only=True):
     """Load vectors into a new version of a RocksDB table, check it, and swap it in."""
 
     function = "swap_params"
@@ -64,6 +72,8 @@ class ParamSettings(JobSettings, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.source is None and self.deletes is None and not self.compact:
+            raise ValueError("source is missing. Only deletes and compact=True do without one")
         if self.deletes is not None and self.mode != "delta":
             raise ValueError('deletes needs mode="delta"')
         if self.parser is not None and not (callable(self.parser) or isinstance(self.parser, str)):

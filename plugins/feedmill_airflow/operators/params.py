@@ -16,6 +16,7 @@ class ParamDictSwapOperator(JobOperator):
     def __init__(
         self,
         *,
+        source: Any = None,
         mode: str = "base",
         format: str = "plain",
         parser: Callable[[str], Any] | str | None = None,
@@ -31,7 +32,7 @@ class ParamDictSwapOperator(JobOperator):
         compact: bool | str = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(source=source, **kwargs)
         self.mode = mode
         self.format = format
         self.parser = parser

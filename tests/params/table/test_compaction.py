@@ -83,7 +83,7 @@ def test_compact_leaves_no_byte_of_a_deleted_key(store, kind, in_one_run):
 
 def test_compact_needs_a_table_and_may_leave_an_empty_one(store, swap, served):
     def compact(**settings):
-        return feedmill.swap_params([], compact=True, store=store, name="table", **settings)
+        return feedmill.swap_params(compact=True, store=store, name="table", **settings)
 
     with pytest.raises(MissingError, match="no base"):
         compact()

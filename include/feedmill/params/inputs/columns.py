@@ -16,6 +16,7 @@ from feedmill.params.inputs.value_lists import parse_lists
 from feedmill.params.records import NO_VALUES
 from feedmill.params.settings import MAX_DIM, KeyKind
 from feedmill.sources.bad_rows import BadRow
+from feedmill.sources.values.arrow_numpy import numpy_view, valid_mask
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import TEXT, as_text, cells_from_arrow
 
@@ -118,10 +119,9 @@ class VectorColumns:
 
 
 def _as_numpy(numbers: pa.Array) -> Array:
-    """Return numbers, with NaN for a null. Only a null is left to ``to_numpy``, which loads pandas if it can."""
-    if numbers.null_count or not len(numbers):
-        return numbers.to_numpy(zero_copy_only=False)
-    return np.from_dlpack(numbers)
+    """Return numbers, with NaN for a null."""
+    view = numpy_view(numbers)
+    return np.where(valid_mask(numbers), view, np.nan) if numbers.null_count else view
 
 
 def _as_float32(numbers: pa.Array) -> Float32Array:

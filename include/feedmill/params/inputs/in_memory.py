@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from feedmill.compute.arrays import Array
 from feedmill.errors import SettingsError
 from feedmill.params.inputs.columns import VectorColumns, is_vector_type
 from feedmill.params.keys import as_bytes, as_feasigns
 from feedmill.sources.columnar import BATCH_BYTES
+from feedmill.sources.values.arrow_numpy import arrow_view
 from feedmill.sources.values.ids import TEXT
 
 _LOCATION = "the arrays"
@@ -67,15 +69,22 @@ def _as_table(arrays: list[Any], keys_only: bool) -> pa.RecordBatch:
     else:
         keys, slots = arrays
         columns["key"] = _key_column(keys)
-        columns["slot"] = pa.array(np.broadcast_to(slots, len(keys)).copy())
+        columns["slot"] = _number_column(np.broadcast_to(slots, len(keys)))
     return pa.record_batch(columns)
+
+
+def _number_column(array: Array) -> pa.Array:
+    """Return an array as a column. One that holds no plain numbers is left to Arrow, and is then refused."""
+    if array.ndim == 1 and array.dtype.kind in "iuf" and array.dtype.isnative:
+        return arrow_view(np.ascontiguousarray(array))
+    return pa.array(array)
 
 
 def _key_column(keys: Any) -> pa.Array:
     if isinstance(keys, str | bytes):
         raise TypeError("the keys are one text")
     try:
-        return pa.array(as_feasigns(keys))
+        return _number_column(as_feasigns(keys))
     except TypeError:
         pass
     given = keys.tolist() if hasattr(keys, "tolist") else list(keys)
@@ -92,7 +101,7 @@ def _vector_column(vectors: Any) -> pa.Array:
     if hasattr(vectors, "shape") and len(vectors.shape) == 2:
         matrix = np.ascontiguousarray(vectors)
         offsets = np.arange(len(matrix) + 1) * matrix.shape[1]
-        return pa.LargeListArray.from_arrays(offsets, matrix.ravel())
+        return pa.LargeListArray.from_arrays(_number_column(offsets), _number_column(matrix.ravel()))
     if isinstance(vectors, list | tuple):
         return pa.array(list(vectors), pa.large_list(pa.float64()))
     return pa.array(list(vectors))
