@@ -176,6 +176,7 @@ def test_an_empty_delta_is_a_quiet_success(store, swap, write, tmp_path):
     pq.write_table(pa.table({"key": [1], "vector": [[1.0, 1.0]]})[:0], tmp_path / "no rows.parquet")
     (tmp_path / "empty folder").mkdir()
     files = [write("empty", ""), write("blank", "\n"), write("header.csv", "key,a,b\n"), write("counts", "0 2\n")]
+    files.append(write("other header.csv", "item_id,e0,e1\n"))
     folders = [tmp_path / "empty folder", write("export/_SUCCESS", "").parent]
     arrays = np.empty(0, np.int64), np.empty((0, 2))
     with pytest.raises(MissingError, match="no base"):

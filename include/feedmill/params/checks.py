@@ -75,9 +75,9 @@ def _of_whole_table(table: NewTable, served: ServedTable | None) -> list[Statist
 
 
 def _held_to(statistic: Statistic, earlier: Statistic) -> Statistic:
-    return (
-        replace(statistic, required=earlier.allows, is_change=True) if statistic.basis == earlier.basis else statistic
-    )
+    if statistic.basis != earlier.basis:
+        return statistic
+    return replace(statistic, required=earlier.allows, is_change=True)
 
 
 def _of_vectors(layout: TableLayout, key_count: int, sample: KeySample) -> list[Statistic]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from feedmill.compute.arrays import UInt64Array
+from feedmill.errors import quote
 from feedmill.params.records import NO_VALUES, Records, feasign_records, text_records
 from feedmill.params.settings import MAX_SLOT, KeyKind
-from feedmill.sources.bad_rows import quote
 from feedmill.sources.values.cells import cells_from_bytes
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from feedmill.errors import DataError, MissingError, SettingsError
+from feedmill.errors import DataError, MissingError, SettingsError, quote
 from feedmill.params.table.layout import FollowedDumps
-from feedmill.sources.bad_rows import BadRow, quote
+from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.files import InputFile
 from feedmill.sources.inputs import Inputs
 from feedmill.sources.lookup import exists
