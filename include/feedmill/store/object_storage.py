@@ -110,7 +110,7 @@ class ObjectStorage(Storage):
 
     @network_errors()
     def files(self, folder: str) -> dict[str, StoredFile]:
-        found = {}
+        found: dict[str, StoredFile] = {}
         for page in self._listing(f"{self.path_of(folder)}/", True, _NAMES_PER_PAGE):
             found |= {self._key_of(path): file for path, file in page.items() if file and not path.endswith("/")}
         return found

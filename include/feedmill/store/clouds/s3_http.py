@@ -51,6 +51,9 @@ class BucketConnections:
         self._fs = fs
         fs.connect()
         self._client = sync(fs.loop, fs.get_s3, bucket)
+        region = self._client.meta.region_name
+        self._region: str = "us-east-1" if region in (None, "aws-global") else region
+        self._pid = os.getpid()
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         self._keys: Any = None
         self._keys_expire = 0.0
@@ -74,6 +77,8 @@ class BucketConnections:
         """
         if self._failures >= _MAX_FAILURES and not self._has_worked:
             return None
+        if os.getpid() != self._pid:
+            return None  # On the connections of its parent, a child could get the parent's replies.
         path = self._path_prefix + quote(name)
         try:
             signed = self._signed(method, path, query, headers, body)
@@ -110,9 +115,6 @@ class BucketConnections:
             return
         self._host = url.netloc
         self._path_prefix = url.path.removesuffix("x")
-        self._region = self._client.meta.region_name or "us-east-1"
-        if self._region == "aws-global":
-            self._region = "us-east-1"
         self._timeout = config.read_timeout
         self._tls = self._tls_context() if url.scheme == "https" else None
         self._failures = 0
