@@ -51,7 +51,12 @@ def walks_from(path, **settings):
 def listed_rows(path, **settings):
     for number, name in enumerate([*NAMES, "unlisted"]):
         path.with_name(name).write_text(f"{number}\tQUJD\n", settings.get("encoding"))
-    return rows_of(feedmill.shuffle_base64(path.parent, **settings))
+    return shuffled_rows(path, **settings)
+
+
+def shuffled_rows(path, **settings):
+    """Return the rows sorted, as their order depends on where they stand in their files."""
+    return sorted(rows_of(feedmill.shuffle_base64(path.parent, **settings)))
 
 
 def after_deletes(path, **settings):
@@ -109,9 +114,7 @@ TABLES = {
         lambda path, **settings: rows_of(feedmill.sample_walks(walkpath_files=path.parent, format="text", **settings)),
         [NAMES, NAMES[::-1], NAMES[1:] + NAMES[:1]],
     ),
-    "base64": InputReader(
-        rows_from(feedmill.shuffle_base64), [[1, "QUJD"], [22, "QUI="], [3, "Q+/D"], [1, "QQ=="]], ["label", "image"]
-    ),
+    "base64": InputReader(shuffled_rows, [[1, "QUJD"], [22, "QUI="], [3, "Q+/D"], [1, "QQ=="]], ["label", "image"]),
     "file list": InputReader(listed_rows, [[name] for name in NAMES], ["file"], "file_list.txt"),
     "clicks": InputReader(rows_from(feedmill.encode_slots, spec=SPEC), CLICKS, CLICK_NAMES),
     "vectors": InputReader(

@@ -1,4 +1,4 @@
-"""A file reads the same alone and among others, in any order."""
+"""A file whose columns are in the usual order reads the same alone and among others, in any order."""
 
 import itertools
 import random

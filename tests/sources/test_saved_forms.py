@@ -102,7 +102,7 @@ def test_decimal_commas_need_their_setting(read, kind, separator):
     if kind != "clicks":  # Their columns are found by name.
         contents.append(text.partition("\n")[2])
     for content in contents:
-        with pytest.raises(DataError, match=r'line \d: .*"-?\d+,\d+".*[Ss]et decimal=","'):
+        with pytest.raises(DataError, match=r'(?s)line \d: .*\d,\d+".*[Ss]et decimal=","'):
             read(reader, content)
         assert read(reader, content, decimal=",") == read(reader, clean_bytes(reader))
     with pytest.raises(DataError, match=r'set decimal="\."'):
@@ -259,7 +259,7 @@ def test_between_tabs_a_key_may_end_in_a_number(read):
     [
         ("ann 0.5,1.5\nbob 0.25,1.5\n", "seems to hold a value"),
         ("key,x,y\nann,0,5,1,5\nbob,0,25,1,5\n", "line 2: expected a key and 2 values"),
-        ("user,0,1,2\n7,0.5,1.5,2\n8,0.25,1.5,2\n", "header of numbered columns. Set header"),
+        ("user,0,1,2\n7,0.5,1.5,2\n8,0.25,1.5,2\n", "header of numbered columns.*\nSet header"),
     ],
 )
 def test_vectors_that_are_ambiguous_are_refused_by_their_cause(read, text, message):

@@ -15,22 +15,20 @@ from feedmill.errors import DataError, SettingsError, quote, setting
 from feedmill.sources.files import InputFile, map_files
 from feedmill.sources.formats import TEXT
 from feedmill.sources.tables import find_columns
-from feedmill.sources.text.column_names import plain_name
-from feedmill.sources.text.dialect import BLANKS, Dialect
-from feedmill.sources.text.evidence import columns_of
+from feedmill.sources.text.dialect import Dialect
+from feedmill.sources.text.evidence import Column
 from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.head import MAX_TITLE_ROWS, SAMPLE_ROWS, FileHead, HeadRow, decode_names, usual_width
 from feedmill.sources.text.headers import Header, find_header, find_named_header, has_row_names
 from feedmill.sources.text.layout import TableLayout
+from feedmill.sources.text.resemblance import Resemblance
 from feedmill.sources.text.roles import assign_roles
 from feedmill.sources.text.rows import is_utf8
-from feedmill.sources.text.separators import DOUBLE_COLON, SEPARATORS, candidate_dialects, detect_dialect
+from feedmill.sources.text.separators import candidate_dialects, detect_dialect
 from feedmill.sources.values.floats import is_number
 
 # How many files with a row are looked at for one that shows how the source is written.
 _MAX_FIRST_FILES = 16
-# A file that has numbers in this many of the first file's columns of numbers is like it.
-_CHECKED_COLUMNS = 3
 # An id may start with # or %, so a comment above ragged rows needs a space after that. "sep=" is for Excel.
 _TOP_COMMENT = re.compile(rb"[#%] |sep=.?\Z")
 
@@ -58,18 +56,15 @@ def detect_table(head: FileHead, expected: Expected, first: TableLayout | None =
 
     required = sum(role.required for role in expected.roles)
     width = len(expected.names or ()) or max(required, usual_width(rows))
-    if first is not None and first.width in (width, usual_width(rows, len)) and not _has_free_order(expected):
-        return _continuing(first, dialect)
+    if first is not None and first.width in (width, usual_width(rows, len)) and not expected.has_free_order:
+        weight = first.optional_number(expected)
+        if weight is None or not _holds_times(rows, weight) or _holds_times(first.sample or rows, weight):
+            return _continuing(first, dialect)
     names = tuple(expected.names or ())
     if expected.chosen_names and not names:
         raise _no_header_error(head, rows[0], expected)
     roles = _assign(head, expected, names, rows, width)
     return TableLayout(**vars(dialect), width=width, names=names, roles=roles, sample=rows)
-
-
-def _has_free_order(expected: Expected) -> bool:
-    """Whether each file shows the order of its columns by their values, as with a label beside any text."""
-    return bool(expected.of_kind("integer") and expected.of_kind("any"))
 
 
 def _dialect_with_names(head: FileHead, expected: Expected, first: TableLayout | None) -> Dialect | None:
@@ -149,7 +144,7 @@ def _check_same_order(
     moved = [
         role for role in expected.roles if role.required and dict(roles).get(role.name) != first.positions(role.name)
     ]
-    if moved and not _has_free_order(expected):
+    if moved and not expected.has_free_order:
         raise head.question(
             header.line,
             "this header may or may not hold for the source's files that have none",
@@ -164,6 +159,10 @@ def _assign(
     # A row of another width has its cells in other columns.
     cells = [cells for _, cells in rows if len(cells) >= width and not any(cells[width:])]
     return tuple(assign_roles(expected, names, cells, head.file.url, first_line, width).items())
+
+
+def _holds_times(rows: Sequence[HeadRow], position: int) -> bool:
+    return Column(position, None, [cells for _, cells in rows]).holds_unix_times
 
 
 def _continuing(first: TableLayout, dialect: Dialect) -> TableLayout:
@@ -236,7 +235,7 @@ class TableDetector:
             return first.layout
         layout = self._resemblance.layout_of(head) or detect_table(head, expected, first.layout)
         inherits_header = layout is not None and first.layout.has_header and not layout.has_header
-        if inherits_header and not _has_free_order(expected):
+        if inherits_header and not expected.has_free_order:
             self._check_headers_agree(first, head)
         return layout
 
@@ -244,9 +243,9 @@ class TableDetector:
         return self._expected if isinstance(self._expected, Expected) else self._expected(head)
 
     @cached_property
-    def _resemblance(self) -> "_Resemblance":
+    def _resemblance(self) -> Resemblance:
         assert self._first is not None
-        return _Resemblance(self._first)
+        return Resemblance(*self._first)
 
     @cached_property
     def _first(self) -> _FirstFile | None:
@@ -302,54 +301,3 @@ def _in_order_of_names(files: Sequence[InputFile]) -> list[InputFile]:
 
 def _head_of_text(file: InputFile) -> FileHead | None:
     return FileHead(file) if file.format is TEXT else None
-
-
-class _Resemblance:
-    """Recognises a file that is written like the source's first from its first line, for sources of many tiny files."""
-
-    def __init__(self, first: _FirstFile) -> None:
-        layout = first.layout
-        self._layout = layout
-        self._is_ragged = first.expected.is_ragged
-        self._top = first.head.top(layout) if layout.has_header else None
-        self._continuing = replace(layout, skip_lines=0, has_header=False, header_is_guessed=False)
-        if self._continuing == layout:
-            self._continuing = layout
-        # A banner differs from file to file.
-        self._can_continue = not first.expected.skip_lines and not (self._is_ragged and layout.has_header)
-        self._separator = None if layout.separator == BLANKS else layout.separator.encode()
-
-        columns = columns_of((), [cells for _, cells in layout.sample], layout.width)
-        numbers = (column.position for column in columns if column.holds_numbers)
-        self._number_positions = list(islice(numbers, _CHECKED_COLUMNS))
-        rivals = {*SEPARATORS, DOUBLE_COLON} - {layout.separator}
-        if layout.separator == "\t":
-            rivals = {"\x01"}
-        if layout.separator == BLANKS and len(self._number_positions) == layout.width:
-            rivals.remove("\t")
-        self._find_doubt = re.compile("|".join([*map(re.escape, rivals), '"', r"\A[#%\s]"]).encode()).search
-        known = [name for role in first.expected.roles for name in role.names]
-        self._names = {plain_name(name) for name in (*known, *layout.names, "")}
-
-    def layout_of(self, head: FileHead) -> TableLayout | None:
-        """Return the layout of a file that is like the first, and None if it takes detection to know."""
-        has_other_quoting = head.contains('\\"' if self._layout.quotes else '"') and not self._layout.escapes
-        if has_other_quoting:
-            return None
-        if self._top is not None and head.starts_with(self._top):
-            return self._layout
-        line = head.first_line
-        if not self._can_continue or not line or self._find_doubt(line):
-            return None
-        cells = line.split(self._separator)
-        if self._is_ragged:
-            return self._continuing if len(cells) > 1 and cells[0].isdigit() else None
-        if len(cells) != self._layout.width or not all(is_number(cells[place]) for place in self._number_positions):
-            return None
-        # Without a number, a row could be a header or a title. With numbers, it could be a header that pandas wrote.
-        words = cells[:1] if self._number_positions else cells
-        if any(plain_name(word.decode(errors="replace")) in self._names for word in words if not word.isdigit()):
-            return None
-        if not self._number_positions and self._top is not None:
-            return None
-        return self._continuing

@@ -68,6 +68,11 @@ class Expected:
         return any(role.run for role in self.of_kind("number"))
 
     @property
+    def has_free_order(self) -> bool:
+        """Whether each file shows the order of its columns by their values, as with a label beside any text."""
+        return bool(self.of_kind("integer") and self.of_kind("any"))
+
+    @property
     def is_ragged(self) -> bool:
         """Whether a row is any count of ids."""
         return any(role.run for role in self.of_kind("id"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from feedmill.sources.reading_log import SKIPPED, Form
 from feedmill.sources.text.dialect import Dialect
+from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.head import HeadRow
 
 
@@ -30,6 +31,11 @@ class TableLayout(Dialect):
 
     def position(self, role: str) -> int | None:
         return next(iter(self.positions(role)), None)
+
+    def optional_number(self, expected: Expected) -> int | None:
+        """Return the position of an optional number, such as a weight, unless the user chose it."""
+        roles = [role for role in expected.of_kind("number") if not role.required and role.chosen is None]
+        return self.position(roles[0].name) if roles else None
 
     def describe(self) -> Form:
         columns = describe_columns(self.names or [str(position) for position in range(self.width)], dict(self.roles))
