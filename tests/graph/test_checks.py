@@ -77,8 +77,7 @@ def test_a_healthy_year_gives_at_most_one_false_alarm(pipeline):
     def run_day(day):
         vectors = pipeline.run(*edges_of(day), init_from="artifact://vectors")
         assert vectors.stats["vectors"] >= 1000
-        if day.number % 7 == 0:
-            feedmill.swap_params(vectors, name="table", store=pipeline.store)
+        feedmill.swap_params(vectors, name="table", store=pipeline.store)
 
     alarms = false_alarms(run_day, healthy_year())
     assert len(alarms) <= 1, alarms

@@ -116,9 +116,8 @@ def _list_each_other(neighbours: dict[bytes, list[bytes]]) -> bool:
     """Whether each neighbour that has a row names the node in turn, the later ones in a row too."""
     pairs = [(node, other) for node, others in neighbours.items() for other in others if other in neighbours]
     has_later_pair = any(other != node and other != neighbours[node][0] for node, other in pairs)
-    return (
-        has_later_pair and len(pairs) >= _MIN_MUTUAL_PAIRS and all(node in neighbours[other] for node, other in pairs)
-    )
+    are_mutual = all(node in neighbours[other] for node, other in pairs)
+    return are_mutual and has_later_pair and len(pairs) >= _MIN_MUTUAL_PAIRS
 
 
 def _are_in_one_range(lists: list[list[bytes]]) -> bool:

@@ -104,7 +104,7 @@ def edge_roles(settings: GraphSettings) -> tuple[Role, ...]:
 
 def has_folder_for_role(file: InputFile, roles: Sequence[Role]) -> bool:
     """Whether a ``key=value`` folder has the name of a role."""
-    return "=" in file.url and any(_folder_key(file, role) for role in roles)
+    return any(_folder_key(file, role) for role in roles)
 
 
 def take_from_folders(

@@ -34,6 +34,8 @@ from feedmill.sources.text.layout import TableLayout
 
 _BELOW_COMMENTS = Dialect(separator=BLANKS, comments=True)
 _TOP_LINES = Dialect(separator=BLANKS, skip_lines=50)
+# A banner has one of the first two, and attributes have the last.
+_SIGNS_OF_FORMATS = ("%", "Nodes:", "{")
 _NUMBERS_AND_BLANKS = re.compile(rb"[-+.\deE\s]+")
 _ANY_SEPARATOR = re.compile(rb"[\x01\t;,|]")
 
@@ -92,6 +94,7 @@ class EdgeDetector:
         self._plain = _Top(Expected(roles, comments=self._has_comments), None, {})
         self._detect_table = TableDetector(workers, files, lambda head: self._top_of(head).expected)
         self._layouts: dict[object, EdgeLayout] = {}
+        self._role_folders: dict[str, bool] = {}
         self._first_attributes: EdgeLayout | None = None
         self._is_first = True
         #: That of the first file. It holds for the later parts of a file that was split.
@@ -122,7 +125,10 @@ class EdgeDetector:
             return self._plain
         banner = None
         first_row = head.first_line
-        if self._has_comments and first_row.lstrip()[:1] in (b"%", b"#", b""):
+        has_role_folder = "=" in head.file.path and self._has_role_folder(head.file)
+        starts_with_comment = self._has_comments and first_row.lstrip()[:1] in (b"%", b"#", b"")
+        # Looking below the comments costs more than all else that is done for a tiny file.
+        if starts_with_comment and (has_role_folder or any(map(head.contains, _SIGNS_OF_FORMATS))):
             banner, first_row = _read_top(head)
         if banner is not None and banner.format != SNAP:
             return _Top(self._expected_below(banner, first_row, banner.skip_lines), banner, {})
@@ -131,11 +137,17 @@ class EdgeDetector:
         earlier = self.first_banner
         if banner is None and earlier and earlier.format != SNAP and _NUMBERS_AND_BLANKS.fullmatch(first_row):
             return _Top(self._expected_below(earlier, first_row, skip_lines=0), None, {})
-        if has_folder_for_role(head.file, self._roles):
+        if has_role_folder:
             names = [cell.strip(b'" ').decode(errors="replace") for cell in _cells_of(first_row)]
             folder_cells, roles = take_from_folders(head.file, self._roles, names)
             return _Top(Expected(roles, comments=self._has_comments), banner, folder_cells)
         return self._plain if banner is None else self._plain._replace(banner=banner)
+
+    def _has_role_folder(self, file: InputFile) -> bool:
+        folder, _, _ = file.path.rpartition("/")
+        if folder not in self._role_folders:
+            self._role_folders[folder] = has_folder_for_role(file, self._roles)
+        return self._role_folders[folder]
 
     def _expected_below(self, banner: Banner, first_row: bytes, skip_lines: int) -> Expected:
         """Return the columns that Matrix Market and KONECT define."""
