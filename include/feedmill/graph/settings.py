@@ -11,7 +11,7 @@ from feedmill.runtime.functions import job_function
 MAX_NODES = 2**31 - 1
 
 NodeCount = Annotated[int, Meta(ge=1, le=MAX_NODES)]
-NodeType = Annotated[str, Meta(pattern=r"^[^:\s]+\Z")]
+NodeType = Annotated[str, Meta(pattern=r"^[^:\s]+\Z", description="a name with no colon or blank")]
 IdType = Literal["integer", "text"]
 Window = Annotated[int, Meta(ge=1, le=1000, description="How far apart a pair can be in a walk.")]
 

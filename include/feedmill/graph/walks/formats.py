@@ -12,11 +12,10 @@ from feedmill.compute.arrays import ByteArray, Int32Array, Int64Array
 from feedmill.compute.intrinsics import copy_bytes
 from feedmill.compute.kernels import kernel, u64
 from feedmill.core.parquet_options import PLAIN_PARQUET
-from feedmill.errors import SettingsError
+from feedmill.errors import SettingsError, quote
 from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, walk_array
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.statistics import WalkStatistics
-from feedmill.sources.bad_rows import quote
 from feedmill.sources.values.arrow_numpy import arrow_view
 from feedmill.sources.values.characters import NEWLINE, RETURN, TAB
 from feedmill.sources.values.ids import as_text, binary_parts

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.compute.arrays import Int32Array, offsets_of
+from feedmill.errors import quote
 from feedmill.graph.ids.id_lists import cells_of_lists, reject_bad_ids, reject_lists
 from feedmill.graph.ids.id_space import IdSpace, keep_ids, require_memory_for_ids
 from feedmill.graph.ids.node_index import NodeIndex
 from feedmill.graph.walk_batches import walk_array
 from feedmill.runtime.context import Run
-from feedmill.sources.bad_rows import quote
 from feedmill.sources.files import InputFile
 from feedmill.sources.text.detection import TableDetector
 from feedmill.sources.text.dialect import Dialect

@@ -52,5 +52,5 @@ def test_weighted_edges_from_distinct_sources_are_edges(arcs, text):
 @pytest.mark.parametrize("format", ["edges", "adjacency"])
 @pytest.mark.parametrize("neighbours", ["2,3,4", "2 3 4", "[2, 3]"])
 def test_neighbours_in_one_cell_do_not_become_one_id(arcs, format, neighbours):
-    with pytest.raises((DataError, SettingsError), match="adjacency"):
+    with pytest.raises(DataError, match="adjacency"):
         arcs(f"1\t{neighbours}\n5\t{neighbours}\n", format=format)

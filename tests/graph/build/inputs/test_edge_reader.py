@@ -138,7 +138,7 @@ def test_bad_rows(store, write, line):
 
 @pytest.mark.parametrize("text", ["1;2;0,5\n", "1 2 0,5\n", "1\t2\t0,5\n"])
 def test_a_decimal_comma_is_not_taken_for_a_separator(store, write, text):
-    with pytest.raises((DataError, SettingsError), match="decimal"):
+    with pytest.raises(DataError, match="decimal"):
         feedmill.build_graph(write("edges", text), store=store)
     assert arcs_of(feedmill.build_graph(write("edges", text), decimal=",", store=store))[1, 2] == 0.5
 
