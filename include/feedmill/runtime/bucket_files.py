@@ -25,6 +25,10 @@ _BEST_READ_BYTES = 4 << 20
 # One window is in use and the one before may still be. The next is being read, and checking a read copies it.
 _WINDOWS_IN_SPILL_BUFFERS = 5
 _MAX_INDEXES_IN_FLIGHT = 16
+# The allocator keeps a few reads' worth of memory for each thread that has made one.
+_SPILL_BYTES_PER_READER = 4 * _BEST_READ_BYTES
+_MIN_READERS = 2
+_MAX_READERS = 16
 
 
 class BucketSender(BucketSink):
@@ -68,7 +72,8 @@ class BucketReceiver:
         workers: Workers,
         memory: MemoryBudget,
     ) -> None:
-        self._workers = workers
+        affordable_readers = memory.spill_buffers // _SPILL_BYTES_PER_READER
+        self._readers = workers.with_threads(max(_MIN_READERS, min(affordable_readers, _MAX_READERS)))
         self._taken = Scratch()
         # Keeping only these, the positions of all senders take as much memory as those of one did.
         self._boundaries = np.array(sorted({*wanted, *(bucket + 1 for bucket in wanted)}), np.int64)
@@ -95,7 +100,7 @@ class BucketReceiver:
         """Yield a function for each of some buckets that takes it. The reads stay a window ahead."""
         windows = list(self._windows(buckets))
         reads = ((run, window) for window in windows for run in self._runs)
-        batches = self._workers.map_io(self._read, reads, in_flight=len(self._runs) + 1)
+        batches = self._readers.map(self._read, reads, in_flight=len(self._runs) + 1)
         for window in windows:
             held = HeldBatches(len(window), record_bytes=1)
             for records, offsets in islice(batches, len(self._runs)):
