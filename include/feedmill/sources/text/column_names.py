@@ -27,8 +27,13 @@ _THING_WORDS = _set_of(
     "user item product customer person people member employee actor actress film movie title author paper book "
     "artist song track album gene protein drug disease page url link site domain host account company city country "
     "airport station group team player tag word token term query document doc category class label type relation "
-    "predicate weight score rating count value time timestamp date year image data text feature vector embedding"
+    "predicate weight score rating count value time timestamp date year image data text feature vector embedding "
+    "student teacher course school patient doctor client supplier vendor seller buyer store shop order "
+    "brand owner driver director writer genre topic skill job project task package module dependency repo file "
+    "recipe ingredient species compound device session ip email phone address location place region article post "
+    "video game club organization department"
 )
+_USUAL_WORDS = _ID_WORDS | _END_WORDS | _THING_WORDS
 _ROW_NUMBER_NAMES = _set_of("unnamed0 index idx row rowid rownum rownumber level0 indexlevel0")
 _ROW_ID_NAMES = _set_of("id no nr pk edge edgeid linkid recordid")
 _RELATION_WORDS = _set_of("relation relationship rel predicate interaction")
@@ -59,8 +64,10 @@ def is_usual_name(name: str) -> bool:
     words = _words(name)
     if any(word.isdecimal() and word not in ("1", "2") for word in words):
         return False
-    stems = {*words, *(word.removesuffix("s") for word in words), *(word.removesuffix("id") for word in words)}
-    return not stems.isdisjoint(_ID_WORDS | _END_WORDS | _THING_WORDS)
+    usual = [word for word in words if not _USUAL_WORDS.isdisjoint(_stems_of(word))]
+    if " " in name and not names_id(name):  # "New York" is no such name, but "From Node" is.
+        return all(word in usual or len(word) == 1 for word in words) and bool(usual)
+    return bool(usual)
 
 
 def names_id(name: str) -> bool:
@@ -89,6 +96,10 @@ def names_other_row(name: str) -> bool:
 
 def names_time(name: str) -> bool:
     return not _TIME_WORDS.isdisjoint(_words(name))
+
+
+def _stems_of(word: str) -> tuple[str, ...]:
+    return word, word.removesuffix("s"), word.removesuffix("id")
 
 
 def _words(name: str) -> list[str]:

@@ -33,7 +33,7 @@ _MAX_FIRST_FILES = 16
 _TOP_COMMENT = re.compile(rb"[#%] |sep=.?\Z")
 
 
-class _NoHeaderError(DataError):
+class NoHeaderError(DataError):
     """A file lacks the header in which the job would find its columns."""
 
 
@@ -63,6 +63,8 @@ def detect_table(head: FileHead, expected: Expected, first: TableLayout | None =
     names = tuple(expected.names or ())
     if expected.chosen_names and not names:
         raise _no_header_error(head, rows[0], expected)
+    if required > 1 and not names and not expected.has_free_order:
+        _check_separator(head, dialect, rows)
     roles = _assign(head, expected, names, rows, width)
     return TableLayout(**vars(dialect), width=width, names=names, roles=roles, sample=rows)
 
@@ -130,7 +132,7 @@ def _no_header_error(head: FileHead, row: HeadRow, expected: Expected) -> DataEr
     text = head.line(line)
     advice = expected.advice if is_utf8(text) else "It is not in UTF-8: set encoding."
     problem = f"expected a header with the column {missing!r}, but found {quote(text)}"
-    return _NoHeaderError(f"{head.file.url} line {line}: {problem}. {advice}".strip())
+    return NoHeaderError(f"{head.file.url} line {line}: {problem}. {advice}".strip())
 
 
 def _check_same_order(
@@ -159,6 +161,16 @@ def _assign(
     # A row of another width has its cells in other columns.
     cells = [cells for _, cells in rows if len(cells) >= width and not any(cells[width:])]
     return tuple(assign_roles(expected, names, cells, head.file.url, first_line, width).items())
+
+
+def _check_separator(head: FileHead, dialect: Dialect, rows: list[HeadRow]) -> None:
+    """Ask if no row has a second cell where several are expected. Such rows are not bad, but split wrongly."""
+    if len(rows) < 2 or any(any(cells[1:2]) for _, cells in rows):
+        return
+    line, cells = rows[0]
+    example = dialect.separator * 2 if any(cells[2:]) else ":"
+    advice = f"Set separator to what stands between the cells, as with {setting('separator', example)}."
+    raise head.question(line, "no row has a second cell", advice)
 
 
 def _holds_times(rows: Sequence[HeadRow], position: int) -> bool:
@@ -268,7 +280,7 @@ class TableDetector:
                 continue
             try:
                 layout = detect_table(head, expected)
-            except _NoHeaderError:
+            except NoHeaderError:
                 yield None
                 continue
             if layout is not None:

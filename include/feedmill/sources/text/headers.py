@@ -19,7 +19,7 @@ from feedmill.sources.values.floats import is_number
 _MAX_NAME_BYTES = 64
 _NULLS = (b"null", b"none", b"na", b"n/a")
 # What all the values of a column may have, and its name then seldom has.
-_VALUE_TRAITS = [re.compile(trait).search for trait in (rb"\d", rb" ", rb"[-./:@]")]
+_VALUE_TRAITS = [re.compile(trait).search for trait in (rb"\d", rb" ", rb"[-./:@]", rb"..")]
 # What a name may have and the values lack, or the other way round.
 _STYLE_TRAITS = [re.compile(trait).search for trait in (rb"\A[A-Z]", rb"_")]
 # From this many rows on, one column whose first cell stands out is enough for doubt.
@@ -59,6 +59,9 @@ def find_header(head: FileHead, rows: list[HeadRow], expected: Expected, first: 
         return None if continues_first else candidate
     _refuse_rows_above_header(head, rows, expected)
     if expected.names:
+        names = decode_names(candidate.cells)
+        if _are_words(candidate.cells) and any(map(is_usual_name, names)) and _number_columns(candidate.cells, below):
+            raise _header_or_row(head, candidate.line, "these words above numbers could be a header with other names")
         return None
     return _judge_first_row(head, candidate, below, expected, has_first=first is not None)
 
@@ -214,8 +217,8 @@ def _judge_first_row(
         raise _header_or_row(head, row.line, "these words above numbers could be a header or a row")
     # A source of many files would otherwise have many chances of a row that stands out by accident.
     is_in_doubt = not has_first and (looks_unlike or _ids_recur(row.cells, columns, counts))
-    usual_rows = [cells for cells in below if all(map(is_usual_name, decode_names(cells)))]
-    if is_in_doubt or (has_usual_names and not usual_rows):
+    has_usual_name = has_usual_names or (not has_first and any(map(is_usual_name, decode_names(row.cells))))
+    if is_in_doubt or (has_usual_name and not any(map(is_usual_name, decode_names(list(counts))))):
         raise _header_or_row(head, row.line, "these words occur nowhere else, so they could be a header")
     return None
 

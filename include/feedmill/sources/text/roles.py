@@ -225,7 +225,12 @@ class _Assignment:
 
     def _find_key(self, role: Role) -> Column:
         first, *others = self._free(at_least=1)
-        if first.is_measurement or first.holds_lists or self._repeats_like_values(first):
+        if (
+            first.is_measurement
+            or first.holds_lists
+            or _starts_series(first, others)
+            or self._repeats_like_values(first)
+        ):
             keys = [column for column in others if _could_be_key(column, others)]
             if not keys:
                 raise self._ask(
@@ -233,7 +238,8 @@ class _Assignment:
                     f"Put each row's key first, or set {setting(str(role.setting), str(first.label))} if it is there.",
                 )
         elif first.has_name and column_names.names_row_number(first.name):
-            keys = [column for column in others if _could_be_key(column, others)] or [first]
+            keys = [column for column in others if _could_be_key(column, others)]
+            keys = keys or [first, *(column for column in others if column.holds_text and not column.holds_lists)]
         elif first.is_row_number and others and not self._has_compound_key:
             is_rival = len(first.cells) > 1 and _could_be_key(others[0], others)
             keys = [first, others[0]] if is_rival else [first]
@@ -319,7 +325,8 @@ class _Assignment:
         if role.kind == "number" and column.holds_text:
             raise self._ask(
                 f"column {column.position} holds text, where a {role.name} would be",
-                f"Set {without} to leave it out, or to the positions of the columns to read.",
+                f"Set {without} to leave it out, or {setting(str(role.setting), [taken[0], column.position])} "
+                "if it holds the other end.",
             )
         self._assign(role, column)
 
@@ -351,11 +358,23 @@ def _is_handful_between_ids(first: Column, middle: Column, last: Column) -> bool
     return is_numbered and are_alike and len(middle.cells) >= _MIN_RELATION_ROWS
 
 
-def _could_be_key(column: Column, others: list[Column]) -> bool:
-    """Whether a column is unique, and unlike the vector's values among ``others``."""
-    if not column.is_unique or column.is_measurement or column.holds_lists:
+def _starts_series(first: Column, others: list[Column]) -> bool:
+    """Whether a column of numbers is named as ``e0`` is before ``e1``."""
+    stem = first.name.rstrip("01")
+    if not others or stem == first.name or not first.holds_numbers:
         return False
-    if column.holds_text or column_names.names_id(column.name):
+    return others[0].name in (f"{stem}1", f"{stem}2")
+
+
+def _could_be_key(column: Column, others: list[Column]) -> bool:
+    """Whether a column has an id's name, or is unique and unlike the vector's values among ``others``."""
+    if column.is_measurement or column.holds_lists:
+        return False
+    if column_names.names_id(column.name):  # Its keys may repeat, where the last row wins.
+        return True
+    if not column.is_unique:
+        return False
+    if column.holds_text:
         return True
     last = others[-1] if others[-1] is not column else others[0]
     is_long_integer = column.holds_integers and column.mostly(lambda cell: len(cell.lstrip(b"-")) >= _ID_DIGITS)
