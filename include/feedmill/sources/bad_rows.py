@@ -7,8 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from feedmill.errors import DataError
-from feedmill.errors import quote as quote  # TEMPORARY: import it from feedmill.errors.
+from feedmill.errors import DataError, quote
 from feedmill.sources.reading_log import ReadingLog
 
 #: The file of an artifact that lists its bad rows.

@@ -28,7 +28,7 @@ from feedmill.compute.arrays import (
 )
 from feedmill.compute.intrinsics import load_word, trailing_zeros
 from feedmill.compute.kernels import i64, inline, kernel, u64
-from feedmill.sources.bad_rows import quote
+from feedmill.errors import quote
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import LETTER_E, MINUS, PLUS, ZERO
 from feedmill.sources.values.digits import EIGHT_ZEROS, eight_digits, load_digit_word, non_digits, parse_unsigned
