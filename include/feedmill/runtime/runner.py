@@ -36,7 +36,12 @@ from feedmill.store.formats import Manifest
 from feedmill.store.leases import Lease, leased
 from feedmill.store.remote import FileSystems, default_file_system, network_errors
 from feedmill.store.store import open_store
-from feedmill.store.vocabulary import StoredVocabulary, VocabularyConflictError, adopt_vocabularies
+from feedmill.store.vocabulary import (
+    StoredVocabulary,
+    VocabularyConflictError,
+    adopt_vocabularies,
+    refuse_conflicting_numbers,
+)
 
 log = logging.getLogger(__name__)
 
@@ -279,6 +284,10 @@ class Runner:
     def _baseline_manifests(self) -> list[Manifest]:
         return [artifact.manifest for artifact in self.series.baseline]
 
+    def _source_artifacts(self) -> list[Artifact]:
+        source = self.inputs.get("source")
+        return [origin.artifact for origin in source.origins if origin.artifact] if source else []
+
     def _vocabularies(self) -> list[StoredVocabulary]:
         return [self.inputs.vocabulary(name) for name in self.inputs.vocabulary_versions()]
 
@@ -295,6 +304,7 @@ class Runner:
         if forgotten := given.keys() - self.inputs.roles:
             raise TypeError(f"{self.job_class.__name__}.plan must add {sorted(forgotten)}, or reuse would ignore it.")
         self._hold_against_pruning()
+        refuse_conflicting_numbers(self._source_artifacts())
         for vocabulary in self._vocabularies():
             vocabulary.grows_at_once = self.has_passed_checks
         self.results.add(PLAN, self.job_class.plan, plan)
@@ -380,9 +390,7 @@ class Runner:
             series=self.series.key,
             baseline=[artifact.as_parent() for artifact in self.series.baseline],
         )
-        source = self.inputs.get("source")
-        source_artifacts = [origin.artifact for origin in source.origins if origin.artifact] if source else []
-        checks = self.checker.check(stored, summary.statistics, source_artifacts)
+        checks = self.checker.check(stored, summary.statistics, self._source_artifacts())
         return self.draft.seal(self.workers, checks=checks)
 
     @contextmanager
