@@ -70,12 +70,19 @@ class ForwardingHandler(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
-    """An S3 endpoint on loopback. Use it in a ``with`` block."""
+    """An S3 endpoint on loopback. Use it in a ``with`` block.
 
-    def __init__(self, upstream_port):
+    :param tls: An ``ssl.SSLContext`` with a certificate, to serve HTTPS.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, upstream_port, tls=None):
         super().__init__(("127.0.0.1", 0), ForwardingHandler)
         self.upstream_port = upstream_port
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         #: Each ProxiedRequest that has reached the server.
         self.requests = []
         #: Given a method and a path, returns None, "request lost", "reply lost", "forbidden" or "no refusal".

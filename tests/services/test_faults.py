@@ -70,6 +70,7 @@ def test_the_runner_is_killed_while_it_stores_on_s3(s3, s3_store, proxy, write, 
 
     retried = upper(source, store=feedmill.Store(s3_store.url, task_of(attempt="attempt", try_number=2)))
     assert [len(line) for line in lines_of(retried)] == [1_000_001] * 10 + [1_000_002] * 10
+    s3_store.storage.remove_folder("upper/leases")  # Those of the failed runs expire after ten minutes.
     s3_store.prune(keep=1, days=0)
     assert versions_in(s3_store, "upper") == {s3_store.verify("upper").version} == {retried.version}
     assert s3_store.storage.unfinished("upper") == []

@@ -233,6 +233,7 @@ def test_an_outage_at_any_write_leaves_the_current_version_whole(proxy, proxied_
         direct.verify("upper")
         direct.producer = task_of(attempt=str(number), try_number=2)
         assert lines_of(upper(source, store=direct)) == [b"0 TRY %d" % number]
+    direct.storage.remove_folder("upper/leases")  # Those of the failed runs expire after ten minutes.
     direct.prune(keep=1, days=0)
     assert versions_in(direct, "upper") == {direct.verify("upper").version}
 

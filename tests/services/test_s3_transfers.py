@@ -1,9 +1,12 @@
 """How bytes travel to and from a real S3 server, and what happens when it is slow, silent or strict."""
 
+import base64
 import random
 import signal
+import ssl
 import subprocess
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,8 +18,10 @@ from feedmill.store.clouds import s3 as s3_requests
 from feedmill.store.clouds import s3_http
 from feedmill.store.remote import default_file_system, open_stream
 from tests.runtime.upper_job import upper
+from tests.services.proxy import Proxy
 from tests.services.servers import wait_for
-from tests.support import FEEDMILL, contents, lines_of, publish_text, users_environment
+from tests.store.forks import exit_code, fork
+from tests.support import FEEDMILL, contents, lines_of, output_of, publish_text, users_environment
 
 pytestmark = pytest.mark.services
 
@@ -39,6 +44,33 @@ def test_the_usual_requests_bypass_aiobotocore(s3_store, monkeypatch):
     assert storage.stat("none") is None
 
 
+def test_over_tls_only_a_trusted_certificate_is_accepted(s3, tmp_path):
+    key = tmp_path / "key.pem"
+    certificate = tmp_path / "certificate.pem"
+    subject = ["-subj", "/CN=tests", "-addext", "subjectAltName=IP:127.0.0.1"]
+    output_of("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", certificate)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    data = random.Random(0).randbytes(2 * MIB)
+    with Proxy(s3.port, tls) as proxy:
+        stranger, _ = default_file_system("s3://", endpoint_url=proxy.endpoint)
+        assert s3_http.BucketConnections(stranger, s3.bucket).request("GET", "ready", {}) is None
+        fs, _ = default_file_system("s3://", endpoint_url=proxy.endpoint, client_kwargs={"verify": str(certificate)})
+        connections = s3_http.BucketConnections(fs, s3.bucket)
+        wait_for(lambda: connections.request("PUT", "over-tls", {}, body=memoryview(data)), "a write", seconds=20)
+        assert connections.request("GET", "over-tls", {}).body == data
+
+
+def test_a_child_does_not_use_its_parents_connections(s3):
+    connections = s3_http.BucketConnections(s3.fs, s3.bucket)
+    assert connections.request("GET", "ready", {}).body == b"ready"
+
+    def ask():
+        assert connections.request("GET", "ready", {}) is None
+
+    assert exit_code(fork(ask)) == 0
+
+
 def test_settings_that_add_headers_leave_everything_to_aiobotocore(s3, monkeypatch):
     monkeypatch.setattr(s3_http.BucketConnections, "_send", None)
     options = {"s3_additional_kwargs": {"ContentType": "text/x-test"}}
@@ -50,15 +82,19 @@ def test_settings_that_add_headers_leave_everything_to_aiobotocore(s3, monkeypat
     assert s3.fs.info(f"{draft.artifact.uri}/data")["ContentType"] == "text/x-test"
 
 
-def test_bytes_that_change_on_their_way_up_are_sent_again(s3_store, monkeypatch):
+def test_an_upload_carries_a_signed_crc(s3_store, monkeypatch):
+    """SeaweedFS checks neither a CRC nor a SHA-256, so only the request can be looked at."""
     send = s3_http.BucketConnections._send
+    requests = []
 
-    def send_damaged(connections, method, target, headers, body):
-        return send(connections, method, target, headers, bytes(body).upper())
+    def note_and_send(connections, request, body):
+        requests.append(request)
+        return send(connections, request, body)
 
-    monkeypatch.setattr(s3_http.BucketConnections, "_send", send_damaged)
+    monkeypatch.setattr(s3_http.BucketConnections, "_send", note_and_send)
     s3_store.storage.put("data", b"right")
-    assert s3_store.storage.read("data") == b"right"
+    assert base64.b64decode(requests[0].headers["x-amz-checksum-crc32"]) == zlib.crc32(b"right").to_bytes(4, "big")
+    assert "x-amz-checksum-crc32" in requests[0].headers["Authorization"]
 
 
 def test_a_writer_runs_only_so_far_ahead_of_the_server(proxy, proxied_store):

@@ -70,6 +70,14 @@ def test_a_held_version_outlasts_eviction(cache, monkeypatch):
     assert cached(cache) == {b"h" * 400, b"n" * 400}
 
 
+def test_room_that_is_held_is_an_error_and_not_waited_for(monkeypatch):
+    monkeypatch.setenv("FEEDMILL_CACHE_SIZE", "1kB")
+    holder = Holder()
+    fetch(b"h" * 700, version_folder("held", holder))
+    with pytest.raises(OSError, match="lacks 400 bytes"):
+        fetch(b"n" * 700)
+
+
 def test_dropping_leaves_only_what_other_versions_hold(cache):
     holder = Holder()
     removed = fetch(b"removed", version_folder("removed", holder))

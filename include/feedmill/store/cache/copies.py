@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from feedmill.errors import DamagedError
-from feedmill.store.cache.eviction import reserve_room
+from feedmill.store.cache.eviction import try_to_reserve_room
 from feedmill.store.cache.layout import cache_folder, cache_lock, copy_path, lock_of, require_room
 from feedmill.store.formats import FileRecord
 from feedmill.store.locks import lease, locked_in_place
@@ -16,6 +16,7 @@ from feedmill.store.storage import checksum
 
 #: A copy gets this modification time once it has been checked, and any write to it takes that away.
 _CHECKED_MTIME_NS = 1_000_000_000 * 10**9
+_SECONDS_BETWEEN_TRIES = 0.1
 
 
 def version_folder(version: str, holder: object) -> Path:
@@ -54,7 +55,9 @@ def _download(
     descriptor: int, record: FileRecord, open_remote: Callable[[], BinaryIO], check: Callable[[], None]
 ) -> None:
     require_room(record.size, record.path)
-    reserve_room(descriptor, record.size)
+    while not try_to_reserve_room(descriptor, record.size):
+        check()
+        time.sleep(_SECONDS_BETWEEN_TRIES)
     with open_remote() as remote, open(descriptor, "r+b", closefd=False) as copy:
 
         def write(block: memoryview) -> None:

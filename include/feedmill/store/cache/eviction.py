@@ -26,8 +26,10 @@ _SPARE_ROOM_DIVISOR = 100
 _TALLY_DIGITS = 20
 
 
-def reserve_room(descriptor: int, size: int) -> None:
+def try_to_reserve_room(descriptor: int, size: int) -> bool:
     """Make room for a copy, and give it its full size at once, so that other processes count it.
+
+    Returns False if other downloads must end first, and raises OSError if too much is held for that to help.
 
     All processes keep one tally of the bytes in the lock's file. It is too high if copies were removed by hand, so
     the cache is measured before anything is evicted.
@@ -39,8 +41,11 @@ def reserve_room(descriptor: int, size: int) -> None:
         else:
             os.ftruncate(descriptor, 0)  # What an earlier download left must not count twice.
             used = _evict_for(size)
+            if used + size > size_bound():
+                return False
         os.pwrite(lock, b"%0*d" % (_TALLY_DIGITS, used + size), 0)
         os.ftruncate(descriptor, size)
+        return True
 
 
 def drop_copies(records: Iterable[FileRecord] = (), versions: Iterable[str] = ()) -> int:
@@ -63,7 +68,7 @@ def drop_copies(records: Iterable[FileRecord] = (), versions: Iterable[str] = ()
 
 
 def _evict_for(size: int) -> int:
-    """Evict copies until ``size`` more bytes fit, and return the bytes left. Raise OSError if too much is in use."""
+    """Evict copies until ``size`` more bytes fit, and return the bytes left. Raise OSError if too much is held."""
     copies = _copies_by_last_use()
     bound = size_bound()
     excess = sum(copies.values()) + size - bound
@@ -77,10 +82,22 @@ def _evict_for(size: int) -> int:
                 remove_folder(folder)
                 excess -= _evict_unlinked(copies, excess + spare)
     if excess > 0:
-        raise OSError(
-            f"The local cache lacks {excess:,} bytes, and all that it holds is in use. Raise FEEDMILL_CACHE_SIZE."
-        )
+        lacking = _linked_bytes(copies) + size - bound
+        if lacking > 0:
+            raise OSError(
+                f"The local cache lacks {lacking:,} bytes, and all that it holds is in use. Raise FEEDMILL_CACHE_SIZE."
+            )
     return sum(copies.values())
+
+
+def _linked_bytes(copies: dict[Path, int]) -> int:
+    """Return the size of the copies that a version's folder links."""
+    linked = 0
+    for path, size in copies.items():
+        with suppress(FileNotFoundError):
+            if path.stat().st_nlink > 1:
+                linked += size
+    return linked
 
 
 def _idle_folders() -> list[Path]:

@@ -57,14 +57,15 @@ class S3Client(CloudClient):
     def stat(self, path: str) -> StoredFile:
         if reply := self._try_directly("HEAD", path, {}):
             written = parsedate_to_datetime(reply.headers["Last-Modified"])
-            return StoredFile(int(reply.headers["Content-Length"]), written.timestamp(), path, reply.headers["ETag"])
+            etag = reply.headers.get("ETag")
+            return StoredFile(int(reply.headers["Content-Length"]), written.timestamp(), path, etag)
         head = self._call("head_object", path)
         return StoredFile(head["ContentLength"], head["LastModified"].timestamp(), path, head.get("ETag"))
 
     def get(self, path: str, byte_range: range | None = None) -> Fetched:
         headers = {"range": range_header(byte_range)} if byte_range else {}
         if reply := self._try_directly("GET", path, headers):
-            return fetched(reply.body, reply.headers["Content-Range"], reply.headers["ETag"])
+            return fetched(reply.body, reply.headers.get("Content-Range"), reply.headers.get("ETag"))
         params = {"Range": range_header(byte_range)} if byte_range else {}
         tries_left = _BODY_TRIES
         while True:
