@@ -33,7 +33,7 @@ def peaks_of_base_and_compaction(folder, rows, threads):
     settings = {"store": folder / "store", "name": "table", "threads": threads, "memory": f"{MEMORY_MEGABYTES}MB"}
     base = peak_megabytes(feedmill.swap_params, source=write_vectors(folder / "base", rows, 1), **settings)
     delta_file = write_vectors(folder / "delta.parquet", rows, 2)
-    delta = peak_megabytes(feedmill.swap_params, source=delta_file, mode="delta", **settings)
+    delta = peak_megabytes(feedmill.swap_params, source=delta_file, mode="delta", compact=True, **settings)
     stats = feedmill.Store(folder / "store").show("table").stats
     assert (stats["changed_keys"], stats["compacted"]) == (rows, 1)
     return np.array([base, delta])

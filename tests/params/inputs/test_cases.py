@@ -216,3 +216,8 @@ def test_the_files_of_a_source_may_list_a_vectors_columns_in_another_order(load,
     for files in (texts, tables):
         load(files)
         assert served([1, 2]) == [[0.25, 0.5]] * 2
+
+
+def test_one_repeated_key_does_not_make_pandas_index_the_key(swap, served):
+    swap(",UserID,e0,e1\n0,ann,0.1,0.2\n1,bo,0.25,0.5\n2,ann,0.75,1.5\n")
+    assert served(["ann", "bo"]) == [[0.75, 1.5], [0.25, 0.5]]
