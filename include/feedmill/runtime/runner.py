@@ -13,7 +13,7 @@ from feedmill.core.memory import MemoryBudget
 from feedmill.core.settings import INPUT, JobSettings, parse_size
 from feedmill.core.shards import Shard
 from feedmill.core.workers import Workers
-from feedmill.errors import ConflictError
+from feedmill.errors import ConflictError, MissingError, PrunedError
 from feedmill.runtime.checks.baseline import Series
 from feedmill.runtime.checks.checker import Checker, failures
 from feedmill.runtime.checks.rejection import check_error
@@ -22,6 +22,7 @@ from feedmill.runtime.exchange import Exchange
 from feedmill.runtime.identity import RunIdentity
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.part_names import PartNames
+from feedmill.runtime.publishing import publish
 from feedmill.runtime.results import ResultName, StageResults
 from feedmill.runtime.reuse import reusable_version
 from feedmill.runtime.row_totals import RowTotals
@@ -39,7 +40,6 @@ from feedmill.store.store import open_store
 from feedmill.store.vocabulary import (
     StoredVocabulary,
     VocabularyConflictError,
-    adopt_vocabularies,
     refuse_conflicting_numbers,
 )
 
@@ -210,11 +210,7 @@ class Runner:
             log.info("Nothing has changed: keeping %s.", sealed.artifact)
             return sealed.artifact
         # Publishing stays on this thread, where a kill or a timeout is raised, so it cannot follow one.
-        if failures(sealed.manifest.checks):
-            raise check_error(draft.publish(rejected=True))
-        if self.inputs.vocabulary_versions():
-            return self._publish_with_vocabularies(sealed)
-        return draft.publish(stage=self.settings.stage)
+        return publish(draft, sealed, self.history, self.store.producer, self.settings.stage)
 
     def withdraw_unused_vocabularies(self) -> None:
         """Remove what this run has proposed for its vocabularies, unless its version was stored."""
@@ -240,16 +236,6 @@ class Runner:
         """Raise InputChangedError if any input differs from what was found."""
         self.inputs.check_unchanged()
         self.job.check_inputs()
-
-    def _publish_with_vocabularies(self, sealed: Artifact) -> Artifact:
-        """Publish a version. If it becomes current, so does what it has proposed for its vocabularies, and first."""
-        is_adopted = self.history.would_become_current(self.store.producer, self.settings.stage)
-        if is_adopted:
-            adopt_vocabularies(sealed)
-        artifact = self.draft.publish(stage=self.settings.stage)
-        if artifact.not_current is None and not is_adopted:  # A hold has ended just now.
-            adopt_vocabularies(sealed)
-        return artifact
 
     def _needs_follow_up(self, artifact: Artifact) -> bool:
         has_step = self.job_class.after_publish is not Job.after_publish
@@ -312,9 +298,12 @@ class Runner:
         return None
 
     def _hold_against_pruning(self) -> None:
-        """Lease the input artifacts, and the version that the job may carry files over from."""
+        """Lease the input artifacts and vocabularies, and the version that the job may carry files over from."""
         self.workers.raise_if_cancelled()
-        self._stack.enter_context(leased(self.inputs.artifacts))
+        try:
+            self._stack.enter_context(leased(self.inputs.artifacts))
+        except PrunedError as error:
+            raise MissingError(f"{error} That was just after this run had chosen it.") from None
         if self.start.current:
             self._stack.enter_context(Lease(self.store.storage, self.history.version_key(self.start.current)))
 
