@@ -61,8 +61,10 @@ def folder(healthy_days, tmp_path):
 
 
 def test_a_healthy_year_has_at_most_one_false_alarm(tmp_path):
-    spec = {"slots": SLOTS}
-    assert len(alarms := false_alarms(lambda day: encode_day(tmp_path, day, spec=spec), healthy_year())) <= 1, alarms
+    def run_day(day):
+        encode_day(tmp_path, day, click_log(day, rows=2000), spec={"slots": SLOTS})
+
+    assert len(alarms := false_alarms(run_day, healthy_year())) <= 1, alarms
 
 
 BAD_DAYS = {

@@ -6,7 +6,7 @@
 - ``inputs`` reads every kind of file into one form of batch.
 - ``fit`` learns vocabularies and means, in a first pass.
 - ``encode`` turns a batch into lines.
-- ``statistics`` describes the rows, for the checks and the report.
+- ``statistics`` describes the rows, for ``checks`` and ``report``.
 
 Both ways end in ``output``, which writes the parts and the proto. ``read_back`` reads those parts as Arrow batches.
 """

@@ -13,13 +13,13 @@ from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import spec_statistics
 from feedmill.slots.encode.program import list_features
 from feedmill.slots.fit.moments import MomentsByKey
 from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.loading import load_spec
 from feedmill.slots.spec.model import SlotsSpec
-from feedmill.slots.statistics.checks import spec_statistics
 
 if TYPE_CHECKING:
     from feedmill.slots.encode.encoder import BatchEncoder

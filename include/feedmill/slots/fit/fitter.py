@@ -9,6 +9,7 @@ from msgspec import Struct
 from feedmill.errors import MissingError
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import VocabularyHistory
 from feedmill.slots.encode.encoder import BatchEncoder
 from feedmill.slots.encode.items import items_of_feature
 from feedmill.slots.fit.counting import CountedTable, StoredCounts, ValueCounter, frequent_values
@@ -19,7 +20,6 @@ from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.model import SlotSpec, SlotsSpec
-from feedmill.slots.statistics.checks import VocabularyHistory
 
 #: The exchange file in which each shard leaves its counts.
 _COUNTS_FILE = "counts"

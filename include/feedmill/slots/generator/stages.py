@@ -13,6 +13,7 @@ from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.slots.checks import generator_statistics
 from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, UsualSample, usual_sample
 from feedmill.slots.generator.samples import FlatSamples
@@ -20,7 +21,6 @@ from feedmill.slots.generator.worker import run_generator
 from feedmill.slots.inputs.batch import reject_with_causes, sample_lines
 from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards, write_parts
 from feedmill.slots.settings import SlotSettings
-from feedmill.slots.statistics.checks import generator_statistics
 from feedmill.slots.statistics.slots import merge_statistics
 from feedmill.sources.bad_rows import PendingBadRow
 from feedmill.sources.files import InputFile

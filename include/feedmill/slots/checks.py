@@ -37,7 +37,7 @@ _KNOWN_SHARE_KEPT = 0.4
 #: A slot with fewer ids, such as a month, may replace them all at once.
 _MIN_DISTINCT_IDS = 4
 
-#: The report draws the statistics of this many slots over the series.
+#: How many of the slots' statistics the report draws over the series.
 _MAIN_STATISTICS = 2
 
 
@@ -171,7 +171,7 @@ def _std_range(numbers: NumberSummary) -> Bounds:
     farthest = numbers.largest + abs(numbers.mean) if numbers.has_negatives else numbers.largest
     without_outliers = math.sqrt(max(0.0, numbers.std**2 - outlier_share * farthest**2))
     likely_cap = 2 * MIN_CAP_FACTOR * math.hypot(numbers.mean, numbers.std)
-    with_outliers = likely_cap * math.sqrt(outlier_share)
+    with_outliers = likely_cap * math.sqrt(_STRAY_OUTLIERS / numbers.nonzero)  # Zeros do not lower the cap.
     return Bounds(without_outliers / _STD_FACTOR, max(numbers.std * _STD_FACTOR, with_outliers))
 
 
