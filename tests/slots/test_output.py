@@ -68,6 +68,13 @@ def test_read_slots_gives_arrow_batches(job, store):
     assert batches.read_all().to_pydict() == {"instance_id": ["a", "d"], "ids": [[1, 2], [4]], "x": [[0.5], [0]]}
 
 
+def test_no_prune_takes_a_version_from_its_reader(job, store):
+    batches = feedmill.read_slots(job("x\n1\n", {"name": "x"}))
+    job("x\n22\n", {"name": "x"})
+    store.prune(keep=1, days=0)
+    assert batches.read_all().to_pylist() == [{"x": [1]}]
+
+
 def test_read_slots_refuses_other_kinds_and_damage(job, store):
     with pytest.raises(DataError, match="holds no MultiSlot lines"):
         feedmill.read_slots(publish_text(store, "other"))

@@ -99,7 +99,8 @@ def test_paddlerecs_slot_value_text(read_with_paddle, job, public_data, feed):
 @feeds
 def test_paddlerecs_feasign_slot_text(read_with_paddle, job, public_data, feed):
     source = public_data / "slots" / "paddlerec-slot-dnn.txt"
-    artifact = job(source, {"name": 1, "dense": True}, *({"name": slot, "pad": 1} for slot in range(2, 302)))
+    slots = {"name": 1, "dense": True}, *({"name": slot, "pad": 1} for slot in range(2, 302))
+    artifact = job(source, *slots, expect={"*.fill_rate": "any"})  # Its ten rows leave 30 slots empty.
     expected = [
         {str(slot): list(map(int, row[str(slot)])) or [1] for slot in range(1, 302)}
         for row in values_by_name(source, name_first=False)

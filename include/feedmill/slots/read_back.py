@@ -20,6 +20,7 @@ from feedmill.sources.values.digits import parse_unsigned
 from feedmill.sources.values.floats import parse_float
 from feedmill.sources.values.ids import read_text
 from feedmill.store.artifact import Artifact
+from feedmill.store.leases import Lease
 from feedmill.store.storage import checksum
 from feedmill.store.store import Target, find_artifact
 
@@ -30,7 +31,8 @@ def read_slots(target: Target, store: Any = None) -> pa.RecordBatchReader:
     """Return the rows of a MultiSlot artifact, or of a shuffle of some, as Arrow batches.
 
     A sparse slot is a list column and a dense one a fixed-size list. Any instance ids come first, as
-    ``instance_id``, and then any ``content``. Each part is fetched and checked when its turn comes.
+    ``instance_id``, and then any ``content``. Each part is fetched and checked when its turn comes. No prune
+    removes the version until the batches have been read, or the reader is dropped.
 
     :param target: The artifact, its reference, its uri, or its name in ``store``.
     """
@@ -44,7 +46,7 @@ def read_slots(target: Target, store: Any = None) -> pa.RecordBatchReader:
     if artifact.details["slots"]["instance_ids"]:
         fields.insert(0, ("instance_id", pa.string()))
     schema = pa.schema(fields)
-    return pa.RecordBatchReader.from_batches(schema, _read_batches(artifact, shapes, schema))
+    return pa.RecordBatchReader.from_batches(schema, _read_batches(artifact, artifact.lease(), shapes, schema))
 
 
 def _arrow_type(shape: SlotShape) -> pa.DataType:
@@ -52,12 +54,15 @@ def _arrow_type(shape: SlotShape) -> pa.DataType:
     return pa.list_(value_type, shape.dense_width) if shape.dense_width else pa.list_(value_type)
 
 
-def _read_batches(artifact: Artifact, shapes: list[SlotShape], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    for part in _checked_parts(artifact):
-        for load in block_loaders(part, _BATCH_BYTES):
-            rows = BlockRows(load(), Dialect(separator=BLANKS))
-            if len(rows):
-                yield _parse_block(rows, shapes, schema)
+def _read_batches(
+    artifact: Artifact, lease: Lease, shapes: list[SlotShape], schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    with lease:
+        for part in _checked_parts(artifact):
+            for load in block_loaders(part, _BATCH_BYTES):
+                rows = BlockRows(load(), Dialect(separator=BLANKS))
+                if len(rows):
+                    yield _parse_block(rows, shapes, schema)
 
 
 def _checked_parts(artifact: Artifact) -> Iterator[InputFile]:

@@ -15,8 +15,9 @@ _MAX_LIST_LENGTH = 1 << 20
 _MAX_MODULUS = {"xxh32": 2**32, "xxh64": 2**63 - 1}
 _MAX_FLOAT_PAD = 3.4e38
 
-#: One ASCII character that is neither NUL nor the end of a line.
-Character = Annotated[str, Meta(pattern=r"\A[\x01-\t\x0b\x0c\x0e-\x7f]\Z")]
+Character = Annotated[
+    str, Meta(pattern=r"\A[\x01-\t\x0b\x0c\x0e-\x7f]\Z", description="one ASCII character other than a line break")
+]
 ListLength = Annotated[int, Meta(ge=1, le=_MAX_LIST_LENGTH)]
 NonzeroId = Annotated[int, Meta(ge=1, lt=2**62)]
 TextFormat = Literal["delimited", "jsonl", "slot:value", "feasign:slot"]
