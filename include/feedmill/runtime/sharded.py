@@ -31,7 +31,7 @@ from feedmill.runtime.starting_point import StartingPoint
 from feedmill.sources.splits import split_files
 from feedmill.store.artifact import Artifact
 from feedmill.store.draft import EXCHANGE
-from feedmill.store.formats import FileRecord, new_version, time_of
+from feedmill.store.formats import VOCABULARY_KIND, FileRecord, new_version, time_of
 from feedmill.store.remote import FileSystems, default_file_system
 from feedmill.store.vocabulary import VocabularyConflictError
 
@@ -119,7 +119,9 @@ def _clear_away(runner: Runner, folder: PlanFolder, files: StoredFiles) -> None:
 
 
 def _for_each_input(runner: Runner, action: Callable[[Artifact], None]) -> None:
-    for _ in runner.workers.map_io(action, runner.inputs.artifacts):
+    """Call a function on each input artifact. Vocabularies are left out, as their versions change with the stages."""
+    artifacts = [artifact for artifact in runner.inputs.artifacts if artifact.kind != VOCABULARY_KIND]
+    for _ in runner.workers.map_io(action, artifacts):
         pass
 
 
