@@ -153,6 +153,13 @@ def test_a_forked_child_keeps_and_renews_the_lease_of_a_parent_that_has_ended(an
     wait_for(lambda: pruned_by(any_store) == [old.version], "the lease to end")
 
 
+def test_leases_end_with_a_process_that_never_released_them(any_store):
+    publish_text(any_store, "name")
+    program = f"import feedmill; lease = feedmill.Store({any_store.url!r}).show('name').lease()"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert any_store.storage.files("name/leases") == {}
+
+
 def test_a_childs_release_does_not_end_its_parents_lease(store):
     old = publish_text(store, "name")
     with old.lease() as lease:

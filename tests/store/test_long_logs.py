@@ -1,6 +1,7 @@
 """A log costs few requests at any length, and a damaged one blocks nothing."""
 
 import json
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -18,6 +19,10 @@ from tests.support import publish_text, task_of
 OLD_ENTRIES = 57_330
 
 
+def entry_path(store, name, number):
+    return f"{store.url}/{name}/log/{number:010d}.json"
+
+
 def write_entry_of_format_1(store, name, number, version):
     fields = {
         "format": 1,
@@ -28,7 +33,7 @@ def write_entry_of_format_1(store, name, number, version):
         "moved": True,
     }
     fields["xxh3"] = xxhash.xxh3_64_hexdigest(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())
-    with open(f"{store.url}/{name}/log/{number:010d}.json", "w") as file:
+    with open(entry_path(store, name, number), "w") as file:
         json.dump(fields, file)
 
 
@@ -42,7 +47,10 @@ def test_with_50_000_entries_everything_makes_under_100_requests(store):
 
     first = table(1)(store)
     for number in range(2, OLD_ENTRIES):
-        write_entry_of_format_1(store, "table", number, made_up_version(number))
+        if number < 1000 or number > OLD_ENTRIES - 1000:
+            write_entry_of_format_1(store, "table", number, made_up_version(number))
+        else:  # Links, as that many files are slow to write and to delete.
+            os.link(entry_path(store, "table", 999), entry_path(store, "table", number))
     write_entry_of_format_1(store, "table", OLD_ENTRIES, first.version)
     table(2)(feedmill.Store(store.url))  # The first write indexes the log.
     reader = feedmill.ParamDict(store.url, "table")
@@ -75,7 +83,6 @@ def test_with_50_000_entries_everything_makes_under_100_requests(store):
     assert store.history("table").length() > 57_344
     old_page = store.ls("table", limit=100, before=made_up_version(500))
     assert [row["version"] for row in old_page] == list(map(made_up_version, range(400, 500)))
-    shutil.rmtree(store.url)
 
 
 @pytest.mark.parametrize("loss", ["none", "a damaged pack", "no index", "damaged entries"])

@@ -30,6 +30,7 @@ import xxhash
 from feedmill.core.workers import Workers
 from feedmill.store import locks
 from feedmill.store.address import is_valid_name
+from feedmill.store.clouds.errors import clean_up, try_briefly
 from feedmill.store.entry_log import EntryLog
 from feedmill.store.formats import MANIFEST, VERSION
 from feedmill.store.storage import Storage
@@ -100,9 +101,12 @@ def leased(artifacts: Iterable[_Leasable]) -> Iterator[None]:
             taken += workers.map_io(lambda artifact: artifact.lease(), artifacts)
         yield
     finally:
-        with Workers(1) as workers:
-            release_all = workers.map_io if len(taken) > 1 else map
-            list(release_all(Lease.release, taken))
+        clean_up(functools.partial(_release_all, taken))
+
+
+def _release_all(taken: list[Lease]) -> None:
+    with Workers(1) as workers:
+        list(workers.map_io(Lease.release, taken))
 
 
 def reserve(storage: Storage, version_key: str, holder: str, seconds: float) -> None:
@@ -226,9 +230,16 @@ class _Renewer:
         """Stop renewing a hold, and return whether it was still being renewed. It takes no lock."""
         return self._holds.pop(hold, False)
 
-    def end_all(self) -> None:
-        for hold in list(self._holds):
-            hold.end()
+    def end_at_exit(self) -> None:
+        """End every hold, without waiting long for a server."""
+
+        def end_all() -> None:
+            for hold in list(self._holds):
+                hold.end()
+
+        if self._holds:
+            with suppress(RuntimeError):  # Some releases of Python start no thread now. The leases then expire.
+                try_briefly(end_all)
 
     def before_fork(self) -> None:
         for hold in list(self._holds):
@@ -305,5 +316,5 @@ def _has_died(holder: str) -> bool:
 
 
 _renewer = _Renewer()
-atexit.register(_renewer.end_all)
+atexit.register(_renewer.end_at_exit)
 os.register_at_fork(before=_renewer.before_fork, after_in_child=_renewer.after_fork_in_child)
