@@ -164,6 +164,8 @@ def _add_job(commands: _Commands, job: Callable[..., Any], settings: type[JobSet
 def _argparse_options(setting_type: msgspec.inspect.Type) -> dict[str, Any]:
     """Return how argparse should read a setting. Numbers stay text, for the settings class to check."""
     match setting_type:
+        case msgspec.inspect.Metadata(extra={"callback": True}):
+            return {"metavar": "FILE.py:FUNCTION"}
         case msgspec.inspect.Metadata(type=inner) | msgspec.inspect.UnionType(types=[inner, *_]):
             return _argparse_options(inner)
         case msgspec.inspect.BoolType():

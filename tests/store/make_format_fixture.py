@@ -61,6 +61,19 @@ def fill(store):
     store.prune("files", keep=2, days=0)
     publish_text(store, "files", "staged", stage=True)
     store.rollback("files")
+    fill_with_decisions(store, "decided")
+
+
+def fill_with_decisions(store, name):
+    """Give a name a pin, a rejection and a removal, in a log that is long enough to have an index."""
+    publish_text(store, name, "pinned")
+    store.pin(name)
+    publish_text(store, name, "rejected", stage=True)
+    store.reject(name, reason="why")
+    removed = publish_text(store, name, "removed")
+    publish_text(store, name, "promoted", stage=True)
+    store.promote(name)
+    store.remove(removed)
 
 
 def anonymous(member):

@@ -123,6 +123,14 @@ def test_a_rollback_goes_past_a_base_and_its_deltas_in_one_step(store):
         store.rollback("name", past_base=True)
 
 
+def test_a_command_takes_its_check_from_a_file(store, write, capsys):
+    check = write("mine.py", "def refuse(artifact, baseline):\n    return 'Not today.'\n")
+    words = ["swap-params", str(write("vectors", "1 0.5\n")), "--name", "name", "--store", store.url]
+    assert main([*words, "--check", f"{check}:refuse"]) == 1
+    assert "Not today." in capsys.readouterr().err
+    assert list(statuses_in(store).values()) == ["rejected"]
+
+
 def test_the_commands(store, capsys):
     def run(*words):
         assert main([*words, "--store", store.url]) == 0

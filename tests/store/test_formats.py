@@ -17,7 +17,7 @@ from tests.store.make_format_fixture import COLOURS, FOLDER, SPEC, album_of, sou
 from tests.support import contents, lines_of, publish_text, rows_of, task_of
 
 
-@pytest.fixture(params=range(1, FORMAT))
+@pytest.fixture(params=range(1, FORMAT + 1))
 def old(request, tmp_path):
     with tarfile.open(FOLDER / f"{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -26,7 +26,7 @@ def old(request, tmp_path):
 
 def test_every_version_is_whole_and_has_a_report(old):
     versions = []
-    for name in {row["name"] for row in old.ls()}:
+    for name in {row["name"] for row in old.ls()} - {"decided"}:
         versions += old.ls(name)
     assert len(versions) == 15
     for found in versions:
@@ -34,6 +34,7 @@ def test_every_version_is_whole_and_has_a_report(old):
         assert artifact.version.encode() in artifact_page(old, artifact)
 
 
+@pytest.mark.parametrize("old", [1], indirect=True)
 def test_its_manifests_have_no_roles_and_no_code(old):
     assert [record.role for record in old.show("graph").manifest.inputs] == [None]
     assert [parent.role for parent in old.show("walks").manifest.parents] == [None]
@@ -47,6 +48,30 @@ def test_its_log_keeps_its_meaning(old):
         publish_text(old, "files")
     old.promote("files")
     assert publish_text(feedmill.Store(old.url, task_of(day=2)), "files").not_current == "superseded"
+
+
+def test_its_bases_are_told_from_its_deltas(old):
+    assert [version["mode"] for version in old.ls("table")] == ["base", "delta"]
+
+
+def test_its_vocabularies_stay_while_its_versions_need_them(old):
+    old_days = old.show("slots/2025-01-01")
+    clicks = source("later", "city,price\nbern,2\n")
+    feedmill.encode_slots(clicks, spec=SPEC, store=old, name="slots", partition="2025-01-02")
+    old.prune(keep=1, days=0)
+    for parent in old_days.manifest.parents:
+        old.verify(f"{parent.name}@{parent.version}")
+
+
+@pytest.mark.parametrize("old", range(2, FORMAT + 1), indirect=True)
+def test_its_index_its_pin_and_its_rejection_keep_their_meaning(old):
+    assert old.storage.names("decided/index")
+    for number in range(1, 8):
+        old.storage.remove([f"decided/log/{number:010d}.json"])
+    pinned, rejected, current = old.ls("decided")
+    assert (pinned["pinned"], rejected["reason"], current["status"]) == (True, "why", "current")
+    old.prune("decided", keep=1, days=0)
+    assert old.ls("decided") == [pinned, current]
 
 
 def test_its_table_is_served_and_takes_a_delta(old):

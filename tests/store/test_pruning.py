@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from feedmill.store.draft import Draft
 from feedmill.store.formats import new_version
 from feedmill.store.vocabulary import StoredVocabulary, adopt_vocabularies
 from tests.store.support import DAY, publish_on_top, time_travel
-from tests.support import publish_text, task_of, versions_in
+from tests.support import publish_text, run, task_of, versions_in
 
 
 def test_by_default_a_week_stays_and_the_last_three_that_were_current(any_store, days_later):
@@ -265,6 +266,32 @@ def test_a_prune_frees_a_full_disk(store, monkeypatch, bytes_short):
     assert versions_in(store) == {versions[1].version, store.verify("name").version}
     store.prune(keep=1, days=0)
     assert [row["version"] for row in store.ls("name")] == [versions[-1].version]
+
+
+ON_A_FULL_DISK = """
+import contextlib, sys
+import feedmill
+
+store = feedmill.Store(sys.argv[1] + "/store")
+for _ in range(5):
+    with store.publish("name") as draft:
+        (draft.path / "data").write_bytes(bytes(100_000))
+with contextlib.suppress(OSError), open(sys.argv[1] + "/filler", "wb", buffering=0) as filler:
+    while True:
+        filler.write(bytes(512))
+with store.open("name"):
+    assert store.prune(keep=1, days=0)["bytes"] > 400_000
+assert [row["version"] for row in store.ls("name")] == [store.verify("name").version]
+"""
+
+
+def test_a_prune_frees_a_real_disk_with_no_byte_left(tmp_path):
+    mount = 'mount -t tmpfs -o size=1m small "$0" && exec "$@"'
+    with_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if not shutil.which("unshare") or run(*with_small_disk, "true").returncode:
+        pytest.skip("this machine does not let a process mount a small disk of its own")
+    done = run(*with_small_disk, sys.executable, "-c", ON_A_FULL_DISK, tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("options", [{"keep": 0}, {"days": -1}, {"name": ".."}, {"name": "name@v"}])

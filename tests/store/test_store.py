@@ -193,5 +193,6 @@ def test_ls_warns_of_a_folder_that_is_not_there(store, caplog):
 
 @pytest.mark.services
 def test_ls_fails_on_a_bucket_that_is_not_there(s3):
-    with pytest.raises(OSError, match="not-there"):
-        feedmill.Store("s3://not-there/store").ls()
+    for name in (None, "name", "name/day"):
+        with pytest.raises(SettingsError, match="no bucket not-there"):
+            feedmill.Store("s3://not-there/store").ls(name)

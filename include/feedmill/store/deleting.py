@@ -113,7 +113,8 @@ class Deletion:
         artifacts = inventory.artifacts(going)
         retained_earlier = {key for entry in inventory.entries for key in entry.retained}
         owned = {}
-        for version in sorted(going):
+        # The chosen come first, so that the bytes which they were the last to hold count as theirs.
+        for version in sorted(going & self.chosen) + sorted(going - self.chosen):
             folder = inventory.folders[version]
             keys = _keys_of(artifacts[version]) if version in artifacts else []
             is_damaged = version not in artifacts and (inventory.has_manifest(version) or version in self.chosen)

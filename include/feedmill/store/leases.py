@@ -260,6 +260,9 @@ class _Renewer:
             if not self._is_running:
                 threading.Thread(target=self._run, name="lease-renewal", daemon=True).start()
                 self._is_running = True
+                # The last hook runs first, and this one must come before the one that closes a storage's client.
+                atexit.unregister(self.end_at_exit)
+                atexit.register(self.end_at_exit)
 
     def _run(self) -> None:
         while True:
@@ -316,5 +319,4 @@ def _has_died(holder: str) -> bool:
 
 
 _renewer = _Renewer()
-atexit.register(_renewer.end_at_exit)
 os.register_at_fork(before=_renewer.before_fork, after_in_child=_renewer.after_fork_in_child)

@@ -90,8 +90,9 @@ class Store:
         else:
             address = Address.parse(name)
             rows = listing.list_versions(self._histories_at(address), limit, _row_of(address, before))
-        if not rows:
-            self._check_is_there()
+        # A bucket that is not there has failed the listing.
+        if not rows and not self.storage.is_there():
+            log.warning("There is no store at %s yet. The first job that publishes makes it.", self.url)
         if not rows and name is not None and before is None:
             raise self._nothing_published_as(name)
         return rows
@@ -287,14 +288,6 @@ class Store:
         if not self.storage.names(histories[0].key, limit=1):
             raise self._nothing_published_as(str(histories[0]))
         return histories
-
-    def _check_is_there(self) -> None:
-        """Raise MissingError for a bucket that is not there. A folder only gets a warning."""
-        if self.storage.is_there():
-            return
-        if not self.storage.is_local:
-            raise MissingError(f"The bucket of the store {self.url} is not there.")
-        log.warning("There is no store at %s yet. The first job that publishes makes it.", self.url)
 
     def _nothing_published_as(self, name: str) -> MissingError:
         return MissingError(f"Nothing was published as {name} in the store {self.url}.")
