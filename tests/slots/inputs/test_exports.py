@@ -88,6 +88,10 @@ def test_listed_columns_that_look_like_libsvm_are_read(store, write):
     assert column_of(artifact, "query") == [[hashed("12:30")], [hashed("9:15")]]
 
 
+def test_a_header_with_double_colons_is_no_named_text(job):
+    assert column_of(job("label::query\n1::a\n0::b\n", LABEL, QUERY), "query") == [[hashed("a")], [hashed("b")]]
+
+
 def test_a_spec_that_lists_other_columns_than_all_rows_have_is_the_cause(store, write):
     with pytest.raises(SettingsError, match="expected 40 columns, but the rows have 3 fields") as refused:
         feedmill.encode_slots(write("rows", "1\t2\t3\n0\t5\t6\n"), spec="criteo", store=store)

@@ -210,6 +210,8 @@ def detect_named_format(url: str, rows: list[list[bytes]], columns: list[str]) -
     after_instance_id = rows[0][1:] or rows[0]
     if not all(b":" in word for word in after_instance_id) or any(b"," in word for word in rows[0]):
         return None
+    if all(word.partition(b":")[2].startswith(b":") for word in rows[0]):  # A header whose separator is "::".
+        return None
 
     names = {column.encode() for column in columns}
     names_on_left = 0
