@@ -152,8 +152,10 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         repeats = merge_samples(shard.repeats for shard in shards)
         profile = None
         if not self._source.whole_lines:
-            basis = [self._holdout_details, self._meaning(run).get("classes")]
-            profile = profile_classes(*totals.classes[0].totals(), run.baseline(), basis)
+            # In another vocabulary the same numbers are other classes.
+            vocabulary = self._meaning(run).get("classes")
+            baseline = [earlier for earlier in run.baseline() if earlier.details.get("classes") == vocabulary]
+            profile = profile_classes(*totals.classes[0].totals(), baseline, basis=self._holdout_details)
         return BucketContents(rows_by_bucket, classes, totals.dropped_copies, repeats, profile)
 
     def write(self, run: Run) -> dict[str, int]:
