@@ -64,7 +64,9 @@ READERS = {
     **TABLES,
     **DOCUMENTS,
     "quoted clicks": InputReader(TABLES["clicks"].read, table_text(TABLES["clicks"], ",", '"{}"'.format).encode()),
-    "line breaks": InputReader(TABLES["clicks"].read, b'label,city,tags,price\n1,"a\nb,c","27\\" x",\\N\n' * 3),
+    "line breaks": InputReader(
+        TABLES["clicks"].read, b'label,city,tags,price\n1,"a\nb,c","27\\" x",\\N\n0,"d\n\ne",f,2\n'
+    ),
     "double colons": InputReader(graph_of, b'1::"2"::3\n2::4::5\n'),
     "decimal commas": InputReader(
         rows_from(feedmill.swap_params, decimal=","), b"a;0,5;-1,25e-3\nb;3;0,12345678912345678\n"

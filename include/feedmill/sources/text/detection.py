@@ -274,7 +274,7 @@ class TableDetector:
         for file in _in_order_of_names(self._files):
             self._workers.raise_if_cancelled()
             head = _head_of_text(file)
-            expected = head and self._expected_of(head)
+            expected = self._expected_of(head) if head else None
             if head is None or expected is None:
                 yield None
                 continue
