@@ -43,6 +43,7 @@ def encode(store, write):
         (INIT_CONFIG.replace("10", "0"), {"runner.offset": 10}),
         (INIT_CONFIG.replace("10", "0"), {"config": {"runner.offset": 10}}),
         ("def init(self): self.offset = 10", None),
+        ("def setup(self, offset): self.offset = offset", {"offset": 10}),
         (f"def __init__(self): self.offset = 0\n    {INIT_CONFIG}", None),
         (f"{CONSTRUCTOR}def init(self): self.offset = self.config", {"config": 10}),
         ("def __init__(self): self.offset = 5; self.init()\n    def init(self): self.offset *= 2", None),

@@ -6,44 +6,48 @@ from typing import Any
 
 from feedmill.slots.generator.base import MultiSlotDataGenerator
 
+_SETUP_METHODS = ("init", "setup")
+
 
 def construct_generator(generator_class: Any, arguments: dict[str, Any]) -> MultiSlotDataGenerator:
-    """Return an instance, whose ``init`` has been called if it has one.
+    """Return an instance, whose ``init`` or ``setup`` has been called if it has one.
 
-    :param arguments: For the constructor or, if that takes none, for ``init``.
+    :param arguments: For the constructor or, if that takes none, for that method.
     """
     if not (isinstance(generator_class, type) and issubclass(generator_class, MultiSlotDataGenerator)):
         name = getattr(generator_class, "__name__", generator_class)
         raise TypeError(f"{name} must derive from feedmill.MultiSlotDataGenerator")
-    if not callable(getattr(generator_class, "init", None)):
+    name = next((name for name in _SETUP_METHODS if callable(getattr(generator_class, name, None))), None)
+    if name is None:
         return generator_class(**arguments)
 
     takes_arguments = bool(inspect.signature(generator_class).parameters)
-    generator, has_called_init = _construct_watching_init(generator_class, arguments if takes_arguments else {})
-    if has_called_init:
+    generator, is_set_up = _construct_watching(name, generator_class, arguments if takes_arguments else {})
+    if is_set_up:
         return generator
+    set_up = getattr(generator, name)
     if not takes_arguments:
-        generator.init(**_arguments_for(generator.init, arguments))
-    elif _accepts(generator.init, {}):
-        generator.init()
+        set_up(**_arguments_for(set_up, arguments))
+    elif _accepts(set_up, {}):
+        set_up()
     return generator
 
 
-def _construct_watching_init(generator_class: Any, arguments: dict[str, Any]) -> tuple[Any, bool]:
-    """Return an instance, and whether its constructor has called ``init``."""
+def _construct_watching(name: str, generator_class: Any, arguments: dict[str, Any]) -> tuple[Any, bool]:
+    """Return an instance, and whether its constructor has called the method of that name."""
     generator = generator_class.__new__(generator_class)
-    init = generator.init
-    has_called_init = False
+    method = getattr(generator, name)
+    was_called = False
 
-    def watched_init(*values: Any, **keywords: Any) -> Any:
-        nonlocal has_called_init
-        has_called_init = True
-        return init(*values, **keywords)
+    def watched(*values: Any, **keywords: Any) -> Any:
+        nonlocal was_called
+        was_called = True
+        return method(*values, **keywords)
 
-    generator.init = watched_init
+    setattr(generator, name, watched)
     generator.__init__(**arguments)
-    del generator.init
-    return generator, has_called_init
+    delattr(generator, name)
+    return generator, was_called
 
 
 def _arguments_for(init: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
