@@ -173,7 +173,7 @@ NOT_READ = {
     "pickle": pickle.dumps({"a": list(range(9))}),
     "HTML page": b"\n<!DOCTYPE HTML>\n<html><body>Sign in</body></html>\n",
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
-    "compressed twice": gzip.compress(gzip.compress(b"1,2\n")),
+    "compressed twice": gzip.compress(gzip.compress(b"1,2\n", mtime=0)),
 }
 
 
@@ -184,7 +184,7 @@ def test_a_format_that_is_not_read_is_named_with_the_way_in(write, tmp_path, mes
         next(runs_by_format(run, files))
 
 
-@pytest.mark.parametrize("content", [b"1,2\n", gzip.compress(b"1,2\n"), WRITERS["Parquet"](SMALL_TABLE)])
+@pytest.mark.parametrize("content", [b"1,2\n", gzip.compress(b"1,2\n", mtime=0), WRITERS["Parquet"](SMALL_TABLE)])
 def test_a_tiny_file_is_opened_once(store, write, tmp_path, content):
     path = write("in/tiny", content)
     (file,) = found(store, path.parent)["source"].files

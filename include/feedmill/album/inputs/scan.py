@@ -21,7 +21,7 @@ from feedmill.album.inputs.columns import (
     serialize_schema,
     widen_type,
 )
-from feedmill.album.inputs.listing import AlbumListing, ListedRecord
+from feedmill.album.inputs.listing import REQUESTS_IN_FLIGHT, AlbumListing, ListedRecord
 from feedmill.album.inputs.loading import RecordLoader
 from feedmill.album.inputs.records import Record, require_box_format
 from feedmill.album.inputs.scanned import ScanWriter
@@ -82,6 +82,9 @@ def load_records(
 
 def _in_groups(records: Iterable[ListedRecord]) -> Iterator[list[ListedRecord]]:
     remaining = iter(records)
+    # The first go one by one, or a small remote album would be fetched by one thread.
+    for record in islice(remaining, REQUESTS_IN_FLIGHT):
+        yield [record]
     while group := list(islice(remaining, _RECORDS_PER_GROUP)):
         yield group
 

@@ -9,14 +9,15 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import xxhash
 
-from feedmill.album.inputs.listing import AlbumLocation
+from feedmill.album.inputs.listing import REQUESTS_IN_FLIGHT, AlbumLocation
 from feedmill.album.inputs.records import ArrayFile, Record, RecordId
 from feedmill.compute.arrays import Int64Array, UInt64Array
 from feedmill.core.workers import Workers
@@ -237,15 +238,20 @@ class ScannedAlbum:
         # The runner lists the source again, and a server's listing shows any change to the records' own files.
         is_listed_again = not self.location.is_local
 
-        def check_part(data: bytes) -> None:
+        def check_part(numbered: tuple[int, bytes]) -> None:
+            number, data = numbered
             workers.raise_if_cancelled()
-            for path, found in self._codec.files_in(data, without_own=is_listed_again).items():
-                file = stat_cache.find(fs, path)
+            files = self._codec.files_in(data, without_own=is_listed_again)
+            # Until their folder is listed, each of the first files takes a request.
+            first = list(islice(files, REQUESTS_IN_FLIGHT * 2)) if number == 0 else []
+            now = dict(zip(first, self.location.map(workers, partial(stat_cache.find, fs), first), strict=True))
+            for path, found in files.items():
+                file = now[path] if path in now else stat_cache.find(fs, path)
                 if file and file.size == found.size and file.identity == found.identity:
                     continue
                 if not (self._is_sharded and is_same_file(InputFile(fs, path, found.size, found.identity), file)):
                     url = url_of(fs, path)
                     raise InputChangedError(f"{url} changed while it was being read. Nothing was published.")
 
-        for _ in self.location.map(workers, check_part, self._encoded(self.parts())):
+        for _ in self.location.map(workers, check_part, enumerate(self._encoded(self.parts()))):
             pass
