@@ -15,6 +15,18 @@ def publish_on_top(store, earlier, text):
     return draft.artifact
 
 
+def once_before(monkeypatch, owner, method, action):
+    """Let another process act just before the next call of a method."""
+    original = getattr(owner, method)
+
+    def act_and_call(*args, **options):
+        monkeypatch.setattr(owner, method, original)
+        action()
+        return original(*args, **options)
+
+    monkeypatch.setattr(owner, method, act_and_call)
+
+
 def statuses_in(store, name="name"):
     return {row["version"]: row["status"] for row in store.ls(name)}
 

@@ -13,11 +13,12 @@ import feedmill
 from feedmill.cli import main
 from feedmill.core.workers import Workers
 from feedmill.errors import ConflictError, DamagedError, MissingError, PrunedError, SettingsError
+from feedmill.store.deleting import Deletion
 from feedmill.store.disk import DiskStorage
 from feedmill.store.draft import Draft
 from feedmill.store.formats import new_version
 from feedmill.store.vocabulary import StoredVocabulary, adopt_vocabularies
-from tests.store.support import DAY, publish_on_top, time_travel
+from tests.store.support import DAY, once_before, publish_on_top, time_travel
 from tests.support import publish_text, run, task_of, versions_in
 
 
@@ -66,6 +67,29 @@ def test_inherited_files_stay_while_a_version_needs_them(any_store):
     fresh = publish_text(any_store, "name")
     any_store.prune(keep=1, days=0)
     assert versions_in(any_store) == {fresh.version}
+
+
+@pytest.mark.parametrize("command", ["prune", "remove"])
+def test_a_version_that_is_published_after_the_listing_stays_whole(any_store, monkeypatch, days_later, command):
+    base = publish_text(any_store, "name", "base")
+    once_before(monkeypatch, type(any_store.storage), "unfinished", lambda: publish_on_top(any_store, base, "a"))
+    days_later(0.001)
+    outcome = any_store.prune(keep=1, days=0) if command == "prune" else any_store.remove(f"name@{base.version}")
+    assert [row["version"] for row in outcome["removed"]] == [base.version]
+    assert [path.read_text() for path in any_store.verify("name").data_files] == ["a", "base"]
+
+
+def test_a_prune_that_another_overtakes_leaves_inherited_files(any_store, monkeypatch):
+    first = publish_on_top(any_store, publish_text(any_store, "name", "base"), "a")
+    any_store.prune(keep=1, days=0)
+
+    def publish_and_prune():
+        publish_on_top(any_store, first, "b")
+        any_store.prune(keep=1, days=0)
+
+    once_before(monkeypatch, Deletion, "__post_init__", publish_and_prune)
+    any_store.prune()
+    assert [path.read_text() for path in any_store.verify("name").data_files] == ["a", "b", "base"]
 
 
 def test_what_feedmill_did_not_write_stays(any_store):

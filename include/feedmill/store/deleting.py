@@ -141,7 +141,11 @@ def delete(
             deletion.report("Would remove")
             return deletion.describe()
         if not deletion.chosen:
-            break
+            # Another deletion may have taken the manifests that say which of the leftovers are still needed.
+            if not deletion.keys or not inventory.history.pruned(after=inventory.head.length):
+                break
+            inventory = inventory.again()
+            continue
         try:
             if inventory.history.try_to_add(inventory.head.length + 1, deletion.entry(action)):
                 inventory.read_leases_again()

@@ -32,6 +32,10 @@ class Inventory:
             self.published.update(filter(None, [entry.version, entry.state.current]))
             self.pruned.update(entry.pruned)
         self._artifacts: dict[str, Artifact | None] = {}
+        # One that was published after the listing may be made of files in the folders of the others.
+        for version in self.versions:
+            if not self.has_manifest(version) and (files := history.storage.files(history.version_key(version))):
+                self.folders[version] = files
 
     @property
     def versions(self) -> set[str]:
