@@ -7,6 +7,7 @@ import pytest
 import feedmill
 from feedmill.cli import main
 from feedmill.errors import CheckError, MissingError, NotCurrentError, SettingsError
+from feedmill.store.formats import RollbackRequest, encode
 from tests.store.support import statuses_in
 from tests.support import publish_text, task_of
 
@@ -145,3 +146,18 @@ def test_the_commands(store, capsys):
     assert [row["version"] for row in run("ls", "name", "--limit", "1", "--before", staged)] == [second]
     assert run("lineage", "name")["version"] == staged
     assert run("remove", f"name@{second}", "--dry-run") == run("remove", f"name@{second}") | {"dry_run": True}
+
+
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_killed_rollback_lands_unless_a_person_has_decided_since(store, is_repeated):
+    first = publish_text(store, "name")
+    publish_text(store, "name")
+    store.storage.put("name/rollback.json", encode(RollbackRequest(version=first.version, producer=None, after=1)))
+    if is_repeated:
+        store.rollback("name")
+        store.promote("name")
+        assert publish_text(store, "name").version == store.show("name").version
+    else:
+        with pytest.raises(NotCurrentError):
+            publish_text(store, "name")
+        assert store.show("name").version == first.version

@@ -237,10 +237,14 @@ class History(EntryLog):
             return self.append(decide)
         with suppress(DamagedError, MissingError):  # Whoever asked for it hears of that.
             request = decode(stored, RollbackRequest, self._request_key)
-            while self._try_rollback(request) is None:
+            while not self._has_decision_after(request.after) and self._try_rollback(request) is None:
                 pass
         self.storage.remove([self._request_key])
         return self.append(decide)
+
+    def _has_decision_after(self, length: int) -> bool:
+        """Return whether a person has chosen a version since, which outdates a rollback whose process was killed."""
+        return any(entry.action in ("rollback", "promote") for entry in self.entries(after=length))
 
     def _entry_of_earlier_try(self, producer: Producer | None) -> Entry | None:
         if producer is None or producer.test or producer.try_number <= 1:
