@@ -20,8 +20,10 @@ from PIL import Image
 import feedmill
 from feedmill.cli import main
 from feedmill.errors import CheckError, DataError, MissingError, SettingsError
+from feedmill.store.deleting import Deletion
 from feedmill.store.vocabulary import StoredVocabulary, load_or_stand_in, read_rows, refuse_conflicting_numbers
 from tests.store.counting import counting_requests
+from tests.store.support import once_before
 from tests.support import publish_text, task_of, versions_in
 
 PERSON = "Marguerite_Quenneville"
@@ -246,6 +248,34 @@ def test_numbers_past_a_rolled_back_vocabulary_get_another_lineage(store, encode
     assert decoded(store, later) == "b"
 
 
+def test_a_value_is_forgotten_in_every_cross_that_has_it(store, write):
+    source = write("visits.csv", "user,city\nada,rome\nadam,rome\nbo,ada\nada,oslo\n")
+    spec = {"slots": [{"name": "user", "cross": ["user", "city"], "vocabulary": {}}]}
+    feedmill.encode_slots(source, spec=spec, store=store, name="clicks")
+    before = read_rows(store.show(USERS))["value"].to_pylist()
+    kept = before.index("adam\x1frome")
+    assert store.forget(USERS, "ada")["numbers"] == [number for number in range(4) if number != kept]
+    after = read_rows(store.show(USERS))["value"].to_pylist()
+    assert {number: value for number, value in enumerate(after) if "ada" in value} == {kept: "adam\x1frome"}
+
+
+def test_what_is_made_from_an_old_version_during_an_erase_is_reported(store, monkeypatch):
+    old = publish_text(store, "people", PERSON)
+    clean = datetime.now(UTC)
+    publish_text(store, "people", "nobody")
+    models = []
+
+    def train_twice():
+        for _ in range(2):
+            with store.publish("model", parents=[old]) as draft:
+                (draft.path / "weights").write_text(PERSON)
+            models.append(draft.version)
+
+    once_before(monkeypatch, Deletion, "__post_init__", train_twice)
+    assert {row["version"] for row in store.erase("people", clean)["remaining"]} == set(models)
+    assert [row["version"] for row in store.erase("people", clean)["remaining"]] == models[1:]
+
+
 def test_wrong_arguments_erase_nothing(store, encode):
     encode("ax", 1)
     files = store.storage.files("")
@@ -255,6 +285,7 @@ def test_wrong_arguments_erase_nothing(store, encode):
         lambda: store.erase(["clicks", "clucks"], "2025-01-01"),
         lambda: store.erase("", "2025-01-01"),
         lambda: store.forget(USERS, ""),
+        lambda: store.forget(USERS, 17),
         lambda: store.forget("clicks", "x"),
     ):
         with pytest.raises((SettingsError, MissingError)):

@@ -31,11 +31,14 @@ def erase_before(storage: Storage, names: Collection[str], before: datetime, dry
     removed = []
     remaining = []
     with Workers() as workers:
-        inventories = [Inventory(history, workers, time.time()) for history in all_histories(storage, None)]
-        suspects = _Suspects(inventories, names, before.timestamp())
+        suspects = _Suspects(names, before.timestamp())
+        suspects.read_store(storage, workers)
         for inventory in suspects.inventories:
             removed += delete(inventory, partial(_deletable, suspects), "remove", dry_run)
-            remaining += _remaining(suspects, inventory if dry_run else inventory.again())
+        if not dry_run:
+            suspects.read_store(storage, workers)  # A job may have published from a suspect version meanwhile.
+        for inventory in suspects.inventories:
+            remaining += _remaining(suspects, inventory, dry_run)
     if not dry_run and not storage.is_local:
         drop_copies(versions=[row.get("version") or row["attempt"] for row in removed])
     return {
@@ -50,7 +53,8 @@ def erase_before(storage: Storage, names: Collection[str], before: datetime, dry
 class _Suspects:
     """Judges the versions of some names, and of every name that has a version made from one of theirs."""
 
-    def __init__(self, inventories: list[Inventory], names: Collection[str], before: float) -> None:
+    def __init__(self, names: Collection[str], before: float) -> None:
+        self._given_names = names
         self._before = before
         self._parents: dict[VersionId, list[Parent]] = {}
         #: When a version was begun or, if that is later, when a job last found that its sources still give it.
@@ -58,16 +62,25 @@ class _Suspects:
         #: The versions of vocabularies that held a value which has since been forgotten.
         self._outdated: set[VersionId] = set()
         self._reasons: dict[VersionId, str | None] = {}
+        self._names = set(names)
+        #: Those of the names that are judged.
+        self.inventories: list[Inventory] = []
+        #: Those that the names use. A value leaves them by ``forget``.
+        self.vocabularies: list[str] = []
+
+    def read_store(self, storage: Storage, workers: Workers) -> None:
+        """Add what the store holds now to what is known."""
+        inventories = [Inventory(history, workers, time.time()) for history in all_histories(storage, None)]
         all_vocabularies = set()
         for inventory in inventories:
             self._read(inventory)
             if is_vocabulary(inventory, inventory.folders):
                 all_vocabularies.add(inventory.history.name)
-        self._names = self._with_descendants(set(names)) - all_vocabularies
+        self._reasons.clear()
+        self._names = self._with_descendants(set(self._given_names)) - all_vocabularies
         self.inventories = [inventory for inventory in inventories if inventory.history.name in self._names]
         used = {parent.name for child in self._parents if child.name in self._names for parent in self._parents[child]}
-        #: Those that the names use. A value leaves them by ``forget``.
-        self.vocabularies = sorted(all_vocabularies & used.union(names))
+        self.vocabularies = sorted(all_vocabularies & used.union(self._given_names))
 
     def why(self, inventory: Inventory, version: str) -> str | None:
         """Return why a version or an attempt is suspect, and what mends that, or None if it is not."""
@@ -125,13 +138,15 @@ def _deletable(suspects: _Suspects, inventory: Inventory) -> set[str]:
     return {version for version in candidates if suspects.why(inventory, version) and not inventory.why_in_use(version)}
 
 
-def _remaining(suspects: _Suspects, inventory: Inventory) -> list[dict[str, Any]]:
+def _remaining(suspects: _Suspects, inventory: Inventory, dry_run: bool) -> list[dict[str, Any]]:
     """Describe the suspect versions that cannot go yet."""
     rows = []
     for version in sorted(inventory.folders):
         suspicion = suspects.why(inventory, version)
         is_current = version == inventory.head.state.current
         why = f"it is current, and {suspicion}" if is_current else inventory.why_in_use(version)
+        if not why and not dry_run and version in inventory.versions:
+            why = "it was published or let go during the erase: run that again"
         if suspicion and why:
             rows.append(VersionId.of(inventory.history, version)._asdict() | {"why": why})
     return rows

@@ -31,6 +31,9 @@ from feedmill.store.vocabulary import read_rows, replaced_by
 
 log = logging.getLogger(__name__)
 
+#: It joins the columns of a crossed slot's value.
+_CROSS_SEPARATOR = "\x1f"
+
 
 def forget_values(history: History, values: Collection[str], dry_run: bool) -> dict[str, Any]:
     """Replace values in a vocabulary and delete the versions that hold them. Returns what ``Store.forget`` does."""
@@ -153,7 +156,12 @@ class _Forgetting:
         return any(self._part_holds[part.xxh3] for part in artifact.manifest.files)
 
     def _matches(self, rows: pa.Table) -> pa.ChunkedArray:
-        return pc.is_in(rows["value"], self._values)
+        """Return which rows are one of the values, or a cross of several columns that has one."""
+        parts = pc.split_pattern(rows["value"], _CROSS_SEPARATOR)
+        is_matching_part = pc.is_in(pc.list_flatten(parts), self._values)
+        is_match = pc.is_in(rows["value"], self._values).to_numpy().copy()
+        is_match[pc.list_parent_indices(parts).filter(is_matching_part).to_numpy()] = True
+        return pa.chunked_array([is_match], pa.bool_())
 
 
 def _chains(holders: list[Artifact], inventory: Inventory) -> list[list[Artifact]]:

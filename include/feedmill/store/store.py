@@ -309,7 +309,9 @@ def find_artifact(target: Target, store: Store | str | os.PathLike[str] | None) 
 
 
 def _listed(one_or_many: str | Iterable[str]) -> list[str]:
-    return [one_or_many] if isinstance(one_or_many, str) else list(one_or_many)
+    if isinstance(one_or_many, str) or not isinstance(one_or_many, Iterable):
+        return [one_or_many]
+    return list(one_or_many)
 
 
 def _past_time(given: datetime | str) -> datetime:
