@@ -175,8 +175,15 @@ def _argparse_options(setting_type: msgspec.inspect.Type) -> dict[str, Any]:
         case msgspec.inspect.ListType():
             return {"type": lambda text: text.split(","), "metavar": "A,B"}
         case msgspec.inspect.DictType():
-            return {"type": json.loads, "metavar": "JSON"}
+            return {"type": _parse_json, "metavar": "JSON"}
     return {}
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"""expected JSON, such as '{{"name": "value"}}', but got {text}""") from None
 
 
 def _add_store_command(
