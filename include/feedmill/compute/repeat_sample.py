@@ -26,11 +26,14 @@ class RepeatSample(msgspec.Struct, frozen=True):
 
     @property
     def doubled_share(self) -> float:
-        """The share of the distinct rows that occur an even number of times.
+        """The share of the distinct rows that occur a multiple of two times, or of three if those are more.
 
-        It is 1 for an export that was written twice. Rows that repeat by chance keep it under a half at any traffic.
+        It is 1 for an export that was written twice, or three times by a task with two retries. Rows that repeat by
+        chance keep it under a half at any traffic.
         """
-        return sum(count % 2 == 0 for count in self.counts) / len(self.counts) if self.counts else 0.0
+        if not self.counts:
+            return 0.0
+        return max(sum(count % copies == 0 for count in self.counts) for copies in (2, 3)) / len(self.counts)
 
     @property
     def max_doubled_share(self) -> float:

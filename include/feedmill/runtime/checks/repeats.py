@@ -16,6 +16,6 @@ def repeat_statistics(sample: RepeatSample, rows: int, basis: Any = None) -> lis
         value=sample.doubled_share,
         allows=Bounds(None, sample.max_doubled_share) if rows >= MIN_ROWS else None,
         basis=basis,
-        hint="That share of the distinct rows occurs an even number of times. Was the export written twice?",
+        hint="That share of the distinct rows comes in twos or threes. Was the export written twice, or more?",
     )
     return [doubled, Statistic(name="repeated_share", value=sample.repeated_share, basis=basis)]
