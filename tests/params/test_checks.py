@@ -137,6 +137,28 @@ def test_the_day_after_an_accepted_change_passes(store, model):
     model.swap(keys, 10 * model.trained(keys))
 
 
+def test_an_accepted_daily_turnover_goes_on_passing(store, model):
+    def swap(first_key):
+        return model.swap(np.arange(KEYS) + first_key)
+
+    with pytest.raises(CheckError, match=r"lost_keys is 0\.7,") as error:
+        swap(2100)
+    store.promote("table", error.value.reference["version"])
+    swap(4300)
+    swap(6400)
+    assert failed_checks(store, partial(swap, 9300)) == {"lost_keys"}
+    with pytest.raises(CheckError, match=r"lost_keys is 0\.6,"):
+        model.swap(np.arange(KEYS) + 8200, max_shrink=0.55)
+
+
+@pytest.mark.parametrize("keys", [np.arange(KEYS) + KEYS, np.arange(1100)], ids=["new keys", "fewer keys"])
+def test_one_accepted_loss_does_not_excuse_the_next(store, model, keys):
+    with pytest.raises(CheckError) as error:
+        model.swap(keys)
+    store.promote("table", error.value.reference["version"])
+    assert failed_checks(store, partial(model.swap, keys + len(keys) * 6 // 10)) == {"lost_keys"}
+
+
 def test_a_table_is_one_series_whatever_its_source(store, model, write):
     zeros = write(
         "zeros.txt", "".join(f"{key} {slot}{' 0' * DIM}\n" for key, slot in enumerate(slots_of(np.arange(KEYS))))

@@ -234,7 +234,7 @@ def test_the_most_exact_rule_counts(day):
     [
         ({"rows_in": "many"}, "A rule is a bound"),
         ({"rows_in": "9..1"}, "from low to high"),
-        ({"rows": ">1"}, "a rule for rows, but the statistics are rows_in, bad_rows, rows_out"),
+        ({"rows": ">1"}, "a rule for rows, but the statistics are rows_in, rows_out, bad_rows"),
     ],
 )
 def test_a_wrong_rule_is_refused(store, day, expect, message):

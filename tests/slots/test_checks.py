@@ -137,6 +137,59 @@ def test_a_restarted_vocabulary_is_young_again(folder):
     encode_day(folder, DAYS[6], click_logs.new_id_format(click_log(DAYS[6])))
 
 
+@pytest.fixture
+def encode_column(tmp_path):
+    """Encodes a day of the one column ``x``, beside a row number that keeps the rows distinct."""
+
+    def encode(day, values, **slot):
+        columns = {"row": np.arange(len(values)), "x": np.asarray(values)}
+        return encode_day(tmp_path, DAYS[day], columns, spec={"slots": [{"name": "x", **slot}]})
+
+    return encode
+
+
+def test_a_second_day_may_have_all_new_users_but_not_in_a_new_format(encode_column):
+    users = np.random.default_rng(0).zipf(1.3, 2000) % 5000
+    encode_column(0, users, vocabulary={})
+    assert failures(encode_column, 1, np.char.add("u-", users.astype(str)), vocabulary={}) == {"x.new_format_rate"}
+    values = values_of(encode_column(1, users + 10**6, vocabulary={}))
+    assert (values["x.new_rate"], values["x.new_format_rate"]) == (1, 0)
+
+
+def test_a_few_campaigns_may_all_be_replaced(encode_column):
+    for day, first in enumerate([0, 0, 0, 8]):
+        encode_column(day, np.arange(1200) % 8 + first, vocabulary={})
+
+
+@pytest.mark.parametrize("slot", [{}, {"hash": {}}, {"vocabulary": {}}], ids=str)
+def test_a_placeholder_for_every_id_is_stopped(encode_column, slot):
+    encode_column(0, np.arange(1200) % 300 + 1, **slot)
+    assert failures(encode_column, 1, np.ones(1200, int), **slot) == {"x.distinct"}
+
+
+def test_one_quiet_day_in_the_baseline_does_not_let_a_day_with_no_clicks_through(encode_column):
+    def labels(clicks):
+        return (np.arange(2000) < clicks).astype(int)
+
+    encode_column(0, labels(7), dense=True)
+    encode_column(1, labels(13), dense=True)
+    assert failures(encode_column, 2, labels(0), dense=True) == {"x.mean"}
+    encode_column(2, labels(0)[:1200], dense=True)  # Chance can take six clicks away.
+    encode_column(3, labels(0), dense=True)
+
+
+def test_a_young_counter_may_rise_but_not_a_hundredfold(encode_column):
+    encode_column(0, np.arange(1200), type="float")
+    assert "x.mean" in failures(encode_column, 1, np.arange(1200) * 100, type="float")
+    encode_column(1, np.arange(1200, 6000), type="float")
+
+
+def test_an_export_that_was_written_three_times_is_stopped(tmp_path):
+    encode_day(tmp_path, DAYS[0])
+    thrice = {name: np.tile(values, 3) for name, values in click_log(DAYS[1]).items()}
+    assert "doubled_share" in failures(encode_day, tmp_path, DAYS[1], thrice)
+
+
 def test_a_first_day_that_ran_twice_does_not_stop_the_second(tmp_path):
     def with_many_users(day):
         return click_log(day) | {
@@ -150,7 +203,7 @@ def test_a_first_day_that_ran_twice_does_not_stop_the_second(tmp_path):
 def test_ids_in_a_new_format_are_stopped_under_freeze(folder):
     encode_day(folder, DAYS[5], freeze=True)
     bad = click_logs.new_id_format(click_log(DAYS[6]))
-    assert failures(encode_day, folder, DAYS[6], bad, freeze=True) == {"user.new_rate"}
+    assert failures(encode_day, folder, DAYS[6], bad, freeze=True) == {"user.new_rate", "user.distinct"}
 
 
 @pytest.mark.parametrize("suffix", ["tsv", "parquet"])

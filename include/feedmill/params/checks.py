@@ -14,6 +14,10 @@ from feedmill.runtime.checks.statistics import MIN_ROWS, Bounds, Statistic, amou
 from feedmill.runtime.checks.vectors import VectorProfile, vector_statistics
 
 _MAX_SLOTS_NAMED = 10
+#: To lose more is a new start and no daily turnover, however often a person has accepted it.
+_MAX_TURNOVER = 0.95
+#: A table that shrinks by more has lost its keys, and not replaced them.
+_SIZE_FACTOR = 2.5
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,16 @@ def _lost_keys(new: NewTable, served: ServedTable | None, changes: KeyChanges, m
         f"The new table has {new.key_count:,} keys in place of {served.key_count:,}, and lacks {lost:,} of those. "
         "If that is meant, raise max_shrink."
     )
+    lost_share = lost / served.key_count
     required = Bounds(None, max_shrink)
-    return Statistic(name="lost_keys", value=lost / served.key_count, required=required, is_change=True, hint=hint)
+    statistic = Statistic(name="lost_keys", value=lost_share, required=required, is_change=True, hint=hint)
+    if max_shrink != DEFAULT_MAX_SHRINK:
+        return replace(statistic, basis=max_shrink)
+    keeps_its_size = new.key_count * _SIZE_FACTOR >= served.key_count
+    if keeps_its_size and max_shrink < lost_share < _MAX_TURNOVER:
+        # If this version is accepted, keys turn over that fast. The next one must keep half as many.
+        return replace(statistic, allows=Bounds(None, min(_MAX_TURNOVER, (1 + lost_share) / 2)))
+    return statistic
 
 
 def _lost_slots(new: NewTable, served: ServedTable | None, max_shrink: float) -> Statistic:

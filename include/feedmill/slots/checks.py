@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from feedmill.runtime.checks.statistics import MIN_ROWS, Bounds, Statistic, share
+from feedmill.runtime.checks.statistics import ABOVE_ZERO, ANY_VALUE, MIN_ROWS, Bounds, Statistic, share
 from feedmill.slots.encode.program import ID, Feature
 from feedmill.slots.proto import SlotShape
 from feedmill.slots.spec.model import SlotSpec
@@ -15,18 +15,26 @@ from feedmill.slots.statistics.columns import MIN_CAP_FACTOR, NumberSummary, sum
 from feedmill.slots.statistics.distinct import estimate_distinct
 from feedmill.slots.statistics.slots import SlotStatistics, fill_rate_of
 
-_ABOVE_ZERO = Bounds(math.ulp(0), None)
-_ANY_VALUE = Bounds(None, None)
 
-# By what factor a mean may always move. A generator may have taken a logarithm, which hides most of a change.
-_MEAN_FACTOR = 2.5
-_GENERATED_MEAN_FACTOR = 1.5
+class _MeanRoom(NamedTuple):
+    """By what factor a mean may always move."""
+
+    factor: float
+    first_week_factor: float | None
+
+
+# A counter that began at 0 triples on its second day, and a holiday doubles that.
+_ROOM = _MeanRoom(2.5, 10)
+# A generator may have taken a logarithm, which hides most of a change.
+_GENERATED_ROOM = _MeanRoom(1.5, None)
+_RATE_FACTOR = 2.5
 # Integers from this size on may be ids, whose mean drifts freely. Cents still show.
 _LEAST_LIKELY_ID = 256
 _ID_MEAN_FACTOR = 20
 #: A mean may also move by this many standard deviations, which makes room for a heavy tail.
 _MEAN_DEVIATIONS = 1.5
 _STD_FACTOR = 5
+_FIRST_WEEK_STD_FACTOR = 20
 #: How many far outliers may come or go between two versions.
 _STRAY_OUTLIERS = 4
 #: The mean of fewer numbers other than 0 is mostly chance.
@@ -34,8 +42,11 @@ _MIN_NONZERO = 100
 
 #: The share of values that the vocabulary knew may fall to this part of itself.
 _KNOWN_SHARE_KEPT = 0.4
-#: A slot with fewer ids, such as a month, may replace them all at once.
+#: A slot with fewer ids, such as the week's campaigns, may replace them all at once.
+_FEW_IDS = 32
+#: A slot with fewer ids, such as the name of a holiday, has no format to speak of. A slot of many ids never has so few.
 _MIN_DISTINCT_IDS = 4
+_NEW_FORMAT_RISE = 0.5
 
 #: How many of the slots' statistics the report draws over the series.
 _MAIN_STATISTICS = 2
@@ -47,6 +58,8 @@ class VocabularyHistory(NamedTuple):
     #: Equal for runs whose vocabularies have only grown from each other, in the same way.
     basis: Any
     was_empty: bool
+    #: The share of the values that the run has added whose format is new to the vocabulary.
+    new_format_share: float
 
 
 def spec_statistics(
@@ -71,12 +84,15 @@ def spec_statistics(
         basis = msgspec.to_builtins(slot)
         hint = "Check the names of the slot's columns, and whether the export still fills them."
         found.append(
-            share(f"{name}.fill_rate", fill_rate_of(record), row_count, required=_ABOVE_ZERO, basis=basis, hint=hint)
+            share(f"{name}.fill_rate", fill_rate_of(record), row_count, required=ABOVE_ZERO, basis=basis, hint=hint)
         )
         found += _column_statistics(name, inputs_of_slot[slot.name], statistics, row_count)
+        distinct = estimate_distinct(sketch)
+        if slot.shape().type != "float":
+            found.append(_distinct_ids(name, distinct, row_count, basis))
         if name in vocabularies:
-            distinct = estimate_distinct(sketch)
             found.append(_new_rate(name, record, distinct, vocabularies[name], basis))
+            found.append(_new_format_rate(name, record, distinct, vocabularies[name], basis))
     return _ready_to_judge(found)
 
 
@@ -88,7 +104,9 @@ def generator_statistics(
     :param columns_of_slots: For each slot, its columns in the statistics. With several, each is one place in the slot.
     """
     found = []
-    for shape, columns in zip(shapes, columns_of_slots, strict=True):
+    for shape, columns, sketch in zip(shapes, columns_of_slots, statistics.sketches, strict=True):
+        if shape.type != "float":
+            found.append(_distinct_ids(shape.name, estimate_distinct(sketch), row_count, basis))
         records = statistics.columns[columns.start : columns.stop]
         parts = {shape.name: records}
         if len(columns) > 1 and shape.dense_width == len(columns):
@@ -97,7 +115,7 @@ def generator_statistics(
             numbers = summarise_numbers(part)
             found.append(_generated_fill_rate(name, numbers, row_count, basis))
             if shape.type == "float" or shape.dense_width:
-                found += _mean_and_std(name, numbers, row_count, shape.type != "float", _GENERATED_MEAN_FACTOR, basis)
+                found += _mean_and_std(name, numbers, row_count, shape.type != "float", _GENERATED_ROOM, basis)
     return _ready_to_judge(found)
 
 
@@ -105,7 +123,7 @@ def _generated_fill_rate(name: str, numbers: NumberSummary, row_count: int, basi
     """Return the share of values other than 0, which a generator writes for a blank. A label's 0 is no blank."""
     fill_rate = share(f"{name}.fill_rate", numbers.nonzero / numbers.values, row_count, basis=basis)
     if numbers.std == 0 and fill_rate.allows:
-        return replace(fill_rate, allows=_ANY_VALUE)
+        return replace(fill_rate, allows=ANY_VALUE)
     if numbers.std > 0 and numbers.is_flag:
         return replace(fill_rate, value=1, allows=None)
     return fill_rate
@@ -130,31 +148,34 @@ def _column_statistics(
             yield share(f"{name}.fill_rate", fill_rate, row_count, basis=basis)
         if feature.is_measured:
             numbers = summarise_numbers(statistics.columns[[index]])
-            yield from _mean_and_std(name, numbers, row_count, feature.kind == ID, _MEAN_FACTOR, basis)
+            yield from _mean_and_std(name, numbers, row_count, feature.kind == ID, _ROOM, basis)
 
 
 def _mean_and_std(
-    name: str, numbers: NumberSummary, row_count: int, are_integers: bool, factor: float, basis: Any
+    name: str, numbers: NumberSummary, row_count: int, are_integers: bool, room: _MeanRoom, basis: Any
 ) -> list[Statistic]:
-    """Return the mean and the standard deviation of a column.
-
-    :param factor: By what factor the mean may always move.
-    """
+    """Return the mean and the standard deviation of a column."""
     mean = Statistic(name=f"{name}.mean", value=numbers.mean if numbers.values else None, basis=basis)
     std = Statistic(name=f"{name}.std", value=numbers.std if numbers.values else None, basis=basis)
+    std = replace(std, first_week_factor=_FIRST_WEEK_STD_FACTOR)
     if row_count < MIN_ROWS or numbers.values == 0:
         return [mean, std]
 
     if numbers.is_flag and numbers.std > 0:
-        rate = share(mean.name, numbers.mean, min(row_count, numbers.values), factor=_MEAN_FACTOR, points=0.25)
+        rate = share(mean.name, numbers.mean, min(row_count, numbers.values), factor=_RATE_FACTOR, points=0.25)
         return [replace(mean, allows=rate.allows, is_main=True), std]
+    if numbers.nonzero == 0:
+        mean = replace(mean, trials=numbers.values)
     if numbers.std == 0 or numbers.nonzero < _MIN_NONZERO:
         # A column with one value, such as the weekday, may have any other tomorrow.
-        return [replace(mean, allows=_ANY_VALUE), replace(std, allows=_ANY_VALUE)]
+        return [replace(mean, allows=ANY_VALUE), replace(std, allows=ANY_VALUE)]
     hint = "Check the column's unit."
     if are_integers and numbers.largest >= _LEAST_LIKELY_ID:
-        return [replace(mean, allows=_mean_range(numbers, _ID_MEAN_FACTOR), hint=hint), replace(std, allows=_ANY_VALUE)]
-    return [replace(mean, allows=_mean_range(numbers, factor), hint=hint), replace(std, allows=_std_range(numbers))]
+        return [replace(mean, allows=_mean_range(numbers, _ID_MEAN_FACTOR), hint=hint), replace(std, allows=ANY_VALUE)]
+    return [
+        replace(mean, allows=_mean_range(numbers, room.factor), first_week_factor=room.first_week_factor, hint=hint),
+        replace(std, allows=_std_range(numbers)),
+    ]
 
 
 def _mean_range(numbers: NumberSummary, factor: float) -> Bounds:
@@ -178,7 +199,7 @@ def _std_range(numbers: NumberSummary) -> Bounds:
 def _new_rate(slot: str, record: Any, distinct: int, history: VocabularyHistory, slot_basis: Any) -> Statistic:
     """Return the share of a slot's values that its vocabulary did not hold before this run."""
     looked_up = int(record["looked_up"])
-    new_rate = min(1.0, int(record["new"]) / max(looked_up, 1))
+    new_rate = _new_share(record)
     statistic = Statistic(
         name=f"{slot}.new_rate",
         value=new_rate,
@@ -188,8 +209,8 @@ def _new_rate(slot: str, record: Any, distinct: int, history: VocabularyHistory,
     )
     if history.was_empty or looked_up < MIN_ROWS:
         return statistic
-    if distinct < _MIN_DISTINCT_IDS:
-        return replace(statistic, allows=_ANY_VALUE)
+    if distinct < _FEW_IDS:
+        return replace(statistic, allows=ANY_VALUE)
     known = 1 - new_rate
     if new_rate == 0:
         # It may be a second run on the same rows. Then the values that recur within them are the better guide.
@@ -197,6 +218,35 @@ def _new_rate(slot: str, record: Any, distinct: int, history: VocabularyHistory,
     least_known = share("", known, looked_up, factor=1 / _KNOWN_SHARE_KEPT, points=1).allows
     assert least_known is not None
     return replace(statistic, allows=Bounds(None, 1 - (least_known.low or 0)))
+
+
+def _new_format_rate(slot: str, record: Any, distinct: int, history: VocabularyHistory, slot_basis: Any) -> Statistic:
+    """Return the share of a slot's values that are new and unlike the earlier ones. Even a first run can limit it."""
+    rate = _new_share(record) * history.new_format_share
+    statistic = Statistic(
+        name=f"{slot}.new_format_rate",
+        value=rate,
+        basis=[slot_basis, history.basis],
+        hint="That share of the ids has other kinds of character than the vocabulary's. Has their format changed?",
+    )
+    if record["looked_up"] < MIN_ROWS:
+        return statistic
+    if distinct < _MIN_DISTINCT_IDS:
+        return replace(statistic, allows=ANY_VALUE)
+    return replace(statistic, allows=Bounds(None, rate + _NEW_FORMAT_RISE))
+
+
+def _new_share(record: Any) -> float:
+    return min(1.0, int(record["new"]) / max(int(record["looked_up"]), 1))
+
+
+def _distinct_ids(slot: str, distinct: int, row_count: int, basis: Any) -> Statistic:
+    """Return the count of a slot's ids. It follows the traffic, so only a collapse to next to none fails."""
+    hint = "A placeholder may have taken the place of the ids, or a vocabulary may know none of them."
+    statistic = Statistic(name=f"{slot}.distinct", value=distinct, basis=basis, hint=hint)
+    if row_count < MIN_ROWS:
+        return statistic
+    return replace(statistic, allows=ANY_VALUE if distinct < _FEW_IDS else Bounds(_MIN_DISTINCT_IDS, None))
 
 
 def _ready_to_judge(statistics: list[Statistic]) -> list[Statistic]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from math import inf, isfinite, nextafter
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from feedmill.core.digests import digest
 from feedmill.core.rules import Rule
 from feedmill.errors import SettingsError
-from feedmill.runtime.checks.statistics import Statistic, span
+from feedmill.runtime.checks.statistics import ABOVE_ZERO, ANY_VALUE, Statistic, span
 from feedmill.store.formats import Bounds, CheckRecord
 
 #: How many good versions make a baseline: a week of days.
@@ -20,6 +21,8 @@ BASELINE_VERSIONS = 7
 
 # A shorter baseline may have seen only weekdays, or only a weekend, so its amounts get this much more room.
 _UNSEEN_DAYS_FACTOR = 1.6
+# Where this many hits are to be expected, chance gives none once in 3,000 times.
+_MIN_EXPECTED_HITS = 8
 _MAX_NAMES_LISTED = 40
 
 #: One version's records, by their names.
@@ -55,7 +58,8 @@ class Judge:
     def _require_known_names(self, names: list[str]) -> None:
         for pattern, rule in self.rules.items():
             if not rule.waives and not any(_matches(pattern, name) for name in names):
-                listed = ", ".join(names[:_MAX_NAMES_LISTED])
+                closest_first = dict.fromkeys([*get_close_matches(pattern, names), *names])
+                listed = ", ".join(list(closest_first)[:_MAX_NAMES_LISTED])
                 more = " and more" if len(names) > _MAX_NAMES_LISTED else ""
                 raise SettingsError(f"expect has a rule for {pattern}, but the statistics are {listed}{more}.")
 
@@ -101,7 +105,9 @@ class Judge:
         """Return the fixed limits, widened to the last good version if that lay beyond them."""
         required = statistic.required
         last = self.baseline[0].get(record.name) if self.baseline else None
-        if required is None or statistic.is_change or last is None or last.basis != record.basis:
+        if required is None or last is None or last.basis != record.basis:
+            return required
+        if statistic.is_change and last.allows is None:
             return required
         if last.value is None or last.value in required:
             return required
@@ -144,7 +150,23 @@ def _usual_limits(statistic: Statistic, earlier: Sequence[CheckRecord]) -> Bound
         low = None if limits.low is None else limits.low / _UNSEEN_DAYS_FACTOR
         high = None if limits.high is None else limits.high * _UNSEEN_DAYS_FACTOR
         return Bounds(low, high)
+    if statistic.first_week_factor and len(ranges) < BASELINE_VERSIONS:
+        factor = statistic.first_week_factor
+        values = [past.value for past in earlier if past.allows and past.value and past.value > 0]
+        return span([limits, *(Bounds(value / factor, value * factor) for value in values)])
+    if statistic.value == 0 and 0 in limits and _is_zero_unlikely(statistic, earlier):
+        return Bounds(ABOVE_ZERO.low, limits.high)
     return limits
+
+
+def _is_zero_unlikely(statistic: Statistic, earlier: Sequence[CheckRecord]) -> bool:
+    """Whether the baseline as a whole rules out a rate of 0. One day with a few clicks cannot, but a week can."""
+    rated = [past for past in earlier if past.allows]
+    if statistic.trials is None:
+        return False
+    if not all(past.value and past.allows != ANY_VALUE for past in rated):
+        return False  # It has been 0 before, or it has been the same in all rows, as a weekday is.
+    return statistic.trials * fmean(past.value or 0 for past in rated) >= _MIN_EXPECTED_HITS
 
 
 def _limits_of_rule(rule: Rule, baseline: float | None, earlier: Sequence[CheckRecord]) -> Bounds | None:
@@ -189,7 +211,7 @@ def _describe_failure(record: CheckRecord, limits: Bounds) -> str:
     if record.value is None:
         return f"{record.name} is not a finite number."
     value = _text(record.value)
-    if record.baseline is None or record.baseline == record.value:
+    if record.baseline is None or record.baseline == record.value or _was_further_out(record, limits):
         movement = f"is {value}"
     else:
         verb = "fell" if record.value < record.baseline else "rose"
@@ -200,6 +222,14 @@ def _describe_failure(record: CheckRecord, limits: Bounds) -> str:
         return f"{record.name} {movement}, below the limit of {_text(limits.low)}."
     assert limits.high is not None
     return f"{record.name} {movement}, above the limit of {_text(limits.high)}."
+
+
+def _was_further_out(record: CheckRecord, limits: Bounds) -> bool:
+    """Whether the value has moved towards the limit that it breaks, so that its movement explains nothing."""
+    assert record.value is not None
+    assert record.baseline is not None
+    is_too_low = limits.low is not None and record.value < limits.low
+    return is_too_low == (record.baseline < record.value)
 
 
 def _text(number: float) -> str:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import sqrt, ulp
 from typing import Any, Literal
 
 from feedmill.store.formats import Bounds
 
-__all__ = ["MIN_ROWS", "Bounds", "Statistic", "amount", "magnitude", "mean", "share", "span"]
+__all__ = ["ABOVE_ZERO", "ANY_VALUE", "MIN_ROWS", "Bounds", "Statistic", "amount", "magnitude", "mean", "share", "span"]
 
 #: A statistic of fewer rows is mostly chance, and sets no limits for later versions.
 MIN_ROWS = 1000
+ABOVE_ZERO = Bounds(ulp(0), None)
+ANY_VALUE = Bounds(None, None)
 
 # A weekend has 60% of a weekday's rows, and a holiday twice as many.
 _AMOUNT_FACTOR = 2.5
@@ -33,12 +35,17 @@ class Statistic:
     allows: Bounds | None = None
     #: Limits that hold with no baseline too. A value beyond them that a person has accepted passes from then on.
     required: Bounds | None = None
-    #: Whether it measures a change from the current version. Accepting one change then says nothing of the next.
+    #: Whether it measures a change from the current version. Accepting one change then says nothing of the next,
+    #: unless it has ``allows``.
     is_change: bool = False
     #: Whether no default limit holds for this version, which still passes ``allows`` on to later ones.
     is_exempt: bool = False
     #: Whether it grows with the traffic, and so with the day of the week.
     is_amount: bool = False
+    #: Until the baseline has seen a week, it may also be any earlier value times or over this.
+    first_week_factor: float | None = None
+    #: For a rate, out of how many rows. It then must not be 0 if the baseline's rates make that unlikely.
+    trials: int | None = None
     #: Any JSON value of the settings that give it its meaning. It is compared only with versions that have the same.
     basis: Any = None
     #: A sentence that the error adds, such as what a failure usually means.
@@ -53,8 +60,8 @@ def amount(name: str, count: int, rows: int | None = None, **fields: Any) -> Sta
     :param rows: How large the input was, if the count itself does not say.
     :param fields: Further fields of ``Statistic``, here and below.
     """
-    allows = Bounds(count / _AMOUNT_FACTOR, count * _AMOUNT_FACTOR)
-    allows = _if_large(allows, count if rows is None else rows)
+    bounds = Bounds(count / _AMOUNT_FACTOR, count * _AMOUNT_FACTOR)
+    allows = _if_large(bounds, count if rows is None else rows)
     return Statistic(name=name, value=count, allows=allows, is_amount=True, **fields)
 
 

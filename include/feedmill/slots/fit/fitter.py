@@ -39,6 +39,8 @@ class Fitted(Struct):
     moments: MomentsByKey
     #: How many values each vocabulary held before the run.
     earlier_sizes: dict[str, int]
+    #: For each vocabulary, the share of the values that the run has added whose format is new to it.
+    new_format_shares: dict[str, float]
 
 
 def plan_fitting(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> MomentsByKey:
@@ -112,10 +114,12 @@ class Fitter:
                 counted[table.vocabulary].append(StoredCounts(file, table))
         self.vocabularies.require_memory()
         earlier_sizes = {}
+        new_format_shares = {}
         for name, spec in self.vocabularies.specs.items():
             values = frequent_values(run, counted[name], spec.min_count, f"Without a higher min_count, {name}")
             earlier_sizes[name] = self.vocabularies.grow(name, values, self._settings.restart_vocabularies)
-        return Fitted(moments, earlier_sizes)
+            new_format_shares[name] = self.vocabularies.new_format_share(name, earlier_sizes[name])
+        return Fitted(moments, earlier_sizes, new_format_shares)
 
     def prepare_encoder(self, run: Run) -> None:
         """Give the encoder its means and vocabularies. Call it after the stages that fit."""
@@ -126,7 +130,7 @@ class Fitter:
 
     def vocabulary_histories(self, run: Run) -> dict[str, VocabularyHistory]:
         """Return what the checks need to know of each slot's vocabularies, by the slot's name."""
-        earlier_sizes = self._fitted(run).earlier_sizes
+        fitted = self._fitted(run)
         names_by_slot = defaultdict(list)
         for feature, name in self.vocabularies.names_by_feature(self._encoder).items():
             slot = self._encoder.features[feature].slot
@@ -135,7 +139,9 @@ class Fitter:
         histories = {}
         for slot_name, names in names_by_slot.items():
             basis = [self._settings.freeze, *(self.vocabularies.stored(name).lineage for name in names)]
-            histories[slot_name] = VocabularyHistory(basis, was_empty=any(earlier_sizes[name] == 0 for name in names))
+            was_empty = any(fitted.earlier_sizes[name] == 0 for name in names)
+            new_format_share = max(fitted.new_format_shares[name] for name in names)
+            histories[slot_name] = VocabularyHistory(basis, was_empty, new_format_share)
         return histories
 
     def describe(self, run: Run) -> dict[str, Any]:
@@ -150,7 +156,7 @@ class Fitter:
         if self._fits_means or self._grows_vocabularies:
             return run.result(self.fit)
         sizes = {name: len(self.vocabularies.stored(name)) for name in self.vocabularies.specs}
-        return Fitted(self._stored_moments, sizes)
+        return Fitted(self._stored_moments, sizes, dict.fromkeys(sizes, 0.0))
 
     def _counting(self, encoder: BatchEncoder, counter: ValueCounter) -> BatchWork[dict[str, ColumnSums]]:
         """Return the work that gives a batch's values to the counter, and returns its sums."""

@@ -7,6 +7,7 @@ from feedmill.compute.arrays import BoolArray, spans
 from feedmill.errors import DataError
 from feedmill.runtime.context import Context
 from feedmill.slots.encode.encoder import BatchEncoder, VocabularyLookup
+from feedmill.slots.fit.id_formats import new_format_share
 from feedmill.slots.spec.model import SlotsSpec
 from feedmill.sources.values.arrow_numpy import arrow_view
 from feedmill.sources.values.ids import cells_from_arrow
@@ -80,6 +81,13 @@ class SpecVocabularies:
 
         self.stored(name).grow(rows_to_add, self._context.workers, restart)
         return earlier_size
+
+    def new_format_share(self, name: str, earlier_size: int) -> float:
+        """Return the share of the values that ``grow`` has added whose format is new to the vocabulary."""
+        stored = self.stored(name)
+        if earlier_size in (0, len(stored)):
+            return 0.0
+        return new_format_share(stored.rows()["value"], earlier_size)
 
     def _artifact_name(self, vocabulary: str) -> str:
         return f"{self._owner}.vocabulary.{vocabulary}"
