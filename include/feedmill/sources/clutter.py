@@ -89,6 +89,14 @@ def folder_reason(name: str, pictures: bool = False) -> str | None:
     return reason
 
 
+def awaited_commit(name: str) -> str | None:
+    """Return the file with which Databricks ends a write, if the name is of the one with which it starts it."""
+    if not name.startswith("_started_"):
+        return None
+    write = name.removeprefix("_started_")
+    return f"_committed_{write}" if write.isdecimal() else None
+
+
 def finished_name(name: str) -> str:
     """Return the name that an unfinished file will get."""
     return _UNFINISHED_END.sub("", name).removeprefix(".")

@@ -187,7 +187,9 @@ class Search:
         for entry in entries:
             if entry.name == self._rules.marker:
                 self.marked_folders.add(folder)
-            if entry.is_folder and clutter.folder_reason(entry.name) == clutter.STAGING:
+            is_staging = entry.is_folder and clutter.folder_reason(entry.name) == clutter.STAGING
+            commit = clutter.awaited_commit(entry.name)
+            if is_staging or (commit and not has_entry(entries, commit)):
                 raise self._still_written(posixpath.join(folder, entry.name))
         raise_if_table(self._folders, folder, entries)
         return entries

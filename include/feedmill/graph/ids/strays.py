@@ -9,8 +9,10 @@ from feedmill.sources.values.ids import as_text
 
 # A float with more digits may have been rounded, and is then another id than was meant.
 _WHOLE_FLOAT = r"(0|-?[1-9]\d{0,14})\.0+"
-# As numpy.savetxt writes any number.
-_SAVETXT_FLOAT = r"-?\d\.\d{18}e\+(?:0\d|1[0-4])"
+# As numpy.savetxt writes any number, and R a round one such as 1e+05.
+_EXACT_EXPONENT = r"-?\d(?:\.\d{18}|\.\d{1,3})?e\+(?:0\d|1[0-4])"
+# As Excel and awk write a long id, whose last digits are then lost.
+_ROUNDED = r"-?\d\.\d{4,}[eE]\+\d\d"
 _NO_VALUE = r"(?i:null|\(null\)|none|nil|nan|na|#?n/a|<na>|undefined|-|\?)"
 _DIGITS = r"-?\d+"
 
@@ -23,7 +25,7 @@ class Strays(NamedTuple):
     """Ids that are no integers, where all were meant to be."""
 
     example: bytes
-    #: Whether each is a whole float or a word for no value. Any other could be a name that was meant.
+    #: Whether each is a float or a word for no value. Any other could be a name that was meant.
     are_certain: bool
 
 
@@ -33,7 +35,7 @@ def find_strays(ids: pa.Array, is_integer: BoolArray) -> Strays | None:
     if integer_count == len(ids):
         return None
     others = ids.filter(~is_integer) if integer_count else ids
-    floats = f"{_WHOLE_FLOAT}|{_SAVETXT_FLOAT}"
+    floats = f"{_WHOLE_FLOAT}|{_EXACT_EXPONENT}|{_ROUNDED}"
     certain = f"{floats}|{_NO_VALUE}"
     are_few = len(others) * _INTEGERS_PER_STRAY <= integer_count
     if not are_few and not _matches(others[:_FIRST_TRIED], certain).all():
@@ -53,7 +55,7 @@ def floats_as_integers(ids: pa.Array) -> pa.Array:
     """Return text ids with ``3.0`` and ``3.000000000000000000e+00`` as ``3``."""
     import pyarrow.compute as pc
 
-    has_exponent = _matches(ids, _SAVETXT_FLOAT)
+    has_exponent = _matches(ids, _EXACT_EXPONENT)
     if has_exponent.any():
         written = ids.filter(has_exponent)
         numbers = written.view(pa.large_string()).cast(pa.float64())

@@ -27,16 +27,18 @@ _THING_WORDS = _set_of(
     "user item product customer person people member employee actor actress film movie title author paper book "
     "artist song track album gene protein drug disease page url link site domain host account company city country "
     "airport station group team player tag word token term query document doc category class label type relation "
-    "predicate weight score rating count value time timestamp date year image data text feature vector embedding "
+    "predicate weight score rating count value time timestamp date year image img data text feature vector embedding "
     "student teacher course school patient doctor client supplier vendor seller buyer store shop order "
     "brand owner driver director writer genre topic skill job project task package module dependency repo file "
     "recipe ingredient species compound device session ip email phone address location place region article post "
     "video game club organization department"
 )
 _USUAL_WORDS = _ID_WORDS | _END_WORDS | _THING_WORDS
-_ROW_NUMBER_NAMES = _set_of("unnamed0 index idx row rowid rownum rownumber level0 indexlevel0")
+_ROW_NUMBER_NAMES = _set_of("unnamed0 unnamed01 unnamed02 index idx row rowid rownum rownumber level0 indexlevel0")
 _ROW_ID_NAMES = _set_of("id no nr pk edge edgeid linkid recordid")
 _RELATION_WORDS = _set_of("relation relationship rel predicate interaction")
+_EVENT_NAMES = _set_of("event eventtype action behavior behaviour")
+_QUANTITY_NAMES = _set_of("year quarter month week day dayofweek dayofmonth hour count size score rating")
 _SELF_REFERENCE_WORDS = _set_of("parent manager boss prev previous next reply")
 _TIME_WORDS = _set_of("time timestamp ts date datetime day")
 
@@ -57,6 +59,13 @@ def are_unlike(first: str, second: str) -> bool:
     share_stem = first_thing[0][:_MIN_STEM_LETTERS] == second_thing[0][:_MIN_STEM_LETTERS]
     has_verb_ending = any(thing[0].endswith(("ed", "ee", "ing")) for thing in (first_thing, second_thing))
     return not (share_stem and has_verb_ending)
+
+
+def name_two_ends(first: str, second: str) -> bool:
+    """Whether two names are like ``user_id`` and ``friend_id``, or ``home_team`` and ``away_team``."""
+    end_count = sum(not _END_WORDS.isdisjoint(_words(name)) for name in (first, second))
+    are_ids = names_id(first) and names_id(second)
+    return not are_unlike(first, second) and (end_count == 2 or (end_count == 1 and are_ids))
 
 
 def is_usual_name(name: str) -> bool:
@@ -87,6 +96,16 @@ def names_row_id(name: str) -> bool:
 
 def names_relation(name: str) -> bool:
     return not _RELATION_WORDS.isdisjoint(_words(name))
+
+
+def names_event(name: str) -> bool:
+    """Whether a name is one that a log gives to what was done, such as a view or a purchase."""
+    return plain_name(name) in _EVENT_NAMES
+
+
+def names_quantity(name: str) -> bool:
+    """Whether a name is that of an amount, or of a part of a date."""
+    return plain_name(name) in _QUANTITY_NAMES
 
 
 def names_other_row(name: str) -> bool:

@@ -15,11 +15,12 @@ from feedmill.errors import DataError, SettingsError, quote, setting
 from feedmill.sources.files import InputFile, map_files
 from feedmill.sources.formats import TEXT
 from feedmill.sources.tables import find_columns
+from feedmill.sources.text.column_names import names_row_id
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.evidence import Column
 from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.head import MAX_TITLE_ROWS, SAMPLE_ROWS, FileHead, HeadRow, decode_names, usual_width
-from feedmill.sources.text.headers import Header, find_header, find_named_header, has_row_names
+from feedmill.sources.text.headers import Header, find_header, find_named_header, has_row_names, is_ruler
 from feedmill.sources.text.layout import TableLayout
 from feedmill.sources.text.resemblance import Resemblance
 from feedmill.sources.text.roles import assign_roles
@@ -31,6 +32,8 @@ from feedmill.sources.values.floats import is_number
 _MAX_FIRST_FILES = 16
 # An id may start with # or %, so a comment above ragged rows needs a space after that. "sep=" is for Excel.
 _TOP_COMMENT = re.compile(rb"[#%] |sep=.?\Z")
+# A line that is one JSON object, or one list or tuple as Python prints it.
+_BRACKETED_ROW = re.compile(rb"""(?:\{\s*["'].*:.*\}|\[[^\[\]\t]*[, ][^\[\]\t]*\]|\([^()\t]*,[^()\t]*\)),?\s*""")
 
 
 class NoHeaderError(DataError):
@@ -42,6 +45,7 @@ def detect_table(head: FileHead, expected: Expected, first: TableLayout | None =
 
     :param first: The layout of the source's first file, with which this one has to agree.
     """
+    _refuse_bracketed_rows(head, expected)
     dialect = _dialect_with_names(head, expected, first) or detect_dialect(head, expected)
     if first is not None and first.escapes:  # A file with no quote in its cells does not show that.
         dialect = replace(dialect, escapes=True)
@@ -69,6 +73,19 @@ def detect_table(head: FileHead, expected: Expected, first: TableLayout | None =
     return TableLayout(**vars(dialect), width=width, names=names, roles=roles, sample=rows)
 
 
+def _refuse_bracketed_rows(head: FileHead, expected: Expected) -> None:
+    """Ask about JSON Lines and printed lists, whose brackets and quotes would become part of the ids."""
+    if expected.of_kind("any") or head.file.text_options.separator or not _BRACKETED_ROW.fullmatch(head.first_line):
+        return
+    second_line = head.line(2)
+    if not second_line or _BRACKETED_ROW.fullmatch(second_line):
+        raise head.question(
+            1,
+            "each row is in brackets, as in JSON Lines or a printed list, which this job does not read",
+            "Save the rows as CSV, with no brackets. If those are part of the ids, set separator.",
+        )
+
+
 def _dialect_with_names(head: FileHead, expected: Expected, first: TableLayout | None) -> Dialect | None:
     """Return the first dialect that shows the names that the user chose, or as many columns as the user listed."""
     if not expected.chosen_names or expected.has_vectors:
@@ -86,7 +103,10 @@ def _layout_below(
     head: FileHead, header: Header, dialect: Dialect, rows: list[HeadRow], expected: Expected, first: TableLayout | None
 ) -> TableLayout:
     """Return the layout of a file that has a header."""
-    rows = [(line, cells) for line, cells in rows if line > header.line and cells != header.cells]
+    last_line = header.line + b"".join(header.cells).count(b"\n")
+    if is_ruler(head.line(last_line + 1)):
+        last_line += 1
+    rows = [(line, cells) for line, cells in rows if line > last_line and cells != header.cells]
     names = tuple(decode_names(header.cells))
     if has_row_names(header.cells, [cells for _, cells in rows], expected):
         names = ("", *names)
@@ -100,16 +120,17 @@ def _layout_below(
         roles = _assign(head, expected, names, rows, len(names))
     if first is not None and not first.names and first.width == len(names):
         _check_same_order(head, header, roles, first, expected)
+    if first is not None and first.names and first.names != names:
+        _check_same_table(head, header, names, dict(roles), first, expected)
     # A header of numbers could equal a row.
     repeatable = () if all(map(is_number, header.cells)) else tuple(header.cells)
-    last_line = header.line + b"".join(header.cells).count(b"\n")
     return TableLayout(
         **vars(replace(dialect, skip_lines=last_line, header=repeatable)),
         width=len(names),
         names=names,
         roles=roles,
         has_header=True,
-        header_is_guessed=header.is_guessed,
+        header_is_guessed=header.is_guessed and all(positions[0] < 2 for _, positions in roles[:2]),
         sample=rows,
     )
 
@@ -154,6 +175,27 @@ def _check_same_order(
         )
 
 
+def _check_same_table(
+    head: FileHead,
+    header: Header,
+    names: tuple[str, ...],
+    roles: dict[str, tuple[int, ...]],
+    first: TableLayout,
+    expected: Expected,
+) -> None:
+    """Ask if only one of two files has an end named ``id``. Graphs often come with a table of their nodes."""
+    for role in expected.of_kind("id"):
+        own_name = names[roles[role.name][0]]
+        first_name = first.names[first.positions(role.name)[0]]
+        if role.chosen is None and names_row_id(own_name) != names_row_id(first_name):
+            raise head.question(
+                header.line,
+                f"this file has {quote(own_name)} where the source's first has {quote(first_name)}, "
+                "so one of them could be a table of nodes",
+                f"Give only the files of edges as the source. If both are, set {setting(str(role.setting), [0, 1])}.",
+            )
+
+
 def _assign(
     head: FileHead, expected: Expected, names: Sequence[str], rows: list[HeadRow], width: int
 ) -> tuple[tuple[str, tuple[int, ...]], ...]:
@@ -190,6 +232,8 @@ def _ragged_layout(head: FileHead, dialect: Dialect, rows: list[HeadRow], expect
         skip_lines, _ = rows[0]
         rows = rows[1:]
     has_header = head.file.text_options.header if expected.header is None else expected.header
+    if has_header is not False:
+        _refuse_index(head, rows)
     if has_header and rows:
         skip_lines, _ = rows[0]
         rows = rows[1:]
@@ -210,6 +254,18 @@ def _ragged_layout(head: FileHead, dialect: Dialect, rows: list[HeadRow], expect
         has_header=bool(has_header),
         sample=rows,
     )
+
+
+def _refuse_index(head: FileHead, rows: list[HeadRow]) -> None:
+    """Raise DataError if ragged rows start with their numbers, under a header that has no name for those."""
+    if len(rows) < 2:
+        return
+    (line, names), *below = rows
+    if not names[0] and Column(0, None, [cells for _, cells in below]).is_row_number:
+        raise DataError(
+            f"{head.file.url} line {line}: the first column numbers the rows, and would be read as ids: "
+            f"{quote(head.line(line))}. Save the file without it, as with to_csv(index=False, header=False)."
+        )
 
 
 class _FirstFile(NamedTuple):

@@ -47,8 +47,8 @@ class Column:
 
     @property
     def label(self) -> str | int:
-        """What a setting would call it."""
-        return self.name or self.position
+        """What a setting would call it. A name of digits, as pandas gives, would be taken for a position."""
+        return self.name if self.name and not self.name.isdecimal() else self.position
 
     def mostly(self, test: Callable[[bytes], object]) -> bool:
         """Whether most cells pass a test, so that a few bad rows do not change how a file is read."""

@@ -17,6 +17,7 @@ from feedmill.sources.text.roles import find_named
 from feedmill.sources.values.floats import is_number
 
 _MAX_NAME_BYTES = 64
+_DIGITS = b"0123456789"
 _NULLS = (b"null", b"none", b"na", b"n/a")
 # What all the values of a column may have, and its name then seldom has.
 _VALUE_TRAITS = [re.compile(trait).search for trait in (rb"\d", rb" ", rb"[-./:@]", rb"..")]
@@ -46,8 +47,9 @@ def find_header(head: FileHead, rows: list[HeadRow], expected: Expected, first: 
         return None
     named = find_named_header(rows, expected, first)
     if named is not None:
-        if not is_set and not expected.chosen_names and _all_words_recur(named, rows):
-            raise _header_or_row(head, named.line, "these are the usual names of columns, but they occur as ids too")
+        could_be_ids = _all_words_recur(named, rows) or _is_numbered_like_ids(named, rows)
+        if not is_set and not expected.chosen_names and could_be_ids:
+            raise _header_or_row(head, named.line, "these are the usual names of columns, but they could be ids too")
         return named
 
     place = _count_titles(rows)
@@ -57,6 +59,8 @@ def find_header(head: FileHead, rows: list[HeadRow], expected: Expected, first: 
     if is_set or needs_names:
         continues_first = first is not None and first.has_header and _is_row_of(first, rows, below)
         return None if continues_first else candidate
+    if _are_words(candidate.cells) and is_ruler(head.line(candidate.line + 1)):
+        return candidate
     _refuse_rows_above_header(head, rows, expected)
     if expected.names:
         names = decode_names(candidate.cells)
@@ -64,6 +68,11 @@ def find_header(head: FileHead, rows: list[HeadRow], expected: Expected, first: 
             raise _header_or_row(head, candidate.line, "these words above numbers could be a header with other names")
         return None
     return _judge_first_row(head, candidate, below, expected, has_first=first is not None)
+
+
+def is_ruler(line: bytes) -> bool:
+    """Whether a line is the dashes that psql, sqlcmd and sqlite3 print below a header."""
+    return b"--" in line and not line.strip(b"-+|,;\t ")
 
 
 def find_named_header(rows: list[HeadRow], expected: Expected, first: TableLayout | None) -> Header | None:
@@ -181,20 +190,22 @@ def _judge_first_row(
     """Return a row with no known names if it is a header all the same."""
     if not below:  # A vector has values, but an edge may be two words.
         return row if expected.has_vectors and _are_words(row.cells) else None
-    if expected.has_vectors and _are_numbered(row.cells) and not any(b"".join(cells[1:]).isdigit() for cells in below):
+    if _could_number_columns(row.cells, below, expected):
         raise _header_or_row(head, row.line, "this could be a row, or a header of numbered columns")
     if not expected.has_vectors and has_row_names(row.cells, below, expected):
         below = [cells[1:] for cells in below]
     width = filled_width(row.cells)
     if not has_row_names(row.cells, below, expected):
         below = [cells for cells in below if filled_width(cells) <= width <= len(cells)]
-    if not _are_words(row.cells) or not below:
+    is_series = row.cells[2:] == [b"0"] and len(_number_columns(row.cells, below)) == 2  # As groupby().size() is saved.
+    words = row.cells[:2] if is_series and expected.of_kind("id") else row.cells
+    if not _are_words(words) or not below:
         return None
     if expected.has_vectors:
         return row if _number_columns(row.cells, below) else None
 
     counts = Counter(cell for cells in below for cell in cells)
-    if any(cell and counts[cell] for cell in row.cells):
+    if any(cell and counts[cell] for cell in words):
         return None  # A header's words occur nowhere else.
     has_usual_names = all(is_usual_name(name) for name in decode_names(row.cells) if name)
     numbers = _number_columns(row.cells, below)
@@ -221,6 +232,28 @@ def _judge_first_row(
     if is_in_doubt or (has_usual_name and not any(map(is_usual_name, decode_names(list(counts))))):
         raise _header_or_row(head, row.line, "these words occur nowhere else, so they could be a header")
     return None
+
+
+def _could_number_columns(cells: list[bytes], below: list[list[bytes]], expected: Expected) -> bool:
+    """Whether a row counts 0, 1, 2..., as pandas names columns, above a column that has no such integers."""
+    if expected.has_vectors and _are_numbered(cells):
+        return not any(b"".join(row[1:]).isdigit() for row in below)
+    numbers = [cell for cell in cells if is_value(cell)]
+    # In a tiny file, an edge such as "0 1 2" is no wonder.
+    is_remarkable = len(below) >= _MANY_ROWS or len(cells) > 3
+    if not _count_up(numbers) or not is_remarkable:
+        return False
+    columns = [column for column in columns_of((), below, len(cells)) if is_value(cells[column.position])]
+    return any(column.cells and not any(map(bytes.isdigit, column.cells)) for column in columns)
+
+
+def _is_numbered_like_ids(header: Header, rows: list[HeadRow]) -> bool:
+    """Whether usual names are ids like those below them, as ``node1 node2`` is above ``node2 node3``."""
+    below = [cells for line, cells in rows if line > header.line and cells != header.cells]
+    if not below or len(header.cells) != 2 or not all(cell[-1:].isdigit() for cell in header.cells):
+        return False
+    stems = {cell.rstrip(_DIGITS) for cells in (header.cells, *below) for cell in cells}
+    return len(stems) == 1
 
 
 def _stands_out(cell: bytes, column: Column) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import combinations
 
 from feedmill.errors import SettingsError, question, quote, setting
 from feedmill.sources.tables import find_columns
@@ -153,19 +154,48 @@ class _Assignment:
         for key in roles:
             if key.kind == "key" and key.name in self._positions:
                 self._check_named_key(key)
+        for label in self._expected.of_kind("integer"):
+            if label in roles and label.name in self._positions:
+                self._check_named_integer(label)
+
+    def _check_named_integer(self, role: Role) -> None:
+        """Ask if a role has fallen to a column named ``id``, which may be the table's own key, beside integers."""
+        [position] = self._positions[role.name]
+        column = self._columns[position]
+        rivals = [other for other in self._free() if other.holds_integers]
+        if rivals and column_names.names_row_id(column.name) and column.is_unique:
+            raise self._ask(
+                f"the {role.name} could be {quote(column.name)} or {quote(rivals[0].name)}",
+                f"Name its column {role.names[0]} in the header.",
+            )
 
     # Two ends
 
     def _assign_ends(self, ends: list[Role]) -> None:
         free = self._free(at_least=2)
-        if len(free) > 2 and _is_no_id(*free[:3]):
+        while len(free) > 2 and _is_no_id(*free[:3]):
             del free[0]
         if len(free) > 2 and self._is_row_id(ends[0], *free[:3]):
             del free[0]
         if len(free) > 2 and self._is_relation(ends[0], *free[:3]):
             del free[1]
+        self._check_no_better_ends(ends[0], free)
         self._assign(ends[0], free[0])
         self._assign(ends[1], free[1])
+
+    def _check_no_better_ends(self, role: Role, free: list[Column]) -> None:
+        """Ask if the first two columns do not look like a pair of ends, and two others do."""
+        first, second = free[:2]
+        if not self._names or column_names.name_two_ends(first.name, second.name):
+            return
+        if first.shares_values(second) and not column_names.are_unlike(first.name, second.name):
+            return
+        for source, target in combinations(free[:_MAX_LISTED_COLUMNS], 2):
+            if column_names.name_two_ends(source.name, target.name) and source.shares_values(target):
+                raise self._ask(
+                    f"the ends could be {quote(source.name)} and {quote(target.name)}, or the columns that come first",
+                    f"Set {_choice(role, source, target)} or {_choice(role, first, second)}.",
+                )
 
     def _is_row_id(self, role: Role, first: Column, second: Column, third: Column) -> bool:
         """Whether the first of three columns is the table's own key. Asks where it could be an end too."""
@@ -181,9 +211,8 @@ class _Assignment:
                 return True
             is_in_doubt = first.is_row_number or have_id_names or are_ends
         else:
-            is_in_doubt = counts_rows and (
-                have_id_names or (are_ends and third.holds_integers == second.holds_integers)
-            )
+            are_alike = are_ends and third.holds_integers == second.holds_integers
+            is_in_doubt = counts_rows and (have_id_names or are_alike or _follow_an_index(second, third))
         if not is_in_doubt:
             return False
         raise self._ask(
@@ -194,6 +223,8 @@ class _Assignment:
     def _is_relation(self, role: Role, first: Column, middle: Column, last: Column) -> bool:
         """Whether a column says how its neighbours are related. Asks where it could be an end too."""
         if column_names.names_relation(middle.name):
+            return True
+        if column_names.names_event(middle.name) and middle.holds_text and plain_name(last.name).endswith("id"):
             return True
         if last.is_measurement or last.holds_dates or first.holds_text != last.holds_text:
             return False
@@ -288,7 +319,8 @@ class _Assignment:
         """Return the columns of a vector. Asks about a column such as ``year`` among ``e0, e1, ...``."""
         stem = columns[len(columns) // 2].name.rstrip("0123456789") if columns else ""
         numbered = [column for column in columns if column.name.removeprefix(stem).isdecimal()]
-        strays = [column for column in columns if column not in numbered and column.holds_integers]
+        others = [column for column in columns if column not in numbered]
+        strays = [column for column in others if column.holds_integers or column.holds_unix_times]
         if len(numbered) < 2 or not strays or not numbered[0].is_measurement:
             return columns
         raise self._ask(
@@ -300,6 +332,14 @@ class _Assignment:
 
     def _find_required(self, role: Role) -> Column:
         free = self._free(at_least=1)
+        is_index = free[0].has_name and not free[0].name and free[0].is_row_number
+        if role.kind == "integer" and is_index:
+            if len(free) == 1:
+                raise self._ask(
+                    f"the only column that could be the {role.name} numbers the rows, as pandas' index does",
+                    f"Add a column named {role.names[0]}, or give the first column that name.",
+                )
+            del free[0]
         could_be_anywhere = role.kind == "integer" and self._open(self._expected.of_kind("any"))
         if not could_be_anywhere:
             return free[0]
@@ -341,9 +381,17 @@ def _is_no_id(first: Column, second: Column, third: Column) -> bool:
         return False
     if column_names.names_row_number(first.name):
         is_matrix = plain_name(second.name) in ("col", "column")
-        return first.position == 0 and (first.is_unique or not first.name) and not is_matrix
+        return (first.is_unique or not first.name) and not is_matrix
     is_time = column_names.names_time(first.name) and (first.holds_dates or first.holds_unix_times)
-    return is_time or first.is_measurement
+    is_quantity = column_names.names_quantity(first.name) and first.holds_numbers
+    return is_time or is_quantity or first.is_measurement
+
+
+def _follow_an_index(second: Column, third: Column) -> bool:
+    """Whether two columns with no names could be the ends, as the last has too many integers to be a plain weight."""
+    if third.has_name or second.is_unique or not second.holds_integers or not third.holds_integers:
+        return False
+    return len(third.distinct) > _HANDFUL and second.shares_values(third) and second.largest <= 2 * third.largest
 
 
 def _is_handful_between_ids(first: Column, middle: Column, last: Column) -> bool:
@@ -363,6 +411,8 @@ def _starts_series(first: Column, others: list[Column]) -> bool:
     stem = first.name.rstrip("01")
     if not others or stem == first.name or not first.holds_numbers:
         return False
+    if not stem and first.holds_integers and others[0].is_measurement:
+        return False  # pandas numbers a column of keys like any other.
     return others[0].name in (f"{stem}1", f"{stem}2")
 
 

@@ -42,8 +42,9 @@ _ROLES = (
     Role(WEIGHT, "number", ("weight", "weights", "edge_weight"), required=False, setting="columns"),
 )
 # These say how strong a tie is, where no column is named weight. A distance or a cost says the opposite.
+# pandas saves the counts of groupby().size() under the name 0.
 _STRENGTH = Role(
-    WEIGHT, "number", ("w", "wt", "strength", "score", "combined_score", "similarity", "rating", "count", "value")
+    WEIGHT, "number", ("w", "wt", "strength", "score", "combined_score", "similarity", "rating", "count", "value", "0")
 )
 # Numbers under such a name are no amounts.
 _NO_AMOUNT = re.compile(r"(year|month|week|hour|dt|ds|label|type|kind|class|category|split|[ _]at)\Z|\Aunnamed|\Ais_")
@@ -52,6 +53,8 @@ _ID_SUFFIX = re.compile(r"[\W_]*ids?\Z")
 # Fewer negative values than this are bad rows. More show that the column holds no weights.
 _MIN_NEGATIVES = 3
 _MIN_NEGATIVE_SHARE = 0.05
+# An edge list of numbers seldom has more than its ends, a weight and a time.
+_USUAL_WIDTH = 4
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,7 @@ class ColumnJudge:
         if not self._settings.columns:
             if sample.names and WEIGHT not in columns and WEIGHT not in folder_cells:
                 columns = columns | _find_weight(sample, columns)
+            _refuse_matrix(sample)
             _refuse_unusable_weights(sample, columns)
         self._note_unlike_ends(sample, columns, folder_cells)
         are_distinct = len(set(sample.names)) == sample.width
@@ -230,6 +234,18 @@ def _could_be_weight(column: Column, is_whole_file: bool) -> bool:
     if is_whole_file and len(column.distinct) < 2:
         return False  # Equal weights are as good as none.
     return not column.holds_unix_times and not (column.position == 0 and column.is_row_number)
+
+
+def _refuse_matrix(sample: Sample) -> None:
+    """Ask if numbers with no header are as wide as they are long, or wider."""
+    if sample.names or sample.width <= _USUAL_WIDTH or not 1 < len(sample.rows) <= sample.width:
+        return
+    if all(column.holds_numbers for column in sample.columns()):
+        raise sample.question(
+            f"these rows of {sample.width:,} numbers could be a matrix, or the sources above the targets",
+            f"Save one edge on each line. If each is one already, set {setting('columns', [0, 1])} "
+            f"or, with a weight, {setting('columns', [0, 1, 2])}.",
+        )
 
 
 def _refuse_unusable_weights(sample: Sample, columns: EdgeColumns) -> None:
