@@ -80,11 +80,11 @@ def test_room_that_is_held_is_an_error_and_not_waited_for(monkeypatch):
 
 def test_dropping_leaves_only_what_other_versions_hold(cache):
     holder = Holder()
-    removed = fetch(b"removed", version_folder("removed", holder))
-    shared = fetch(b"shared", version_folder("kept", holder))
+    fetch(b"removed", version_folder("removed", holder))
+    fetch(b"shared", version_folder("kept", holder))
     fetch(b"idle", version_folder("idle", Holder()))
     fetch(b"loose")
-    drop_copies([removed, shared], versions=["removed"])
+    drop_copies(["removed"])
     assert cached(cache) == {b"shared"}
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import MissingError, PrunedError, SettingsError
-from tests.store.support import publish_on_top, statuses_in
+from tests.store.support import once_before, publish_on_top, statuses_in
 from tests.support import publish_text, versions_in
 
 
@@ -29,6 +29,20 @@ def test_bytes_go_with_the_last_version_that_holds_them(any_store):
     assert b"a secret" not in stored_bytes(any_store)
     assert versions_in(any_store) == {clean.version}
     assert any_store.remove(f"name@{heir.version}")["removed"] == []
+
+
+@pytest.mark.services
+def test_a_removal_leaves_a_shared_file_that_a_reader_is_fetching(s3_store, monkeypatch):
+    first = publish_text(s3_store, "name", "shared")
+    publish_on_top(s3_store, first, "more")
+    once_before(monkeypatch, feedmill.store.artifact, "link_or_copy", lambda: s3_store.remove(first))
+    assert s3_store.show("name").file("data").read_text() == "shared"
+
+
+def test_a_version_is_not_taken_for_dry_run(store):
+    version = publish_text(store, "name").version
+    with pytest.raises(TypeError):
+        store.remove("name", version)
 
 
 def test_a_rollback_passes_a_removed_version(store):

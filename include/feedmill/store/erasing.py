@@ -40,7 +40,7 @@ def erase_before(storage: Storage, names: Collection[str], before: datetime, dry
         for inventory in suspects.inventories:
             remaining += _remaining(suspects, inventory, dry_run)
     if not dry_run and not storage.is_local:
-        drop_copies(versions=[row.get("version") or row["attempt"] for row in removed])
+        drop_copies([row.get("version") or row["attempt"] for row in removed])
     return {
         "dry_run": dry_run,
         "bytes": sum(row["bytes"] for row in removed),

@@ -23,7 +23,7 @@ from feedmill.store.artifact import Artifact
 from feedmill.store.cache.eviction import drop_copies
 from feedmill.store.deleting import delete
 from feedmill.store.draft import Draft
-from feedmill.store.formats import VOCABULARY_KIND, FileRecord
+from feedmill.store.formats import VOCABULARY_KIND
 from feedmill.store.history import History
 from feedmill.store.inventory import Inventory
 from feedmill.store.lineage import VersionId, stored_children, users_of
@@ -56,7 +56,7 @@ def forget_values(history: History, values: Collection[str], dry_run: bool) -> d
         removed = delete(inventory, partial(forgetting.deletable, dry_run), "remove", dry_run)
         remaining = forgetting.remaining(inventory if dry_run else inventory.again(), dry_run)
     if not dry_run and not history.storage.is_local:
-        drop_copies(forgetting.parts_that_hold, [row.get("version") or row["attempt"] for row in removed])
+        drop_copies([row.get("version") or row["attempt"] for row in removed])
     return {"dry_run": dry_run, "numbers": numbers, "removed": removed, "remaining": remaining}
 
 
@@ -71,7 +71,6 @@ class _Forgetting:
         self._values = pa.array(sorted(spellings), pa.large_string())
         #: By checksum.
         self._part_holds: dict[str, bool] = {}
-        self.parts_that_hold: list[FileRecord] = []
 
     def numbers_in(self, artifact: Artifact) -> list[int]:
         """Return the places of the values in a version, counted from 0."""
@@ -151,8 +150,6 @@ class _Forgetting:
                 except (DamagedError, FileNotFoundError):
                     return True
                 self._part_holds[part.xxh3] = bool(pc.any(self._matches(rows)).as_py())
-                if self._part_holds[part.xxh3]:
-                    self.parts_that_hold.append(part)
         return any(self._part_holds[part.xxh3] for part in artifact.manifest.files)
 
     def _matches(self, rows: pa.Table) -> pa.ChunkedArray:

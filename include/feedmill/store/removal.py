@@ -9,7 +9,6 @@ from feedmill.core.workers import Workers
 from feedmill.errors import MissingError, SettingsError
 from feedmill.store.cache.eviction import drop_copies
 from feedmill.store.deleting import delete
-from feedmill.store.formats import FileRecord
 from feedmill.store.history import History
 from feedmill.store.inventory import Inventory
 from feedmill.store.lineage import is_vocabulary, stored_children, users_of
@@ -33,11 +32,10 @@ def remove_versions(histories: list[History], version: str | None, dry_run: bool
             _refuse_needed_vocabulary(inventory, choose(inventory), workers)
         for inventory in inventories:
             chosen = choose(inventory)
-            records = [file for artifact in inventory.artifacts(chosen).values() for file in artifact.manifest.files]
-            still_held += _still_held(inventory, chosen, records)
+            still_held += _still_held(inventory, chosen)
             removed += delete(inventory, choose, "remove", dry_run)
             if not dry_run and not inventory.history.storage.is_local:
-                drop_copies(records, versions=chosen)
+                drop_copies(chosen)
     freed_bytes = sum(row["bytes"] for row in removed)
     return {"dry_run": dry_run, "bytes": freed_bytes, "removed": removed, "still_held": still_held}
 
@@ -77,8 +75,9 @@ def _refuse_needed_vocabulary(inventory: Inventory, chosen: set[str], workers: W
             )
 
 
-def _still_held(inventory: Inventory, chosen: set[str], records: list[FileRecord]) -> list[dict[str, Any]]:
+def _still_held(inventory: Inventory, chosen: set[str]) -> list[dict[str, Any]]:
     """Describe each of the files whose bytes a version that stays has too."""
+    records = [file for artifact in inventory.artifacts(chosen).values() for file in artifact.manifest.files]
     holders: dict[tuple[str, int], set[str]] = defaultdict(set)
     for version, artifact in inventory.artifacts(inventory.folders.keys() - chosen).items():
         for file in artifact.manifest.files:

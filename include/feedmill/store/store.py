@@ -216,7 +216,7 @@ class Store:
             remove_abandoned_drafts()
         return {"dry_run": policy.dry_run, "bytes": sum(row["bytes"] for row in removed), "removed": removed}
 
-    def remove(self, target: Target, dry_run: bool = False) -> dict[str, Any]:
+    def remove(self, target: Target, *, dry_run: bool = False) -> dict[str, Any]:
         """Remove a version, a partition, or a name with all its partitions, and describe what went.
 
         Nothing is removed if any of it is in use. ``still_held`` lists the files that other versions have too.

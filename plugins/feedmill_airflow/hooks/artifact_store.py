@@ -193,7 +193,7 @@ class ArtifactStoreHook(BaseHook):
         """End the pin of the chosen version, or else of the only pinned one."""
         return self._store(producer_for(name, None)).unpin(name, version)
 
-    def remove(self, target: Target, dry_run: bool = False) -> dict[str, Any]:
+    def remove(self, target: Target, *, dry_run: bool = False) -> dict[str, Any]:
         """Remove a version, a partition or a name, as ``Store.remove`` does. Under ``tasks test`` it only looks."""
         return self.get_conn().remove(target, dry_run=dry_run or in_tasks_test())
 

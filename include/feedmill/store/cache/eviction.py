@@ -11,13 +11,11 @@ from feedmill.store.cache.drafts import remove_abandoned_drafts
 from feedmill.store.cache.layout import (
     cache_folder,
     cache_lock,
-    copy_path,
     folders_in,
     lock_of,
     remove_folder,
     size_bound,
 )
-from feedmill.store.formats import FileRecord
 from feedmill.store.locks import in_use, locked
 
 #: Measuring a full cache for each of many tiny files would take longer than fetching them. So an eviction frees
@@ -48,8 +46,8 @@ def try_to_reserve_room(descriptor: int, size: int) -> bool:
         return True
 
 
-def drop_copies(records: Iterable[FileRecord] = (), versions: Iterable[str] = ()) -> int:
-    """Drop all that nobody holds, and the copies of some files in any case. Returns the bytes of the dropped copies.
+def drop_copies(versions: Iterable[str]) -> None:
+    """Drop all that nobody holds or is fetching.
 
     :param versions: Versions whose folders go even while they are held. The folder of any other version that is
         held keeps its links, as that version still has those bytes.
@@ -59,12 +57,7 @@ def drop_copies(records: Iterable[FileRecord] = (), versions: Iterable[str] = ()
     with cache_lock():
         for folder in _idle_folders() + [cache_folder("versions") / version for version in versions]:
             remove_folder(folder)
-        copies = _copies_by_last_use()
-        dropped = 0
-        for path in set(map(copy_path, records)) & copies.keys():
-            path.unlink(missing_ok=True)
-            dropped += copies.pop(path)
-        return dropped + _evict_unlinked(copies, wanted_bytes=None)
+        _evict_unlinked(_copies_by_last_use(), wanted_bytes=None)
 
 
 def _evict_for(size: int) -> int:
