@@ -96,7 +96,7 @@ def test_no_task_runs_for_a_stage_or_a_shard_that_has_no_work(airflow):
     assert tasks_that_ran(airflow) == [
         *tasks("fitted", "count encode finish fit plan"),
         *tasks("hashed", "encode finish plan"),
-        *tasks("ranks", "finish layout number plan scatter write write"),
+        *tasks("ranks", "finish layout plan scatter write write"),
     ]
     airflow.passes("dags", "test", "own")
     reused = [task for group in ("fitted", "hashed", "ranks") for task in tasks(group, "finish plan")]

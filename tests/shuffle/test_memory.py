@@ -19,9 +19,10 @@ def tiny_peak(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     (folder / "rows").write_bytes(label_first(random_rows(10)))
     settings = {"source": folder / "rows", "store": folder / "store", "reuse": False}
-    # These runs compile the kernels, if none has before.
-    peak_megabytes(feedmill.shuffle_base64, layout="lines", **settings)
-    peak_megabytes(feedmill.shuffle_base64, **settings)
+    # These runs compile the kernels, if none has before. Some are called only once there are thousands of rows.
+    (folder / "more rows").write_bytes(label_first(random_rows(10_000, longest=40)))
+    for layout in ("lines", "auto"):
+        peak_megabytes(feedmill.shuffle_base64, **settings | {"source": folder / "more rows", "layout": layout})
     return peak_megabytes(feedmill.shuffle_base64, **settings)
 
 
