@@ -133,3 +133,12 @@ def test_a_write_that_databricks_has_not_committed_is_not_read(store, write):
             feedmill.build_graph(source, store=store)
     write("export/_committed_12", "{}")
     assert feedmill.build_graph(folder, store=store).stats["edges"] == 1
+
+
+def test_a_word_for_no_value_in_a_number_slot_names_the_setting(store, write):
+    spec = {"slots": [{"name": "price", "type": "float", "dense": True, "fill": 7}]}
+    source = write("r.csv", "price\n1.5\nNA\n")
+    with pytest.raises(DataError, match=r'set missing=\["NA"\]'):
+        feedmill.encode_slots(source, spec=spec, store=store)
+    encoded = feedmill.encode_slots(source, spec=spec, store=store, missing=["NA"])
+    assert feedmill.read_slots(encoded).read_all()["price"].to_pylist() == [[1.5], [7]]

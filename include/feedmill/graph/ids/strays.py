@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from feedmill.compute.arrays import BoolArray
 from feedmill.sources.values.ids import as_text
+from feedmill.sources.values.missing import NO_VALUE_PATTERN
 
 # A float with more digits may have been rounded, and is then another id than was meant.
 _WHOLE_FLOAT = r"(0|-?[1-9]\d{0,14})\.0+"
@@ -13,7 +14,6 @@ _WHOLE_FLOAT = r"(0|-?[1-9]\d{0,14})\.0+"
 _EXACT_EXPONENT = r"-?\d(?:\.\d{18}|\.\d{1,3})?e\+(?:0\d|1[0-4])"
 # As Excel and awk write a long id, whose last digits are then lost.
 _ROUNDED = r"-?\d\.\d{4,}[eE]\+\d\d"
-_NO_VALUE = r"(?i:null|\(null\)|none|nil|nan|na|#?n/a|<na>|undefined|-|\?)"
 _DIGITS = r"-?\d+"
 
 # Other words are strays only if there are this many integers for each. Some public graphs mix numbers with names.
@@ -36,7 +36,7 @@ def find_strays(ids: pa.Array, is_integer: BoolArray) -> Strays | None:
         return None
     others = ids.filter(~is_integer) if integer_count else ids
     floats = f"{_WHOLE_FLOAT}|{_EXACT_EXPONENT}|{_ROUNDED}"
-    certain = f"{floats}|{_NO_VALUE}"
+    certain = f"{floats}|{NO_VALUE_PATTERN}"
     are_few = len(others) * _INTEGERS_PER_STRAY <= integer_count
     if not are_few and not _matches(others[:_FIRST_TRIED], certain).all():
         return None

@@ -10,7 +10,7 @@ from feedmill.compute.arrays import BoolArray, Borrowed, ByteArray, Float64Array
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.core.memory import MemoryBudget
 from feedmill.core.per_thread import PerThread
-from feedmill.errors import DataError, SettingsError
+from feedmill.errors import DataError, SettingsError, setting
 from feedmill.slots.encode.crosses import join_crosses, measure_crosses
 from feedmill.slots.encode.formatting import MAX_VALUE_BYTES, new_float_cache
 from feedmill.slots.encode.hashing import hash_items
@@ -32,6 +32,7 @@ from feedmill.slots.statistics.slots import SlotStatistics, merge_statistics, ne
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.floats import quote_number
 from feedmill.sources.values.interner import StringInterner
+from feedmill.sources.values.missing import could_mean_missing
 
 #: An item's start, end and two values, and its text in the lines of the two batches that a thread has in flight.
 _BYTES_PER_ITEM = 24 + 2 * MAX_VALUE_BYTES
@@ -313,6 +314,8 @@ class BatchEncoder:
             content = str(number).encode()
         shown = quote_number(content, chr(parsed.fields.decimal_mark))
         error = ITEM_ERRORS[parsed.item_errors[item]].format(item=shown)
+        if could_mean_missing(content):
+            error += f" (if that stands for no value, set {setting('missing', [content.decode()])})"
         return f"{feature.title}: {error}"
 
     def _explain_length(self, parsed: _ParsedBatch, row: int) -> str:

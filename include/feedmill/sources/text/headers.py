@@ -15,10 +15,10 @@ from feedmill.sources.text.head import MAX_TITLE_ROWS, FileHead, HeadRow, decode
 from feedmill.sources.text.layout import TableLayout
 from feedmill.sources.text.roles import find_named
 from feedmill.sources.values.floats import is_number
+from feedmill.sources.values.missing import could_mean_missing
 
 _MAX_NAME_BYTES = 64
 _DIGITS = b"0123456789"
-_NULLS = (b"null", b"none", b"na", b"n/a")
 # What all the values of a column may have, and its name then seldom has.
 _VALUE_TRAITS = [re.compile(trait).search for trait in (rb"\d", rb" ", rb"[-./:@]", rb"..")]
 # What a name may have and the values lack, or the other way round.
@@ -162,7 +162,7 @@ def _are_words(cells: list[bytes]) -> bool:
     names = cells[: filled_width(cells)]
     if len(names) < 2 or not all(names[1:]):
         return False
-    return not any(is_value(name) or name.lower() in _NULLS or len(name) > _MAX_NAME_BYTES for name in names)
+    return not any(is_value(name) or could_mean_missing(name) or len(name) > _MAX_NAME_BYTES for name in names)
 
 
 def _number_columns(cells: list[bytes], below: list[list[bytes]]) -> list[Column]:
