@@ -67,7 +67,10 @@ class Resemblance:
     def _is_row(self, cells: list[bytes]) -> bool:
         if self._is_ragged:
             return len(cells) > 1 and cells[0].isdigit()
-        if len(cells) != self._layout.width or not all(is_number(cells[place]) for place in self._numbers):
+        if len(cells) != self._layout.width:
+            return False
+        filled = [cells[place] for place in self._numbers if cells[place]]  # A log's counts are often blank.
+        if (self._numbers and not filled) or not all(map(is_number, filled)):
             return False
         if self._texts and any(is_number(cells[place]) for place in self._texts):
             return False
