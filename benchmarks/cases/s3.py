@@ -21,7 +21,7 @@ TINY_JOBS = {
     "slots": ("clicks.tsv", "encode-slots", "--spec", "criteo"),
     "album": ("album", "augment-album", "--resize", "32"),
     "shuffle": ("clicks.tsv", "shuffle-base64", "--nranks", "2", "--layout", "lines"),
-    "params": ("trainer", "swap-params", "--name", "table", "--mode", "follow"),
+    "params": ("trainer", "swap-params", "--name", "table", "--mode", "follow", "--format", "paddle"),
 }
 
 UPLOAD = "import fsspec, sys; fsspec.filesystem('s3').put(*sys.argv[1:], recursive=True)"
