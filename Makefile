@@ -66,8 +66,8 @@ paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read M
 services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --group dev --universal \
-		--python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file requirements.txt
+	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --extra neighbours \
+		--group dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file requirements.txt
 
 $(READY): pyproject.toml requirements.txt
 	@$(PYTHON) -c '$(CHECK_PYTHON)'
