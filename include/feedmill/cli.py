@@ -146,19 +146,18 @@ def _add_job(commands: _Commands, job: Callable[..., Any], settings: type[JobSet
         settings.function.replace("_", "-"),
         help=settings.__doc__,
         description=settings.__doc__,
+        usage="%(prog)s source ... [options]",  # Else it would list every option, in no groups.
         argument_default=argparse.SUPPRESS,  # The defaults are the settings class's.
     )
     parser.set_defaults(run=partial(_run_job, job))
-    shared_options = parser.add_argument_group("options of every job")
-    help_texts = settings.help()
-    for field in msgspec.structs.fields(settings):
-        help_text = help_texts[field.name].replace("%", "%%")
-        if field.name == "source":
-            parser.add_argument("source", nargs="+" if field.required else "*", help=help_text)
-            continue
-        group = shared_options if field.name in JobSettings.__struct_fields__ else parser
-        option = "--" + field.name.replace("_", "-")
-        group.add_argument(option, help=help_text, **_argparse_options(msgspec.inspect.type_info(field.type)))
+    fields = {field.name: field for field in msgspec.structs.fields(settings)}
+    help_texts = {name: text.replace("%", "%%") for name, text in settings.help().items()}
+    parser.add_argument("source", nargs="+" if fields["source"].required else "*", help=help_texts["source"])
+    for title, names in settings.groups().items():
+        group = parser.add_argument_group(title)
+        for name in names:
+            options = _argparse_options(msgspec.inspect.type_info(fields[name].type))
+            group.add_argument("--" + name.replace("_", "-"), help=help_texts[name], **options)
 
 
 def _argparse_options(setting_type: msgspec.inspect.Type) -> dict[str, Any]:

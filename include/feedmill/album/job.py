@@ -49,7 +49,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
     # The first three decode, convert and encode. numpy normalises, numba compiles the resampling,
     # and pyarrow infers the columns' types.
     libraries = ("pillow", "pillow-heif", "simplejpeg", "numpy", "numba", "pyarrow")
-    own_inputs = ("source", "data_root")
+    own_inputs = ("source", "data_root", "exclude")
 
     @classmethod
     def thread_bytes(cls, settings: AlbumSettings) -> int:

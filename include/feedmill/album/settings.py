@@ -6,9 +6,21 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
-from feedmill.core.settings import CODE, INPUT, JobSettings, Seed
+from feedmill.core.settings import (
+    CODE,
+    INPUT,
+    SELECTION,
+    Holdout,
+    HoldoutBy,
+    HoldoutPairs,
+    JobSettings,
+    Seed,
+    check_holdout_pairs,
+    group,
+)
 from feedmill.runtime.functions import job_function
 
+AlbumFormat = Literal["coco", "voc", "yolo", "table", "webdataset"]
 BoxFormat = Literal["xyxy", "xywh", "xyxy_fraction", "xywh_fraction"]
 
 #: The margin at which an aligned face has its landmarks where ArcFace expects them.
@@ -62,40 +74,83 @@ class AlbumSettings(JobSettings, kw_only=True):
     job = "feedmill.album.job:AlbumJob"
     sharded_stages: ClassVar = {"pictures": "map"}
 
+    format: Annotated[
+        AlbumFormat | None, group("input"), Meta(description="The dataset's format. Default: detect it.")
+    ] = None
+    label_depth: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        Meta(description="How many levels of nested folders make a picture's label. 0 for no label."),
+    ] = None
     schema: Annotated[
         Any, INPUT, Meta(description="A MindSpore schema file, which chooses the columns and their types.")
     ] = None
-    columns: Annotated[list[str] | None, Meta(description="The records' columns to keep. Default: all.")] = None
-    ids: Annotated[list[int | str] | None, Meta(description="The records to take. Default: all.")] = None
-    where: Annotated[
-        dict[str, Any] | None, Meta(description='Take only records with these values, such as {"_isForTrain": 1}.')
-    ] = None
     data_root: Annotated[Any, INPUT, Meta(description="The first folder to look in for a record's files.")] = None
+    columns: Annotated[list[str] | None, Meta(description="The records' columns to keep. Default: all.")] = None
 
-    fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
-    background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"
+    split: Annotated[
+        list[str] | str | None,
+        SELECTION,
+        group("choosing records"),
+        Meta(description="Which splits to take, where the source has several, such as train."),
+    ] = None
+    ids: Annotated[list[int | str] | None, SELECTION, Meta(description="The records to take. Default: all.")] = None
+    exclude: Annotated[
+        Any, INPUT, Meta(description="The records to leave out: a list of ids, or a file with one on each line.")
+    ] = None
+    where: Annotated[
+        dict[str, Any] | None,
+        SELECTION,
+        Meta(description='Take only records with these values, such as {"_isForTrain": 1}.'),
+    ] = None
+
+    drop_duplicates: Annotated[
+        Literal["exact", "near"] | None,
+        group("duplicates and holdout"),
+        Meta(description="Keep only the first of equal files, or also of pictures that were resized or saved again."),
+    ] = None
+    holdout: Holdout = 0.0
+    holdout_by: HoldoutBy = "row"
+    holdout_pairs: HoldoutPairs = 0
+
     resize: Annotated[
-        int | str | None, Meta(description="WIDTHxHEIGHT to stretch to, or one number for the short side.")
+        int | str | None,
+        group("pixels"),
+        Meta(description="WIDTHxHEIGHT to stretch to, or one number for the short side."),
     ] = None
     letterbox: Annotated[bool, Meta(description="Fit the whole picture inside resize, and pad it with black.")] = False
     crop: Annotated[
         int | str | None, Meta(description="WIDTHxHEIGHT of the centre crop, or one number for a square.")
     ] = None
+    resample: Annotated[Literal["bilinear", "bicubic"], Meta(description="The filter that resizes.")] = "bilinear"
+    rounding: Annotated[
+        Literal["mindspore", "torchvision"], Meta(description="Whose rounding of sizes and crop offsets to follow.")
+    ] = "mindspore"
+    fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
+    background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"
     mean: Annotated[
         list[float] | float | None, Meta(description="Subtracted from red, green and blue, giving float32.")
     ] = None
     std: Annotated[list[float] | float | None, Meta(description="What they are then divided by.")] = None
     layout: Annotated[Literal["hwc", "chw"], Meta(description="The order of a raw picture's axes.")] = "hwc"
     image_format: Annotated[
-        Literal["raw", "jpeg", "png"], Meta(description="Pixels in Arrow files, or encoded pictures in Parquet.")
+        Literal["raw", "jpeg", "png", "none"],
+        Meta(description="Pixels in Arrow files, encoded pictures in Parquet, or only the other columns."),
     ] = "raw"
 
     box_format: Annotated[
-        BoxFormat | None, Meta(description="How boxes are written. Required once a record has boxes.")
+        BoxFormat | None,
+        group("boxes, landmarks and faces"),
+        Meta(description="How boxes are written. Where the dataset's format says that, how they come out."),
     ] = None
     box_frame: Annotated[
         Literal["displayed", "stored"], Meta(description="The picture that boxes and landmarks were drawn on.")
     ] = "displayed"
+    min_visibility: Annotated[
+        float, Meta(ge=0, le=1, description="Remove a box that a crop leaves less than this fraction of.")
+    ] = 0.1
+    min_box_size: Annotated[
+        float, Meta(ge=0, description="Remove a box that comes out narrower or lower than this many pixels.")
+    ] = 1.0
     mirrored_landmarks: Annotated[
         list[int] | None,
         Meta(description="For each landmark of a face, its twin in a mirror. Default: known for 5 and 68."),
@@ -106,7 +161,9 @@ class AlbumSettings(JobSettings, kw_only=True):
     ] = DEFAULT_FACE_MARGIN
 
     copies: Annotated[
-        int, Meta(ge=1, le=1024, description="Rows for each picture: the plain one, then augmented ones.")
+        int,
+        group("augmentation"),
+        Meta(ge=1, le=1024, description="Rows for each picture: the plain one, then augmented ones."),
     ] = 1
     min_area: Annotated[
         float,
@@ -122,7 +179,12 @@ class AlbumSettings(JobSettings, kw_only=True):
     annotate: Annotated[
         Any,
         CODE,
+        group("a model in the loop"),
         Meta(description="From a batch of pictures to new columns: a function, module:function or file.py:function."),
+    ] = None
+    annotate_version: Annotated[
+        str | int | None,
+        Meta(description="Change it whenever annotate does. While it stays, only new photos are annotated."),
     ] = None
     write_back: Annotated[
         bool, Meta(description="Write the new columns into the album too, once the version is current.")
@@ -140,14 +202,21 @@ class AlbumSettings(JobSettings, kw_only=True):
         if self.faces and not (resize or crop):
             raise ValueError("faces=True needs resize or crop, for the size of a face's picture")
         needs_raw_pixels = self.normalisation() is not None or self.layout == "chw"
-        if needs_raw_pixels and self.image_format != "raw":
+        if needs_raw_pixels and self.image_format in ("jpeg", "png"):
             raise ValueError(f'mean, std and layout="chw" are for raw pixels, which {self.image_format} cannot hold')
         if self.write_back and self.annotate is None:
             raise ValueError("write_back needs annotate")
+        if self.annotate_version is not None and self.annotate is None:
+            raise ValueError("annotate_version needs annotate")
+        check_holdout_pairs(self.holdout, self.holdout_by, self.holdout_pairs)
         if not isinstance(self.data_root, str | os.PathLike | None):
             raise ValueError("data_root is a folder's path or URL")
         if not _are_twins(self.mirrored_landmarks or []):
             raise ValueError("mirrored_landmarks gives each landmark's twin, counted from 0, such as [1, 0, 2, 4, 3]")
+
+    def calls_user_code(self) -> bool:
+        """A stated version stands for the function, so that rows can be reused."""
+        return super().calls_user_code() and self.annotate_version is None
 
     def normalisation(self) -> Normalisation | None:
         """Return what ``mean`` and ``std`` stand for, or None if pixels stay bytes."""

@@ -21,6 +21,13 @@ Checked = TypeVar("Checked", bound=Struct)
 StageKind = Literal["map", "reduce", "optional reduce"]
 
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of the random numbers.")]
+Holdout = Annotated[float, Meta(ge=0, lt=1, description="The fraction to hold out for validation, such as 0.05.")]
+HoldoutBy = Annotated[
+    Literal["row", "label"], Meta(description="Hold out single rows (of an album, records), or whole classes.")
+]
+HoldoutPairs = Annotated[
+    int, Meta(ge=0, le=1_000_000, description="How many pairs of held-out pictures to list, for verification.")
+]
 
 # Marks a setting that names input. Its files are recorded and compared in place of its value.
 INPUT = Meta(extra={"input": True})
@@ -28,12 +35,19 @@ INPUT = Meta(extra={"input": True})
 CODE = Meta(extra={"code": True})
 # Marks a function of the user's that judges the result. It is not templated, and has no bearing on the rows.
 CALLBACK = Meta(extra={"callback": True})
+# Marks a setting that chooses among the input's records and changes none. A rerun with another value stays incremental.
+SELECTION = Meta(extra={"selection": True})
 # Marks a setting that says where or how fast a job runs, and has no bearing on its rows.
 _CONTEXT = Meta(extra={"context": True})
 
 _SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) *(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?", re.IGNORECASE)
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _PERCENTAGE = re.compile(r"\d{1,2}(\.\d+)?%")
+
+
+def group(title: str) -> Meta:
+    """Return the mark of a group's first setting. ``--help`` lists it, and those that follow, under the title."""
+    return Meta(extra={"group": title})
 
 
 def parse_size(size: int | str) -> int:
@@ -44,6 +58,11 @@ def parse_size(size: int | str) -> int:
     power = _POWERS[match["prefix"].lower()] if match["prefix"] else 0
     base = 1024 if match["binary"] else 1000
     return int(float(match["number"]) * base**power)
+
+
+def check_holdout_pairs(holdout: float, holdout_by: str, holdout_pairs: int) -> None:
+    if holdout_pairs and not (holdout and holdout_by == "label"):
+        raise ValueError('holdout_pairs needs holdout and holdout_by="label"')
 
 
 def _as_builtin(value: Any) -> Any:
@@ -88,9 +107,12 @@ class JobSettings(_Source, kw_only=True):
     #: A DAG needs them before any input is read. With none, the job cannot be sharded.
     sharded_stages: ClassVar[Mapping[str, StageKind]] = {}
 
-    store: Annotated[Any, _CONTEXT, Meta(description="The store's folder or s3:// URL. Default: $FEEDMILL_STORE.")] = (
-        None
-    )
+    store: Annotated[
+        Any,
+        _CONTEXT,
+        group("every job: storing and running"),
+        Meta(description="The store's folder or s3:// URL. Default: $FEEDMILL_STORE."),
+    ] = None
     name: Annotated[
         str | None, _CONTEXT, Meta(description="The artifact's name. Default: the name of the job's function.")
     ] = None
@@ -103,14 +125,16 @@ class JobSettings(_Source, kw_only=True):
     memory: Annotated[
         int | str | None, _CONTEXT, Meta(description="Such as 512MB. Default: half of what is allowed.")
     ] = None
-    max_bad_rows: Annotated[
-        Annotated[int, Meta(ge=0)] | str,
-        Meta(description="How many bad rows to set aside before failing: a count, or such as 0.1%."),
-    ] = 0
     reuse: Annotated[bool, _CONTEXT, Meta(description="Return the current version if nothing changed.")] = True
     stage: Annotated[
         bool, _CONTEXT, Meta(description="Store the version, but let it wait for promote to become current.")
     ] = False
+
+    max_bad_rows: Annotated[
+        Annotated[int, Meta(ge=0)] | str,
+        group("every job: checks"),
+        Meta(description="How many bad rows to set aside before failing: a count, or such as 0.1%."),
+    ] = 0
     expect: Annotated[
         dict[str, str] | None,
         _CONTEXT,
@@ -127,7 +151,12 @@ class JobSettings(_Source, kw_only=True):
         _CONTEXT,
         Meta(description="A marker file, such as _SUCCESS, that must lie beside the input. Default: as before."),
     ] = None
-    encoding: Annotated[str, Meta(description="The encoding of the text files, such as cp1252, or else bytes.")] = UTF8
+
+    encoding: Annotated[
+        str,
+        group("every job: reading text"),
+        Meta(description="The encoding of the text files, such as cp1252, or else bytes."),
+    ] = UTF8
     separator: Annotated[
         str | None,
         Meta(
@@ -181,6 +210,20 @@ class JobSettings(_Source, kw_only=True):
             has_default = field.default not in (None, msgspec.NODEFAULT)
             texts[field.name] = f"{text} Default: {field.default}." if has_default else text
         return texts
+
+    @classmethod
+    def groups(cls) -> dict[str, list[str]]:
+        """Return the names of the settings under each title: the job's own, and then those of every job."""
+        fields = msgspec.structs.fields(cls)
+        own = [field for field in fields if field.name not in JobSettings.__struct_fields__]
+        shared = [field for field in fields if field not in own and field.name != "source"]
+        groups: dict[str, list[str]] = {}
+        title = "settings"
+        for field in own + shared:
+            for meta in field.type.__metadata__:
+                title = (meta.extra or {}).get("group", title)
+            groups.setdefault(title, []).append(field.name)
+        return groups
 
     @property
     def artifact_name(self) -> str:

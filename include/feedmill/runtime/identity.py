@@ -9,7 +9,7 @@ from typing import Any, Self
 import xxhash
 
 from feedmill.core.digests import digest
-from feedmill.core.settings import JobSettings
+from feedmill.core.settings import SELECTION, JobSettings
 from feedmill.runtime.job import Job
 from feedmill.sources.inputs import Inputs
 
@@ -39,21 +39,24 @@ class RunIdentity:
     code: dict[str, Any]
     settings: dict[str, Any]
     calls_user_code: bool
+    #: The names of the settings that only choose among the input's records.
+    selection: list[str]
 
     @classmethod
     def of(cls, settings: JobSettings, job_class: type[Job[Any, Any]]) -> Self:
         libraries = {name: release_of(name) for name in job_class.libraries}
         code = {"version": job_class.version, "libraries": libraries}
-        return cls(settings.function, code, settings.recorded(), settings.calls_user_code())
+        return cls(settings.function, code, settings.recorded(), settings.calls_user_code(), settings.marked(SELECTION))
 
     @property
     def method(self) -> str:
-        """The digest of all but the inputs. Versions that share it can share the work on unchanged inputs."""
-        return digest([self.job, self.code, self.settings])
+        """The digest of all but the inputs and the selection. Versions that share it can share unchanged records."""
+        settings = {name: value for name, value in self.settings.items() if name not in self.selection}
+        return digest([self.job, self.code, settings])
 
     def fingerprint(self, inputs: Inputs) -> str | None:
         """Return the digest of everything, or None if something that decides the output cannot be known."""
         input_identity = inputs.identity()
         if self.calls_user_code or input_identity is None:
             return None
-        return digest([self.method, input_identity])
+        return digest([self.method, input_identity, *(self.settings[name] for name in self.selection)])

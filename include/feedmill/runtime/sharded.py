@@ -127,7 +127,8 @@ def _for_each_input(runner: Runner, action: Callable[[Artifact], None]) -> None:
 
 def _agreement(runner: Runner) -> str:
     """Return the digest of what must be equal in every task, each of which renders the templates by itself."""
-    return digest([source_digest(), runner.identity.method, runner.settings.marked_values(INPUT)])
+    identity = runner.identity
+    return digest([source_digest(), identity.method, identity.settings, runner.settings.marked_values(INPUT)])
 
 
 def _run_opening_stages(runner: Runner, most_shards: int) -> dict[str, list[Shard]]:
