@@ -8,7 +8,7 @@ import xxhash
 from msgspec import Struct
 
 from feedmill.album.inputs.columns import BOXES, NUMBERS_PER_BOX
-from feedmill.album.settings import AlbumSettings
+from feedmill.album.settings import AlbumSettings, BoxFormat
 from feedmill.errors import SettingsError
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.files import MAX_WHOLE_BYTES, InputFile
@@ -45,6 +45,17 @@ class ArrayFile(NamedTuple):
         return np.dtype(self.dtype).itemsize
 
 
+class BoxLayout(Struct, frozen=True, array_like=True):
+    """What a dataset's format says of a record's boxes."""
+
+    #: How they are written, and the landmarks with them.
+    format: BoxFormat
+    #: The other columns that have one item for each box.
+    columns: tuple[str, ...]
+    #: Each landmark's twin in a mirror. It is empty if they have names that do not tell, and None if they have none.
+    mirrored_landmarks: tuple[int, ...] | None = None
+
+
 class Record(Struct):
     """A record that has been loaded. Its picture and its array files have been found, but not read."""
 
@@ -62,6 +73,10 @@ class Record(Struct):
     fingerprint: int = 0
     #: The bytes of its picture, if they have been fetched ahead.
     picture_content: bytes | None = None
+    #: None unless its format says how boxes are written.
+    box_layout: BoxLayout | None = None
+    #: The width and height of the picture that its boxes were drawn on, if its annotation gives them.
+    stated_size: tuple[int, int] | None = None
 
     @property
     def files(self) -> list[InputFile]:
@@ -134,7 +149,7 @@ def fingerprint_of(record: Record, description: bytes, seed: int) -> int:
 
 def require_box_format(record: Record, settings: AlbumSettings) -> None:
     """Raise SettingsError if a record has boxes, and the settings do not say how they are written."""
-    if settings.box_format is None and record.box_count:
+    if settings.box_format is None and record.box_layout is None and record.box_count:
         raise SettingsError(
             f"{record.file.url} has boxes. Set box_format to xyxy, xywh, xyxy_fraction or xywh_fraction."
         )
