@@ -10,6 +10,8 @@ import pyarrow as pa
 
 BOXES = "_boundingBoxes"
 LANDMARKS = "_landmarks"
+#: For each landmark, as in COCO: 0 if it is missing, 1 if it is hidden, and 2 if it shows.
+LANDMARK_VISIBILITY = "_landmarkVisibility"
 FACE_COUNT = "_noOfFaces"
 FOR_TRAINING = "_isForTrain"
 EMBEDDING = "_embedding"
@@ -18,6 +20,8 @@ FACE_EMBEDDINGS = "_faceEmbeddings"
 PER_FACE_COLUMNS = ("_confidences", "_faceFileNames", "_imageQualities", FACE_EMBEDDINGS)
 
 NUMBERS_PER_BOX = 4
+#: The x and the y of a landmark that is missing, in every format.
+MISSING_COORDINATE = -1.0
 
 FLOAT_LIST = pa.list_(pa.float32())
 STRING_LIST = pa.list_(pa.string())
@@ -33,6 +37,7 @@ STANDARD_TYPES: ColumnTypes = {
     BOXES: FLOAT_LIST,
     "_confidences": FLOAT_LIST,
     LANDMARKS: FLOAT_LIST,
+    LANDMARK_VISIBILITY: pa.list_(pa.int32()),
     "_faceFileNames": STRING_LIST,
     "_imageQualities": FLOAT_LIST,
     FACE_EMBEDDINGS: FLOAT_LIST,
