@@ -107,6 +107,8 @@ RUNS = {
         "sample": sample_graph,
         "weighted": weighted_graph,
         "directed with text ids": directed_graph,
+        "holdout": graph_of(random_edges(3000, 900, weighted=True), holdout=0.2),
+        "directed holdout": graph_of(random_edges(3000, 200, id_of=text_id), directed=True, holdout=0.2),
         "sparse ids, counted": graph_of(random_edges(2000, 100, id_of=sparse_id), duplicates="count"),
         "node types": graph_of("who,what\n" + random_edges(500, 60, separator=","), node_types=["user", "item"]),
         "num_nodes": graph_of(random_edges(500, 100), num_nodes=90, max_bad_rows=200),

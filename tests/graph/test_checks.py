@@ -38,7 +38,7 @@ class Pipeline:
     def graph(self, sources, targets, **settings):
         options = csv.WriteOptions(quoting_style="none")
         csv.write_csv(pa.table({"source": sources, "target": targets}), self.path, options)
-        return feedmill.build_graph(self.path, name="graph", store=self.store, **settings)
+        return feedmill.build_graph(self.path, name="graph", store=self.store, **{"holdout": 0.05} | settings)
 
     def walks(self, graph, **settings):
         return feedmill.sample_walks(graph, name="walks", store=self.store, **WALKING | settings)
@@ -162,7 +162,7 @@ def test_a_damaged_baseline_does_not_block_the_next_vectors(pipeline, next_day):
 def test_untrained_vectors_are_stopped_with_no_baseline(pipeline):
     with pytest.raises(feedmill.CheckError) as error:
         pipeline.run(*edges_of(next(healthy_year())), learning_rate=1e-6)
-    assert failed_checks(error, pipeline.store) == {"loss_ratio.lowest"}
+    assert failed_checks(error, pipeline.store) == {"loss_ratio.lowest", "fit_auc"}
 
 
 def test_going_on_slowly_from_good_vectors_is_no_alarm(pipeline, next_day):

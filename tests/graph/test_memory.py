@@ -77,5 +77,5 @@ def test_training_a_model_that_takes_most_of_the_memory(store, tmp_path, tiny_gr
     tiny_walks = feedmill.sample_walks(tiny_graph, name="tiny", **sampling)
     walks = feedmill.sample_walks(graph, **sampling)
     settings = {"threads": threads, "memory": "280MB", "dim": 256, "win_size": 1, "store": tmp_path}
-    settings["expect"] = {"loss_ratio.lowest": "any"}  # So few pairs teach it nothing.
+    settings["expect"] = {"loss_ratio.lowest": "any", "fit_auc": "any"}  # So few pairs teach it nothing.
     assert added_megabytes(feedmill.train_embeddings, tiny_walks.path, walks.path, **settings) < 280

@@ -7,12 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.report import charts
-from feedmill.report.figures import Figure, FigureTable, KindReport, data_names
+from feedmill.report.checks import series_label
+from feedmill.report.figures import Figure, FigureTable, KindReport, Numeral, data_names
 from feedmill.report.numbers import percentage, short
 from feedmill.report.versions import Subject
 from feedmill.store.artifact import Artifact
 
 _MOST_BARS = 60
+_LINK_SCORES = ("link_auc", "popularity_auc", "recall_at_20", "popularity_recall_at_20")
 
 _SHOWN_NODES = 6
 _SHOWN_NEIGHBOURS = 4
@@ -71,6 +73,29 @@ def loss_curve(subject: Subject) -> Figure | None:
     return Figure("Loss", caption, charts.line(percent_done, losses, "% of the training", "loss"))
 
 
+def link_prediction(subject: Subject) -> Figure | None:
+    """List how well each version of the series predicts links, beside popularity."""
+    stats = subject.artifact.stats
+    if "link_auc" not in stats:
+        return None
+    rows = []
+    for version in reversed(subject.series):
+        if "link_auc" in version.stats:
+            edges = "held out" if version.stats["scored_on_holdout"] else "training"
+            scores = [version.stats[name] for name in _LINK_SCORES]
+            numerals = [Numeral("" if score is None else f"{score:.3f}") for score in scores]
+            rows.append([series_label(version), edges, version.stats["scored_edges"], *numerals])
+    caption = "This version, at the top, was scored on "
+    if stats["scored_on_holdout"]:
+        caption += "edges that it has never seen."
+    elif stats["unusable_holdout_share"] is None:
+        caption += "edges that it was trained on, which flatters it. For a fair score, give the graph a holdout."
+    else:
+        caption += "edges that it was trained on, which flatters it. No edge of the holdout was new to it."
+    header = ["Version", "Edges", "Scored", "AUC", "Popularity's AUC", "Recall@20", "Popularity's Recall@20"]
+    return Figure("Link prediction", caption, table=FigureTable(header, rows), wide=True)
+
+
 def nearest_neighbours(subject: Subject) -> Figure:
     """List the nearest neighbours of a few evenly spread nodes."""
     table = pa.Table.from_batches(list(_first_vectors(subject.artifact)))
@@ -109,5 +134,5 @@ def _first_vectors(artifact: Artifact) -> Iterator[pa.RecordBatch]:
 REPORTS = {
     "graph": KindReport("edges", "edges", [degree_distribution]),
     "walks": KindReport("walks", "walks", [walk_lengths, coverage]),
-    "embeddings": KindReport("vectors", "vectors", [loss_curve, nearest_neighbours]),
+    "embeddings": KindReport("vectors", "vectors", [link_prediction, loss_curve, nearest_neighbours]),
 }

@@ -3,7 +3,9 @@
 See Mikolov and others, "Distributed Representations of Words and Phrases and their Compositionality" (2013).
 """
 
-from feedmill.compute.arrays import Int64Array
+import numpy as np
+
+from feedmill.compute.arrays import Float32Array, Int64Array
 from feedmill.compute.kernels import inline
 from feedmill.compute.random_numbers import uniform_index
 from feedmill.graph.alias import AliasTable, alias_table_of
@@ -14,6 +16,15 @@ _UNIGRAM_POWER = 0.75
 def unigram_table(visits: Int64Array) -> AliasTable:
     """Return word2vec's negative-sampling table, which picks nodes by their visits to the power 0.75."""
     return alias_table_of(visits**_UNIGRAM_POWER)
+
+
+def link_bias(visits: Int64Array) -> Float32Array:
+    """Return what turns a dot product with each node into the log of the chance of a link, up to a constant.
+
+    Skip-gram learns the odds of a partner against a negative, so the log of a node's share of the negatives is missing.
+    See Levy and Goldberg, "Neural Word Embedding as Implicit Matrix Factorization" (2014).
+    """
+    return (_UNIGRAM_POWER * np.log(visits)).astype(np.float32)
 
 
 @inline

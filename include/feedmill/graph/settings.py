@@ -52,6 +52,10 @@ class GraphSettings(JobSettings, kw_only=True):
     comments: Annotated[
         bool | None, Meta(description="Whether lines that start with # or % are comments. Needed only if ids do too.")
     ] = None
+    holdout: Annotated[
+        float,
+        Meta(ge=0, le=0.5, description="The fraction of the edges to hide for evaluation, such as 0.01."),
+    ] = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,7 +90,10 @@ class WalkSettings(_OptionalGraph, kw_only=True):
     walkpath_files: Annotated[
         Any,
         INPUT,
-        Meta(description="Files with the ids of one ready-made walk on each line, to take in place of walking."),
+        Meta(description="Ready-made walks, to take in place of walking: lines of ids, or a table's lists of ids."),
+    ] = None
+    walkpath_column: Annotated[
+        str | None, Meta(description="The column of walkpath_files that has the walks. Default: the only one of lists.")
     ] = None
     num_nodes: Annotated[
         NodeCount | None, Meta(description="For walkpath_files with no graph: take the ids as node numbers below this.")
@@ -114,6 +121,8 @@ class WalkSettings(_OptionalGraph, kw_only=True):
             raise ValueError("give a graph artifact as the source, or walkpath_files")
         if self.walkpath_files is not None and (self.train_files is not None or self.is_node2vec):
             raise ValueError("walkpath_files are taken as they are, so train_files, p and q cannot apply")
+        if self.walkpath_column is not None and self.walkpath_files is None:
+            raise ValueError("walkpath_column names a column of walkpath_files, so give those too")
         if self.source is not None and self.num_nodes is not None:
             raise ValueError("the graph says what the nodes are, so leave num_nodes out")
         if self.source is None and self.neg_sample_type == "outdegree":
@@ -132,7 +141,10 @@ class EmbeddingSettings(JobSettings, kw_only=True):
     epochs: Annotated[int, Meta(ge=1, description="Passes over the walks.")] = 1
     learning_rate: Annotated[
         float, Meta(gt=0, le=1, description="The rate at the start. It falls to zero in a straight line.")
-    ] = 0.025
+    ] = 0.05
+    weight_decay: Annotated[
+        float, Meta(ge=0, le=1, description="How strongly vectors shrink, which keeps long training from overfitting.")
+    ] = 0.2
     init_from: Annotated[
         Any, INPUT, Meta(description="An earlier embeddings artifact, whose vectors the same ids start from.")
     ] = None

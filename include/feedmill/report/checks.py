@@ -49,11 +49,12 @@ def _chart_of(record: CheckRecord, series: list[Artifact]) -> Markup | None:
     for artifact in series:
         for past in artifact.manifest.checks:
             if past.name == record.name and past.basis == record.basis and past.value is not None:
-                points.append(charts.JudgedPoint(_label(artifact), past.value, past.limits))
+                points.append(charts.JudgedPoint(series_label(artifact), past.value, past.limits))
     return charts.points_within_limits(points) if len(points) > 1 else None
 
 
-def _label(artifact: Artifact) -> str:
+def series_label(artifact: Artifact) -> str:
+    """Return a short name that tells a version from the others of its series."""
     return artifact.partition or f"{artifact.manifest.created:%m-%d %H:%M}"
 
 

@@ -24,6 +24,7 @@ class BuildGraphOperator(JobOperator):
         duplicates: str = "merge",
         columns: Sequence[int | str] | None = None,
         comments: bool | str | None = None,
+        holdout: float | str = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -35,6 +36,7 @@ class BuildGraphOperator(JobOperator):
         self.duplicates = duplicates
         self.columns = columns
         self.comments = comments
+        self.holdout = holdout
 
 
 class DeepwalkSampleOperator(JobOperator):
@@ -53,6 +55,7 @@ class DeepwalkSampleOperator(JobOperator):
         q: float | str = 1.0,
         train_files: Any = None,
         walkpath_files: Any = None,
+        walkpath_column: str | None = None,
         num_nodes: int | str | None = None,
         format: str = "parquet",
         win_size: int | str = 5,
@@ -68,6 +71,7 @@ class DeepwalkSampleOperator(JobOperator):
         self.q = q
         self.train_files = train_files
         self.walkpath_files = walkpath_files
+        self.walkpath_column = walkpath_column
         self.num_nodes = num_nodes
         self.format = format
         self.win_size = win_size
@@ -89,7 +93,8 @@ class TrainEmbeddingsOperator(JobOperator):
         win_size: int | str = 5,
         neg_num: int | str = 5,
         epochs: int | str = 1,
-        learning_rate: float | str = 0.025,
+        learning_rate: float | str = 0.05,
+        weight_decay: float | str = 0.2,
         init_from: Any = None,
         seed: int | str = 0,
         **kwargs: Any,
@@ -100,5 +105,6 @@ class TrainEmbeddingsOperator(JobOperator):
         self.neg_num = neg_num
         self.epochs = epochs
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
         self.init_from = init_from
         self.seed = seed

@@ -13,6 +13,7 @@ def test_a_step_follows_the_gradient_of_the_loss():
     expected_inputs = inputs.astype(float)
     expected_outputs = outputs.astype(float)
     expected_loss = 0
+    decays = np.array([0.2, 0.7, 0.9], np.float32)
     for centre, partner in ((0, 1), (1, 0)):
         targets = [centre, 2, 2, 2]
         truth = np.array([1, 0, 0, 0])
@@ -21,7 +22,11 @@ def test_a_step_follows_the_gradient_of_the_loss():
         change = 0.1 * (truth - chances) @ expected_outputs[targets]
         np.add.at(expected_outputs, targets, 0.1 * np.outer(truth - chances, expected_inputs[partner]))
         expected_inputs[partner] += change
-    model = SkipGramModel(inputs.reshape(-1), outputs.reshape(-1), 32, alias_table_of(np.array([0, 0, 1])), 1, 3)
+        expected_inputs[centre] /= 1 + 0.1 * decays[centre]
+        expected_outputs[centre] /= 1 + 0.1 * decays[centre]
+    model = SkipGramModel(
+        inputs.reshape(-1), outputs.reshape(-1), 32, alias_table_of(np.array([0, 0, 1])), 1, 3, decays
+    )
     walks = FlatWalks.of(walk_array(np.array([0, 1], np.int32), np.array([0, 2])))
     schedule = TrainingSchedule(key=0, first_rate=0.1, total_centres=10**12, measure_every=1)
     outcome = train(model, schedule, walks, 0, TrainingBuffers.for_negatives(3))

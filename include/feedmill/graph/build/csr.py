@@ -16,12 +16,15 @@ from feedmill.compute.arrays import (
     Scratch,
     UInt32Array,
     UInt64Array,
+    offsets_of,
 )
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.compute.sorting import index_fits, sort_with_indices, stable_order, unpack_index, unpack_key
 from feedmill.errors import DataError
 from feedmill.graph.alias import AliasTable, alias_tables, empty_alias_table
 from feedmill.graph.build.buckets import ArcWords, BucketPlan, arc_source, arc_target, arc_weight_bits
+from feedmill.graph.build.holdout import EdgeHoldout
+from feedmill.graph.edge_sets import EdgeSet
 
 _KEYS = Scratch()
 _WEIGHTS = Scratch()
@@ -37,6 +40,8 @@ class CsrRows(NamedTuple):
     weights: Float32Array
     alias: AliasTable
     self_loops: int
+    #: The rows of the arcs that are held out, and are not among those above. None if there is no holdout.
+    held_out: EdgeSet | None
 
 
 class _SortedArcs(NamedTuple):
@@ -140,7 +145,9 @@ def _merge_repeats(
     return arc_count, self_loops
 
 
-def build_rows(plan: BucketPlan, bucket: int, arcs: Array, counts_repeats: bool) -> CsrRows:
+def build_rows(
+    plan: BucketPlan, bucket: int, arcs: Array, counts_repeats: bool, holdout: EdgeHoldout | None
+) -> CsrRows:
     """Return the rows that a bucket's arcs make.
 
     :param counts_repeats: Whether every repeat of an edge adds to its weight, as with ``duplicates="count"``.
@@ -160,5 +167,15 @@ def build_rows(plan: BucketPlan, bucket: int, arcs: Array, counts_repeats: bool)
 
     if weights.max(initial=0) == np.inf:
         raise DataError("The weights of a repeated edge add up to more than a float32 holds.")
+
+    held_out = None
+    if holdout is not None:
+        is_held_out = holdout.mark(nodes.start, offsets, indices)
+        held_out = EdgeSet(offsets_of(is_held_out)[offsets], indices[is_held_out])
+        offsets -= held_out.indptr
+        indices = indices[~is_held_out]
+        if len(weights):
+            weights = weights[~is_held_out]
+
     alias = alias_tables(offsets, indices, weights) if len(weights) else empty_alias_table()
-    return CsrRows(offsets, indices, weights, alias, self_loops)
+    return CsrRows(offsets, indices, weights, alias, self_loops, held_out)

@@ -3,7 +3,7 @@
 1. The edges are read, with provisional codes for their ids, and wait in a spool.
 2. Once all ids are known, they are numbered.
 3. The edges become arcs between node numbers, which are scattered to buckets of sources.
-4. Each bucket is sorted by itself, and written as the rows of its nodes.
+4. Each bucket is sorted by itself, and written as the rows of its nodes. Any holdout is taken out of those.
 """
 
 import logging
@@ -21,6 +21,7 @@ from feedmill.graph.build.csr import CsrRows, build_rows
 from feedmill.graph.build.csr_files import write_csr
 from feedmill.graph.build.edge_spool import EdgeSpool
 from feedmill.graph.build.edges import Edges
+from feedmill.graph.build.holdout import HOLDOUT_NODE_BYTES, EdgeHoldout
 from feedmill.graph.build.inputs.columns import UnlikeEnds
 from feedmill.graph.build.inputs.edge_reader import EdgeReader
 from feedmill.graph.build.nodes import GraphNodes, SharedEnds
@@ -62,7 +63,7 @@ class GraphJob(Job[GraphSettings, None]):
     """Builds a graph artifact."""
 
     kind = "graph"
-    version = 2
+    version = 3
     libraries = ("pyarrow",)
 
     @classmethod
@@ -114,40 +115,58 @@ class GraphJob(Job[GraphSettings, None]):
         self, run: Run, reader: EdgeReader, spool: EdgeSpool, nodes: GraphNodes, zero_weight_edges: int
     ) -> Summary:
         settings = self.settings
+        is_one_way = settings.directed and not reader.is_mirrored
+        id_slices = nodes.id_slices(reader.node_types)
+        holdout = None
+        holdout_bytes = 0
+        if settings.holdout:
+            holdout_bytes = HOLDOUT_NODE_BYTES * nodes.node_count
+            run.memory.require(nodes.nbytes + holdout_bytes, f"A holdout among {nodes.node_count:,} nodes")
+            holdout = EdgeHoldout(settings.holdout, nodes.node_count, is_one_way)
+            id_slices = holdout.noting_ids(id_slices)
         with run.draft.create(NODES_FILE) as file:
-            write_node_ids(file, nodes.id_slices(reader.node_types))
+            write_node_ids(file, id_slices)
 
         weighted = spool.weighted or settings.duplicates == "count"
-        is_one_way = settings.directed and not reader.is_mirrored
         sorting_bytes = _WEIGHTED_SORTING_BYTES if weighted else _SORTING_BYTES
         most_arcs = spool.edge_count if is_one_way else 2 * spool.edge_count
         wanted_buckets = most_arcs // _chunk_size(run, sorting_bytes, _BEST_BUCKET_ARCS)
         plan = plan_buckets(nodes.node_count, wanted_buckets, nodes.renumber(spool.sample()), is_one_way)
-        bucket_memory = _bucket_memory(run, nodes, weighted)
+        bucket_memory = _bucket_memory(run, nodes.nbytes + holdout_bytes, weighted)
         with Buckets(plan.bucket_count, plan.arc_type, bucket_memory, run.draft.path) as buckets:
-            sample = _scatter_edges(run, plan, spool, nodes, buckets, reader.unlike_ends)
-            written = write_csr(run.draft, self._sort_buckets(run, plan, buckets, sorting_bytes), weighted)
+            sample = _scatter_edges(run, plan, spool, nodes, buckets, reader.unlike_ends, holdout)
+            rows = self._sort_buckets(run, plan, buckets, sorting_bytes, holdout)
+            written = write_csr(run.draft, rows, weighted, has_holdout=holdout is not None)
 
         # A row that leads both ways is two arcs, unless it is a self loop.
-        distinct_rows = written.arcs if is_one_way else (written.arcs + written.self_loops) // 2
+        kept_rows = written.arcs if is_one_way else (written.arcs + written.self_loops) // 2
+        held_out_rows = written.held_out_arcs if is_one_way else written.held_out_arcs // 2
         stats = {
             "nodes": nodes.node_count,
-            "repeated_edges": spool.edge_count - distinct_rows,
+            "repeated_edges": spool.edge_count - kept_rows - held_out_rows,
             "zero_weight_edges": zero_weight_edges,
-            "edges": written.arcs if settings.directed else distinct_rows,
+            "edges": written.arcs if settings.directed else kept_rows,
+            "holdout_edges": written.held_out_arcs if settings.directed else held_out_rows,
             "self_loops": written.self_loops,
             "dead_ends": int(written.degree_histogram[0]),
             "max_degree": written.max_degree,
             "degree_histogram": np.trim_zeros(written.degree_histogram, "b").tolist(),
         }
-        details = {"directed": settings.directed, "weighted": weighted}
+        node_types = reader.node_types or settings.node_types
+        details = {
+            "directed": settings.directed,
+            "weighted": weighted,
+            "node_types": node_types,
+        }
         return Summary(stats, details, graph_statistics(settings, stats, sample, run.row_counter.good))
 
-    def _sort_buckets(self, run: Run, plan: BucketPlan, buckets: Buckets, sorting_bytes: int) -> Iterator[CsrRows]:
+    def _sort_buckets(
+        self, run: Run, plan: BucketPlan, buckets: Buckets, sorting_bytes: int, holdout: EdgeHoldout | None
+    ) -> Iterator[CsrRows]:
         counts_repeats = self.settings.duplicates == "count"
 
         def sort_bucket(bucket: int) -> CsrRows:
-            return build_rows(plan, bucket, buckets.take(bucket), counts_repeats)
+            return build_rows(plan, bucket, buckets.take(bucket), counts_repeats, holdout)
 
         # A hub's arcs cannot be divided, so its bucket may be far larger than was planned.
         largest_buckets = np.sort(buckets.sizes)[-run.workers.threads :]
@@ -168,10 +187,10 @@ def _new_spool(run: Run, weighted: bool) -> EdgeSpool:
     return EdgeSpool(weighted, group_edges, int(run.memory.spill_buffers * _SPOOL_FRACTION), run.draft.path)
 
 
-def _bucket_memory(run: Run, nodes: GraphNodes, weighted: bool) -> int:
+def _bucket_memory(run: Run, table_bytes: int, weighted: bool) -> int:
     """Return the bytes for arcs that wait to be sorted. Up to half give way to what else must then be in memory."""
     available = int(run.memory.spill_buffers * _BUCKETS_FRACTION)
-    needed_elsewhere = nodes.nbytes
+    needed_elsewhere = table_bytes
     if weighted:
         needed_elsewhere += _WEIGHT_WRITERS_BYTES
     return max(available - needed_elsewhere, available // 2)
@@ -190,7 +209,13 @@ def _read_edges(run: Run, reader: EdgeReader, spool: EdgeSpool) -> tuple[GraphNo
 
 
 def _scatter_edges(
-    run: Run, plan: BucketPlan, spool: EdgeSpool, nodes: GraphNodes, buckets: Buckets, unlike_ends: UnlikeEnds | None
+    run: Run,
+    plan: BucketPlan,
+    spool: EdgeSpool,
+    nodes: GraphNodes,
+    buckets: Buckets,
+    unlike_ends: UnlikeEnds | None,
+    holdout: EdgeHoldout | None,
 ) -> EdgeSample:
     """Move the edges from the spool to the buckets, and return a sample of them. Asks if unlike ends share ids."""
     sample = EdgeSample(spool.edge_count)
@@ -201,6 +226,8 @@ def _scatter_edges(
         sample.add(edges)
         if shared_ends is not None:
             shared_ends.add(edges)
+        if holdout is not None:
+            holdout.add(edges)
         return scatter_arcs(plan, edges)
 
     for arcs, offsets in run.workers.map_with_progress("Grouping arcs", scatter, spool.drain()):

@@ -1,4 +1,4 @@
-"""Rows of text that are lists of ids, of any length: walks, and adjacency lists."""
+"""Rows that are lists of ids, of any length: walks, and adjacency lists."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Int64Array, UInt32Array, offsets_of
 from feedmill.graph.ids.id_space import Ids, IdSpace
+from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.text.rows import BlockRows
 
 
@@ -23,19 +24,18 @@ def cells_of_lists(rows: BlockRows, first: int = 0) -> tuple[UInt32Array, Int64A
 
 
 def reject_lists(
-    rows: BlockRows, offsets: Int64Array, is_bad_id: BoolArray, describe: Callable[[int, bytes], str], first: int = 0
+    rows: BlockRows | ColumnBatch, offsets: Int64Array, is_bad_id: BoolArray, describe: Callable[[int], str]
 ) -> BoolArray | slice:
     """Reject each row that has a bad id. Returns an index that removes all ids of those rows.
 
-    :param describe: Says what is wrong with an id, given its place among all the ids, and its text.
+    :param describe: Says what is wrong with an id, given its place among all the ids.
     """
     if not is_bad_id.any():
         return slice(None)
 
     def describe_first_bad_id(row: int) -> str:
         start = int(offsets[row])
-        position = int(is_bad_id[start : offsets[row + 1]].argmax())
-        return describe(start + position, rows.cell(row, first + position))
+        return describe(start + int(is_bad_id[start : offsets[row + 1]].argmax()))
 
     bad_ids_before = offsets_of(is_bad_id)[offsets]
     is_bad_row = np.diff(bad_ids_before) > 0
@@ -43,13 +43,16 @@ def reject_lists(
     return np.repeat(~is_bad_row, np.diff(offsets))
 
 
-def reject_bad_ids(rows: BlockRows, offsets: Int64Array, space: IdSpace, ids: Ids, first: int = 0) -> BoolArray | slice:
-    """Like ``reject_lists``, for the errors that an id space finds."""
+def find_bad_ids(space: IdSpace, ids: Ids) -> tuple[BoolArray, Callable[[int], str]]:
+    """Return which ids have an error, and a function that describes the id at a place."""
     errors = space.errors(ids)
-    if not errors:
-        return slice(None)
 
-    def first_error(place: int, _: bytes) -> str:
+    def first_error(place: int) -> str:
         return next(message for message, applies in errors.items() if applies[place])
 
-    return reject_lists(rows, offsets, np.logical_or.reduce(list(errors.values())), first_error, first)
+    return np.logical_or.reduce([np.zeros(len(ids), np.bool_), *errors.values()]), first_error
+
+
+def reject_bad_ids(rows: BlockRows, offsets: Int64Array, space: IdSpace, ids: Ids) -> BoolArray | slice:
+    """Like ``reject_lists``, for the errors that an id space finds."""
+    return reject_lists(rows, offsets, *find_bad_ids(space, ids))

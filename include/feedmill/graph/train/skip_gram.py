@@ -46,6 +46,8 @@ class SkipGramModel(NamedTuple):
     negative_table: AliasTable
     window: int
     negative_count: int
+    #: How strongly each node's rows shrink when it is the centre.
+    decays: Float32Array
 
 
 class TrainingSchedule(NamedTuple):
@@ -76,6 +78,16 @@ class TrainingBuffers(NamedTuple):
             targets=np.empty((2, padded_target_count(negative_count)), np.int64),
             steps=aligned_zeros(BLOCK_TARGETS, LANES),
         )
+
+
+def decays_of(visits: Int64Array, weight_decay: float) -> Float32Array:
+    """Return each node's decay. It is ``weight_decay`` for a node of average visits.
+
+    Without decay, long training learns the graph's edges by heart, and that all others are impossible. A popular node
+    has more edges to go by, so its decay for each visit is less.
+    """
+    mean_visits = visits.sum() / np.count_nonzero(visits)
+    return weight_decay * np.sqrt(np.float32(mean_visits) / np.maximum(visits, 1, dtype=np.float32))
 
 
 def padded_target_count(negative_count: int) -> int:
@@ -128,6 +140,15 @@ def _learn(
 
 
 @inline
+def _shrink_rows(model: SkipGramModel, node: int, rate: float) -> None:
+    """Apply a node's decay to its two rows. Unlike a subtraction, the division cannot overshoot zero."""
+    factor = simd.broadcast(1 / (1 + rate * model.decays[u64(node)]), LANES)
+    for place in range(node * model.width, (node + 1) * model.width, LANES):
+        simd.store(model.inputs, place, simd.load(model.inputs, place, LANES) * factor)
+        simd.store(model.outputs, place, simd.load(model.outputs, place, LANES) * factor)
+
+
+@inline
 def _prefetch_row(matrix: Float32Array, row: int, width: int) -> None:
     for column in range(0, width, LANES):
         prefetch(matrix, row + column)
@@ -168,6 +189,7 @@ def train(
             _choose_targets(
                 model, next_node, random_bits(schedule.key, centres_done + 1), buffers.targets[(centre + 1) & 1]
             )
+            prefetch(model.decays, next_node)
             next_partner = nodes[min(centre + model.window + 1, last)]
             _prefetch_row(model.inputs, next_partner * model.width, model.width)
 
@@ -176,6 +198,7 @@ def train(
             rate = schedule.first_rate * max(1 - centres_done / schedule.total_centres, _LEAST_RATE_FRACTION)
             measure = uniform_float(bits) * schedule.measure_every < 1
             targets = buffers.targets[centre & 1]
+            pairs_before = pairs
             while position < window_stop:
                 count = 0
                 while position < window_stop and count < LANES:
@@ -189,4 +212,6 @@ def train(
                 pairs += count
                 if measure:
                     measured_pairs += count
+            if pairs > pairs_before:
+                _shrink_rows(model, i64(nodes[centre]), rate)
     return pairs, measured_pairs, loss

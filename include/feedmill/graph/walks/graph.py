@@ -12,10 +12,9 @@ from feedmill.compute.kernels import i64, inline, u64
 from feedmill.compute.random_numbers import uniform_index
 from feedmill.core.workers import Workers
 from feedmill.graph.alias import ENTRY_WORDS, AliasTable, choose, empty_alias_table
+from feedmill.graph.edge_sets import NO_ARC, degree, first_arc, read_only
 from feedmill.graph.files import ALIAS_FILE, INDICES_FILE, INDPTR_FILE, WEIGHTS_FILE
 from feedmill.store.artifact import Artifact
-
-NO_ARC = -1
 
 
 class CsrGraph(NamedTuple):
@@ -44,9 +43,9 @@ class CsrGraph(NamedTuple):
         paths = dict(zip(names, workers.map_io(fetch, names), strict=True))
 
         def map_array(name: str, dtype: DTypeLike) -> Array:
-            return np.asarray(np.load(paths[name], mmap_mode="r")) if name in paths else _read_only(np.empty(0, dtype))
+            return np.asarray(np.load(paths[name], mmap_mode="r")) if name in paths else read_only(np.empty(0, dtype))
 
-        alias = _read_only(empty_alias_table())
+        alias = read_only(empty_alias_table())
         if ALIAS_FILE in paths:
             alias = np.asarray(np.memmap(paths[ALIAS_FILE], np.uint32, "r")).reshape(-1, ENTRY_WORDS)
         return cls(
@@ -74,10 +73,10 @@ class CsrGraph(NamedTuple):
     def copied(self) -> Self:
         """Copy what a walk reads into memory, where huge pages and narrow offsets make walking a third faster."""
         offset_type = np.uint32 if self.arc_count < 2**32 else np.int64
-        indptr = _read_only(self.indptr.astype(offset_type))
+        indptr = read_only(self.indptr.astype(offset_type))
         if len(self.alias):
-            return self._replace(indptr=indptr, alias=_read_only(self.alias.copy()))
-        return self._replace(indptr=indptr, indices=_read_only(self.indices.copy()))
+            return self._replace(indptr=indptr, alias=read_only(self.alias.copy()))
+        return self._replace(indptr=indptr, indices=read_only(self.indices.copy()))
 
 
 def read_degrees(artifact: Artifact) -> Int32Array:
@@ -85,33 +84,6 @@ def read_degrees(artifact: Artifact) -> Int32Array:
     indptr = np.load(artifact.file(INDPTR_FILE), mmap_mode="r")
     degrees = np.empty(len(indptr) - 1, np.int32)
     return np.subtract(indptr[1:], indptr[:-1], out=degrees, casting="unsafe")
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
-
-
-@inline
-def first_arc(graph: CsrGraph, node: int) -> int:
-    return i64(graph.indptr[u64(node)])
-
-
-@inline
-def degree(graph: CsrGraph, node: int) -> int:
-    return first_arc(graph, node + 1) - first_arc(graph, node)
-
-
-@inline
-def find_arc(graph: CsrGraph, source: int, target: int) -> int:
-    """Return the arc between two nodes, or NO_ARC, by a binary search. The source must have at least one arc."""
-    arc = first_arc(graph, source)
-    remaining = degree(graph, source)
-    while remaining > 1:
-        half = remaining >> 1
-        arc += half if graph.indices[u64(arc + half)] <= target else 0
-        remaining -= half
-    return arc if graph.indices[u64(arc)] == target else NO_ARC
 
 
 @inline

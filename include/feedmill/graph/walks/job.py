@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from feedmill.graph.settings import WalkSettings
 from feedmill.graph.walks.sizes import part_spans, walk_thread_bytes
-from feedmill.graph.walks.statistics import WalkStatistics, count_visited
+from feedmill.graph.walks.statistics import WalkStatistics, count_visited, no_walks_error
 from feedmill.runtime.checks.statistics import Statistic, amount
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
@@ -28,7 +28,7 @@ class WalkJob(Job[WalkSettings, None]):
     """Makes a walks artifact."""
 
     kind = "walks"
-    version = 2
+    version = 3
     libraries = ("pyarrow",)
 
     @classmethod
@@ -62,7 +62,7 @@ class WalkJob(Job[WalkSettings, None]):
         """List the nodes of walks that come with no graph, and return their count."""
         from feedmill.graph.walks.work import number_nodes
 
-        return number_nodes(run, self.settings.num_nodes)
+        return number_nodes(run, self.settings)
 
     def find_starts(self, run: Run) -> int:
         """Look up the nodes that ``train_files`` names, and return their count."""
@@ -101,6 +101,8 @@ class WalkJob(Job[WalkSettings, None]):
             for part in shard:
                 total.add(part)
                 part_walks.append(part.walks)
+        if not total.walks:
+            raise no_walks_error()
         stats = {"nodes": node_count, "visited_nodes": visited_nodes, "walks": total.walks, "steps": total.steps}
         if self.settings.format == "pairs":
             stats["pairs"] = total.pairs
@@ -108,6 +110,8 @@ class WalkJob(Job[WalkSettings, None]):
             "format": self.settings.format,
             "walk_lengths": sorted(total.walks_by_steps.items()),
             "part_walks": part_walks,
+            "ready_made": self._has_walk_files,
+            "node_types": self._node_types(),
         }
         return Summary(stats, details, self._statistics(run, total))
 
@@ -128,6 +132,12 @@ class WalkJob(Job[WalkSettings, None]):
                 is_main=True,
             ),
         ]
+
+    def _node_types(self) -> list[str] | None:
+        if self._graph is None:
+            return None
+        # A graph of release 0.1.0 has them only among its settings.
+        return self._graph.details.get("node_types") or self._graph.manifest.settings.get("node_types")
 
     def _count_nodes(self, run: Run) -> int:
         return run.result(self.number_nodes) if self._graph is None else self._graph.stats["nodes"]

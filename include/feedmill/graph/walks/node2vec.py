@@ -20,8 +20,9 @@ from feedmill.compute.arrays import Int32Array, Int64Array, UInt64Array
 from feedmill.compute.intrinsics import prefetch
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.compute.random_numbers import random_bits, uniform_float
+from feedmill.graph.edge_sets import degree, find_arc, first_arc
 from feedmill.graph.walks.first_order import LOCK_STEP_WALKERS
-from feedmill.graph.walks.graph import CsrGraph, degree, find_arc, first_arc, follow_arc, pick_arc
+from feedmill.graph.walks.graph import CsrGraph, follow_arc, pick_arc
 from feedmill.graph.walks.node2vec_bias import (
     LARGEST_WEIGHT,
     NEVER_MATCHES,

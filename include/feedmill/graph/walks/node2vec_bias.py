@@ -15,7 +15,8 @@ from feedmill.compute.arrays import Float64Array, UInt16Array, spans
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.compute.random_numbers import mix_bits, uniform_index
 from feedmill.core.workers import Workers
-from feedmill.graph.walks.graph import CsrGraph, degree, find_arc, first_arc
+from feedmill.graph.edge_sets import degree, find_arc, first_arc
+from feedmill.graph.walks.graph import CsrGraph
 
 _CHUNK_NODES = 1 << 16
 # p and q are held within these, so that no ratio of them overflows.

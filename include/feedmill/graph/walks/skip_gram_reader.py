@@ -39,14 +39,15 @@ class SkipGramReader:
     The first of each row of ``dst`` is the true partner, and the rest are negatives. ``ids[n]`` is the id of node n.
     Each epoch has new windows and negatives, and from a graph new walks. ``epoch`` is the next one's number.
 
-    :param source: A walks artifact, a graph artifact, or files with the ids of one walk on each line.
+    :param source: A walks artifact, a graph artifact, or files of ready-made walks.
     :param batch_size: Walks in a batch.
     :param neg_sample_type: ``average`` samples negatives evenly, ``outdegree`` by degree, and ``unigram`` by visits
         to the power 0.75.
     :param rank: Which of ``world_size`` equal shards of each epoch to give.
     :param store: Where to find an artifact that is given by its name.
     :param walking: Settings of ``sample_walks``, for a graph or for files: ``walk_len``, ``walks_per_node``
-        (1 here), ``p``, ``q``, ``train_files``, ``walkpath_files``, ``num_nodes`` and ``max_bad_rows``.
+        (1 here), ``p``, ``q``, ``train_files``, ``walkpath_files``, ``walkpath_column``, ``num_nodes`` and
+        ``max_bad_rows``.
     """
 
     def __init__(
@@ -85,7 +86,11 @@ class SkipGramReader:
         self.epoch = 0
 
         if artifact is None or self._settings.walkpath_files is not None:
-            artifact = self._run_job(walkpath_files=self._settings.walkpath_files, num_nodes=self._settings.num_nodes)
+            artifact = self._run_job(
+                walkpath_files=self._settings.walkpath_files,
+                walkpath_column=self._settings.walkpath_column,
+                num_nodes=self._settings.num_nodes,
+            )
         # Files that were fetched for the artifact stay for as long as it is kept.
         self._artifact = artifact
         with Workers(threads) as workers:

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from feedmill.compute.arrays import Int32Array, Int64Array
+from feedmill.errors import DataError
 from feedmill.runtime.context import Run
 
 # Each shard's exchange file with a bit for each node.
@@ -37,6 +38,10 @@ class WalkStatistics(msgspec.Struct):
     @property
     def steps(self) -> int:
         return sum(steps * count for steps, count in self.walks_by_steps.items())
+
+
+def no_walks_error() -> DataError:
+    return DataError("Every list in walkpath_files is empty, so there are no walks.")
 
 
 def save_visited(run: Run, visits: Int64Array) -> None:

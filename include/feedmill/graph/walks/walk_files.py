@@ -1,25 +1,31 @@
 """Reads users' files of ids: start nodes, and ready-made walks."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Int32Array, offsets_of
+from feedmill.compute.arrays import BoolArray, Int32Array, Int64Array, UInt32Array, distinct, offsets_of
 from feedmill.errors import quote
-from feedmill.graph.ids.id_lists import cells_of_lists, reject_bad_ids, reject_lists
+from feedmill.graph.ids.id_lists import cells_of_lists, find_bad_ids, reject_bad_ids, reject_lists
 from feedmill.graph.ids.id_space import IdSpace, keep_ids, require_memory_for_ids
 from feedmill.graph.ids.node_index import NodeIndex
 from feedmill.graph.walk_batches import walk_array
+from feedmill.graph.walks.walk_tables import TableWalks, select_walk_column
 from feedmill.runtime.context import Run
+from feedmill.sources.column_batch import ColumnBatch
+from feedmill.sources.columnar import Batching, read_columns
 from feedmill.sources.files import InputFile
+from feedmill.sources.splits import BLOCK_BYTES, runs_by_format
 from feedmill.sources.text.detection import TableDetector
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.expected import Expected, Role
 from feedmill.sources.text.head import FileHead
 from feedmill.sources.text.reading import read_rows
 from feedmill.sources.text.rows import BlockRows
+from feedmill.sources.values.cells import Cells
+from feedmill.sources.values.ids import as_text, cells_from_arrow, read_text
 
 Result = TypeVar("Result")
 
@@ -44,40 +50,81 @@ def read_starts(run: Run, files: list[InputFile], index: NodeIndex) -> Iterator[
     return read_rows(run, "Reading starts", files, detect_dialect, parse)
 
 
-def collect_walk_ids(run: Run, files: list[InputFile], space: IdSpace) -> None:
-    """Add the ids of all good walks to an id space, for walks that come with no graph."""
+class WalkFiles:
+    """Reads ``walkpath_files``, of which each is text or a table.
 
-    def parse(rows: BlockRows, _: Dialect) -> None:
-        picks, offsets = cells_of_lists(rows)
-        ids = space.read(rows.cells, picks)
-        space.add(keep_ids(ids, reject_bad_ids(rows, offsets, space, ids)))
-
-    for _ in read_rows(run, "Finding the walks' ids", files, _walk_detector(run, files), parse):
-        require_memory_for_ids(run.memory, [space])
-
-
-def read_walks(
-    run: Run, files: list[InputFile], index: NodeIndex, use: Callable[[pa.ListArray, str], Result], block_bytes: int
-) -> Iterator[Result]:
-    """Yield what ``use`` makes of each block's good walks.
-
-    :param use: Runs on all threads. It also gets a name for the block, which is the same at any count of shards.
+    :param column: As the setting ``walkpath_column``.
     """
-    file_numbers = {file: number for number, file in enumerate(files)}
 
-    def parse(rows: BlockRows, _: Dialect) -> Result:
-        picks, offsets = cells_of_lists(rows)
-        nodes = index.find(rows.cells, picks)
-        keep = reject_lists(rows, offsets, nodes < 0, lambda _, text: f"there is no node {quote(text)}")
-        if not isinstance(keep, slice):
-            is_good_walk = keep[offsets[:-1]]
-            nodes = nodes[keep]
-            offsets = offsets_of(np.diff(offsets)[is_good_walk])
-        block_name = f"{file_numbers[rows.block.file]} {rows.block.offset}"
-        return use(walk_array(nodes, offsets), block_name)
+    def __init__(self, run: Run, column: str | None) -> None:
+        self._run = run
+        self._column = column
+        self.files = run.inputs["walkpath_files"].files
 
-    return read_rows(run, "Reading walks", files, _walk_detector(run, files), parse, block_bytes)
+    def collect_ids(self, space: IdSpace) -> None:
+        """Add the ids of all good walks to an id space, for walks that come with no graph."""
+
+        def parse_text(rows: BlockRows, _: Dialect) -> None:
+            picks, offsets = cells_of_lists(rows)
+            ids = space.read(rows.cells, picks)
+            space.add(keep_ids(ids, reject_bad_ids(rows, offsets, space, ids)))
+
+        def parse_table(batch: ColumnBatch) -> None:
+            walks = TableWalks.of(batch)
+            ids = space.read_column(walks.ids)
+            space.add(keep_ids(ids, walks.reject(*find_bad_ids(space, ids))))
+
+        for _ in self._read("Finding the walks' ids", parse_text, parse_table, BLOCK_BYTES):
+            require_memory_for_ids(self._run.memory, [space])
+
+    def read(self, index: NodeIndex, use: Callable[[pa.ListArray, str], Result], block_bytes: int) -> Iterator[Result]:
+        """Yield what ``use`` makes of each block's good walks.
+
+        :param use: Runs on all threads. It also gets a name for the block, which is the same at any count of shards.
+        """
+        file_numbers = {file: number for number, file in enumerate(self.files)}
+
+        def parse_text(rows: BlockRows, _: Dialect) -> Result:
+            picks, offsets = cells_of_lists(rows)
+            nodes = index.find(rows.cells, picks)
+            keep = reject_lists(rows, offsets, nodes < 0, partial(_describe_unknown_id, rows.cells, picks))
+            return use(_kept_walks(nodes, offsets, keep), f"{file_numbers[rows.block.file]} {rows.block.offset}")
+
+        def parse_table(batch: ColumnBatch) -> Result:
+            block_name = f"{file_numbers[batch.file]} {batch.row_numbers[0]}"
+            walks = TableWalks.of(batch)
+            cells, picks = cells_from_arrow(as_text(walks.ids))
+            nodes = index.find(cells, picks)
+            keep = walks.reject(nodes < 0, partial(_describe_unknown_id, cells, picks))
+            return use(_kept_walks(nodes, walks.offsets, keep), block_name)
+
+        return self._read("Reading walks", parse_text, parse_table, block_bytes)
+
+    def _read(
+        self,
+        title: str,
+        parse_text: Callable[[BlockRows, Dialect], Result],
+        parse_table: Callable[[ColumnBatch], Result],
+        block_bytes: int,
+    ) -> Iterator[Result]:
+        run = self._run
+        detector = TableDetector(run.workers, self.files, Expected((Role("walk", "id", run=True),), separator="\t"))
+        select = partial(select_walk_column, self._column)
+        for are_tables, splits in runs_by_format(run, self.files):
+            if are_tables:
+                yield from read_columns(run, title, splits, select, parse_table, Batching(batch_bytes=block_bytes))
+            else:
+                yield from read_rows(run, title, splits, detector, parse_text, block_bytes)
 
 
-def _walk_detector(run: Run, files: list[InputFile]) -> TableDetector:
-    return TableDetector(run.workers, files, Expected((Role("walk", "id", run=True),), separator="\t"))
+def _describe_unknown_id(cells: Cells, picks: UInt32Array, place: int) -> str:
+    text = read_text(cells, picks[place : place + 1])[0].as_py()
+    return f"there is no node {quote(text)}"
+
+
+def _kept_walks(nodes: Int32Array, offsets: Int64Array, keep: BoolArray | slice) -> pa.ListArray:
+    """Return the walks that are neither rejected nor empty."""
+    if not isinstance(keep, slice):
+        nodes = nodes[keep]
+        offsets = offsets_of(keep)[offsets]
+    return walk_array(nodes, distinct(offsets))

@@ -11,7 +11,7 @@ from feedmill.core.memory import MemoryBudget
 from feedmill.core.workers import Workers
 from feedmill.graph.budget import budget_beside, workers_within
 from feedmill.graph.corpus import DEGREES_FILE, WALK_NODES_FILE
-from feedmill.graph.files import NODES_FILE, read_node_ids, write_node_ids
+from feedmill.graph.files import GRAPH_EDGES, HELD_OUT_EDGES, NODES_FILE, WALKED_EDGES, read_node_ids, write_node_ids
 from feedmill.graph.ids.id_space import IdSpace, check_node_count
 from feedmill.graph.ids.node_index import NodeIndex
 from feedmill.graph.settings import WalkSettings
@@ -22,12 +22,13 @@ from feedmill.graph.walks.node2vec_bias import bias_bytes
 from feedmill.graph.walks.pairs import PairOptions
 from feedmill.graph.walks.part_writer import WalkPartWriter
 from feedmill.graph.walks.sizes import one_walk_bytes, values_per_step, walk_thread_bytes
-from feedmill.graph.walks.statistics import WalkStatistics, save_visited
-from feedmill.graph.walks.walk_files import collect_walk_ids, read_starts, read_walks
+from feedmill.graph.walks.statistics import WalkStatistics, no_walks_error, save_visited
+from feedmill.graph.walks.walk_files import WalkFiles, read_starts
 from feedmill.graph.walks.walker import Walker
 from feedmill.runtime.context import Run
 from feedmill.sources.splits import BLOCK_BYTES
 from feedmill.store.artifact import Artifact
+from feedmill.store.links import link_or_copy
 
 # The exchange files: a table of ids, an int32 for each start, and an int64 for each node.
 _NODES = "nodes"
@@ -44,17 +45,20 @@ _STEPS_WORTH_A_COPY = 2
 _SMALLEST_BLOCK_BYTES = 64
 
 
-def number_nodes(run: Run, num_nodes: int | None) -> int:
+def number_nodes(run: Run, settings: WalkSettings) -> int:
     """List the nodes of walks that come with no graph, and return their count."""
-    files = run.inputs["walkpath_files"].files
-    space = IdSpace(num_nodes, sum(file.size for file in files), run.memory.spill_buffers)
+    num_nodes = settings.num_nodes
+    walk_files = WalkFiles(run, settings.walkpath_column)
+    space = IdSpace(num_nodes, sum(file.size for file in walk_files.files), run.memory.spill_buffers)
     if num_nodes is None:
-        collect_walk_ids(run, files, space)
+        walk_files.collect_ids(space)
         run.row_counter.raise_if_over_limit()
     else:
         run.memory.require(_LISTED_NODE_BYTES * num_nodes, "Listing that many nodes")
     # A walk with a stray is then a bad row, as there is no such node.
     nodes = space.finish(drop_strays=True)
+    if not nodes.node_count:
+        raise no_walks_error()
     check_node_count(nodes.node_count)
     with run.exchange.create(_NODES) as file:
         write_node_ids(file, nodes.id_slices)
@@ -92,10 +96,12 @@ class WalkWork:
         self._require_memory(run)
         index = NodeIndex(self._read_ids(run))
         visits = VisitCounter(self._node_count)
-        files = run.inputs["walkpath_files"].files
-        for _ in read_walks(run, files, index, lambda walks, _: visits.add(walks), BLOCK_BYTES):
+        walk_files = WalkFiles(run, self._settings.walkpath_column)
+        for _ in walk_files.read(index, lambda walks, _: visits.add(walks), BLOCK_BYTES):
             pass
         run.row_counter.raise_if_over_limit()
+        if not visits.counts.any():
+            raise no_walks_error()
         _save_visits(run, visits.counts)
 
     def write_sampled_walks(self, run: Run, parts: list[range]) -> list[WalkStatistics]:
@@ -123,7 +129,7 @@ class WalkWork:
         # usual block, so dividing it by a power of two gives the same blocks at any count of shards.
         halvings = values_per_step(self._settings).bit_length() - 1
         block_bytes = max(BLOCK_BYTES >> halvings, _SMALLEST_BLOCK_BYTES)
-        blocks = read_walks(run, run.inputs["walkpath_files"].files, index, writer.encode_block, block_bytes)
+        blocks = WalkFiles(run, self._settings.walkpath_column).read(index, writer.encode_block, block_bytes)
         statistics = writer.write_blocks(blocks)
         save_visited(run, visits.counts)
         return statistics
@@ -174,7 +180,7 @@ class WalkWork:
         return PairFormat(options)
 
     def _write_node_files(self, run: Run) -> None:
-        """Write the ids and the degrees in the first shard, which has the graph anyway, and the fewest walks."""
+        """Write the ids, degrees and edges in the first shard, which has the graph anyway, and the fewest walks."""
         if run.shard_position > 0:
             return
         if self._graph is None:
@@ -183,6 +189,14 @@ class WalkWork:
         else:
             shutil.copyfile(self._graph.file(NODES_FILE), run.draft.path / WALK_NODES_FILE)
             np.save(run.draft.path / DEGREES_FILE, self._read_degrees())
+            _keep_edges(run, self._graph)
+
+
+def _keep_edges(run: Run, graph: Artifact) -> None:
+    """Put a graph's edges in the draft, so that training has them even once the graph is pruned."""
+    for name, new_name in zip([*GRAPH_EDGES, *HELD_OUT_EDGES], [*WALKED_EDGES, *HELD_OUT_EDGES], strict=True):
+        if graph.has(name):
+            link_or_copy(graph.file(name, run.workers.raise_if_cancelled), run.draft.path / new_name)
 
 
 def _save_visits(run: Run, counts: Int64Array) -> None:

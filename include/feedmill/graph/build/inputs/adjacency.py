@@ -38,7 +38,7 @@ def parse_adjacency(rows: BlockRows, source_space: IdSpace, target_space: IdSpac
     lines = rows.lines.copy()
     picks, offsets = cells_of_lists(rows, first=1)
     neighbour_ids = target_space.read(rows.cells, picks)
-    keep = reject_bad_ids(rows, offsets, target_space, neighbour_ids, first=1)
+    keep = reject_bad_ids(rows, offsets, target_space, neighbour_ids)
     degrees = np.diff(offsets)
     if not isinstance(keep, slice):
         is_good_row = np.isin(lines, rows.lines)

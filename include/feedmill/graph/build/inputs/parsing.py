@@ -12,7 +12,8 @@ from feedmill.graph.build.inputs import attributes
 from feedmill.graph.build.inputs.adjacency import parse_adjacency
 from feedmill.graph.build.inputs.columns import SOURCE, TARGET, WEIGHT
 from feedmill.graph.build.inputs.layouts import EdgeLayout
-from feedmill.graph.build.inputs.tables import as_cell, read_weights, with_plain_type, without_nulls
+from feedmill.graph.build.inputs.tables import as_cell, read_weights
+from feedmill.graph.ids.columns import with_plain_type, without_nulls
 from feedmill.graph.ids.id_lists import cells_of_lists
 from feedmill.graph.ids.id_space import Ids, IdSpace, keep_ids
 from feedmill.graph.settings import GraphSettings

@@ -15,6 +15,7 @@ from feedmill.graph.build.inputs.columns import (
     edge_roles,
     take_from_folders,
 )
+from feedmill.graph.ids.columns import can_hold_ids, value_type_of, with_plain_type, without_nulls
 from feedmill.graph.settings import GraphSettings
 from feedmill.sources.files import InputFile
 from feedmill.sources.tables import own_names, read_first_rows, read_schema
@@ -22,8 +23,6 @@ from feedmill.sources.text.expected import Expected
 from feedmill.sources.text.roles import assign_roles
 from feedmill.sources.values.floats import read_floats
 from feedmill.sources.values.ids import TEXT, cells_from_arrow
-
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class TableColumns:
@@ -60,21 +59,6 @@ class TableColumns:
         return {role: columns[role] for role in (SOURCE, TARGET, WEIGHT) if role in columns}
 
 
-def with_plain_type(column: pa.Array) -> pa.Array:
-    """Return a column as integers, floats or ``TEXT``."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if pa.types.is_primitive(column.type):
-        return column
-    return column.cast(pa.float64() if pa.types.is_decimal(column.type) else TEXT)
-
-
-def without_nulls(column: pa.Array) -> pa.Array:
-    if not column.null_count:
-        return column
-    return column.fill_null(b"" if column.type == TEXT else 0)
-
-
 def read_weights(column: pa.Array) -> Float32Array:
     """Return the weights. A null becomes NaN, and one that no float32 holds becomes infinite."""
     if column.type == TEXT:
@@ -103,9 +87,9 @@ def _first_rows(file: InputFile, width: int) -> list[list[bytes]]:
 
 
 def _can_hold(data_type: pa.DataType, role: str) -> bool:
-    value_type = data_type.value_type if pa.types.is_dictionary(data_type) else data_type
-    if pa.types.is_integer(value_type) or value_type in _TEXT_TYPES:
+    if can_hold_ids(data_type):
         return True
+    value_type = value_type_of(data_type)
     return role == WEIGHT and (pa.types.is_floating(value_type) or pa.types.is_decimal(value_type))
 
 

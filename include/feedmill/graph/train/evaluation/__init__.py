@@ -1,0 +1,1 @@
+"""Scores embeddings by how well they predict links, beside plain popularity."""
