@@ -21,6 +21,8 @@ Checked = TypeVar("Checked", bound=Struct)
 StageKind = Literal["map", "reduce", "optional reduce"]
 
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="Seed of the random numbers.")]
+#: What stands before the colon in a key such as ``user:42``.
+NodeType = Annotated[str, Meta(pattern=r"^[^:\s]+\Z", description="a name with no colon or blank")]
 Holdout = Annotated[float, Meta(ge=0, lt=1, description="The fraction to hold out for validation, such as 0.05.")]
 HoldoutBy = Annotated[
     Literal["row", "label"], Meta(description="Hold out single rows (of an album, records), or whole classes.")

@@ -1,11 +1,12 @@
 """The job that loads a base or a delta into a new version of a table, and checks it against the served one."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
 
-from feedmill.errors import DataError, SettingsError
+from feedmill.errors import DataError, SettingsError, quote
 from feedmill.params.checks import NewTable, base_statistics, delta_statistics
 from feedmill.params.following import judging_digest, plan_follow
 from feedmill.params.inputs.reader import RecordReader
@@ -32,6 +33,8 @@ from feedmill.sources.origins import Source
 from feedmill.sources.text.reading import text_thread_bytes
 from feedmill.store.artifact import Artifact
 
+log = logging.getLogger(__name__)
+
 # A parser's subprocess, and a block's lines and values as Python objects on both sides of its socket.
 _PARSER_BYTES = 24 << 20
 # Show and click.
@@ -42,7 +45,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     """Reads and sorts the input, writes it as a layer, and makes a RocksDB of that and any layers below."""
 
     kind = KIND
-    version = 2
+    version = 3
     libraries = ("rocksdict",)
     own_inputs = ("source", "deletes")
     is_served = True
@@ -81,7 +84,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         key_kind = stated_key_kind or "feasign"
         counters = _PADDLE_COUNTERS if self.settings.format == "paddle" else 0
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
-        with self._sorted_input(run, stated_key_kind, widths) as sorter:
+        with self._sorted_input(run, stated_key_kind, widths, self.settings.normalise) as sorter:
             if not sorter.rows:
                 run.row_counter.raise_if_over_limit()
                 raise DataError("The parser gave no rows: it skipped every line that was not bad.")
@@ -101,6 +104,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             sample_limit=new.sample.limit,
             followed=self.planned.followed,
             counters=counters,
+            normalised=self.settings.normalise,
         )
         table = _save_whole_table(run, layout, new, widths.by_slot)
         changes = new.changes
@@ -124,7 +128,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         stored_sample = StoredSample.load(below, layout.sample_limit)
         served = ServedTable(below, layout, slots, stored_sample.current())
         widths = SlotWidths(slots.widths, max_width=layout.dim)
-        with self._sorted_input(run, layout.key_kind, widths) as sorter:
+        with self._sorted_input(run, layout.key_kind, widths, layout.normalised) as sorter:
             if not sorter.rows and not (self.settings.compact and layout.layers):
                 return UpToDate(below)
             if not run.row_counter.rows:  # A compaction alone has the table for its input.
@@ -174,17 +178,25 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             served_value = below.details[setting]
             if value not in (None, served_value):
                 raise SettingsError(f"A delta cannot change {setting}, which is {served_value} in {below}.")
+        if self.settings.normalise and not layout_of(below).normalised:
+            raise SettingsError(
+                f"A delta cannot change normalise, which is False in {below}."
+            )
 
     @property
     def _stated_key_kind(self) -> KeyKind | None:
         return self.settings.key_kind if self.settings.format == "plain" else "feasign"
 
     @contextmanager
-    def _sorted_input(self, run: Run, key_kind: KeyKind | None, widths: SlotWidths) -> Iterator[RecordSorter]:
+    def _sorted_input(
+        self, run: Run, key_kind: KeyKind | None, widths: SlotWidths, normalise: bool
+    ) -> Iterator[RecordSorter]:
         """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges."""
-        reader = RecordReader(run, self.settings, key_kind, widths)
+        reader = RecordReader(run, msgspec.structs.replace(self.settings, normalise=normalise), key_kind, widths)
         with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
             sorter.add(reader.vectors(self.planned.vectors))
+            if self.settings.node_type is not None and run.row_counter.good and not sorter.rows:
+                self._refuse_other_node_types()
             sorter.add(reader.deletes(self.planned.deletes))
             if run.row_counter.rows:
                 run.row_counter.raise_if_over_limit()
@@ -195,6 +207,13 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         if sorter.repeats and self._source_is_artifacts:
             key = describe_key(sorter.repeated_key, key_kind or "feasign")
             raise DataError(f"The source artifact has the key {key} more than once.")
+
+    def _refuse_other_node_types(self) -> None:
+        """Stop a base that has no row of ``node_type``. A delta may well change only the nodes of other types."""
+        problem = f"No key of the source starts with {quote(f'{self.settings.node_type}:')}"
+        if not self.planned.is_delta:
+            raise DataError(f"{problem}. Set node_type to what stands before the keys' colon, or leave it out.")
+        log.warning("%s, so the delta changes no vector.", problem)
 
     @property
     def _source_is_artifacts(self) -> bool:

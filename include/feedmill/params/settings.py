@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from feedmill.core.settings import CODE, INPUT, JobSettings
+from feedmill.core.settings import CODE, INPUT, JobSettings, NodeType
 from feedmill.runtime.functions import job_function
 
 MAX_DIM = 65536
@@ -49,6 +49,13 @@ class ParamSettings(_OptionalSource, kw_only=True):
         str | int | None,
         Meta(description="The vectors' column, or a glob of their columns, such as e*. Default: detect it."),
     ] = None
+    node_type: Annotated[
+        NodeType | None,
+        Meta(description="Load only the keys of one type, without its prefix: with item, item:42 becomes 42."),
+    ] = None
+    normalise: Annotated[
+        bool, Meta(description="Scale each vector to a length of 1, so that a dot product is a cosine.")
+    ] = False
     embedx_dim: Annotated[int, Meta(ge=0, le=MAX_DIM - 3, description="Of Paddle's dump: the length of embedx_w.")] = 8
     embed_state: Annotated[
         int, Meta(ge=0, le=16, description="Of Paddle's dump: the optimiser's numbers after embed_w.")
@@ -82,6 +89,10 @@ class ParamSettings(_OptionalSource, kw_only=True):
             raise ValueError(f'parser takes the place of format="{self.format}": give only one of them')
         if self.format != "plain" and self.key_kind == "text":
             raise ValueError(f'the keys of format="{self.format}" are feasigns, not text')
+        if self.format != "plain" and self.node_type is not None:
+            raise ValueError(f'the keys of format="{self.format}" are feasigns, which have no node_type')
+        if self.format == "paddle" and self.normalise:
+            raise ValueError("a vector of Paddle's starts with the counts of shows and clicks, so leave normalise out")
 
 
 swap_params = job_function(ParamSettings)

@@ -23,6 +23,8 @@ class ParamDictSwapOperator(JobOperator):
         deletes: Any = None,
         key_column: str | int | None = None,
         vector_column: str | int | None = None,
+        node_type: str | None = None,
+        normalise: bool | str = False,
         embedx_dim: int | str = 8,
         embed_state: int | str = 1,
         embedx_state: int | str = 1,
@@ -39,6 +41,8 @@ class ParamDictSwapOperator(JobOperator):
         self.deletes = deletes
         self.key_column = key_column
         self.vector_column = vector_column
+        self.node_type = node_type
+        self.normalise = normalise
         self.embedx_dim = embedx_dim
         self.embed_state = embed_state
         self.embedx_state = embedx_state

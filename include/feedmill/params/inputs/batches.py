@@ -50,6 +50,8 @@ class ParsedVectors:
     show_values: ShowValues | None = None
     #: Which rows of a block of text these are, if a user's parser may have skipped some.
     kept_rows: list[int] | None = None
+    #: The rows of another node type than the one that is loaded. Nothing counts as wrong with them.
+    is_skipped: BoolArray | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class PackedBatch:
     has_text_key: BoolArray
     #: Whether each of those keys is what an export makes of an integer or of none, such as ``3.0`` or ``NULL``.
     are_text_keys_strays: bool
+    is_skipped: BoolArray
 
 
 def parse_value_runs(
@@ -89,6 +92,7 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
     slots = vectors.slots
     errors = list(vectors.errors)
     has_text_key = np.zeros(len(slots), np.bool_)
+    is_skipped = np.zeros(len(slots), np.bool_) if vectors.is_skipped is None else vectors.is_skipped
     are_strays = False
     if isinstance(keys, Cells):
         key_sizes = keys.ends - keys.starts
@@ -96,7 +100,7 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
         errors.append(_errors(key_sizes > MAX_KEY_BYTES, f"the key is longer than the limit of {MAX_KEY_BYTES} bytes"))
         if key_kind != "text":
             feasigns, is_integer, _ = read_integers(keys, np.arange(len(slots), dtype=np.uint32))
-            has_text_key = ~is_integer
+            has_text_key = ~(is_integer | is_skipped)
             are_strays = key_kind is None and _are_strays(keys, has_text_key)
             keys = feasigns
     errors.append(_errors(slots > MAX_SLOT, "expected a slot from 0 to 2^32 - 1"))
@@ -114,7 +118,7 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
 
     shapes = _shapes_of(vectors)
     errors = [error for error in errors if error.mask.any()]
-    return PackedBatch(records, errors, shapes, distinct(shapes), has_text_key, are_strays)
+    return PackedBatch(records, errors, shapes, distinct(shapes), has_text_key, are_strays, is_skipped)
 
 
 def _are_strays(keys: Cells, chosen: BoolArray) -> bool:

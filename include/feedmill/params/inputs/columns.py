@@ -75,6 +75,10 @@ class VectorColumns:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    @property
+    def are_keys_only(self) -> bool:
+        return not any(role.startswith("vector") for role in self.by_role)
+
     def describe_row(self, row: int, cause: str) -> BadRow:
         """Name a bad row, which is shown by its key."""
         key = self.by_role["key"][row].as_py()
@@ -86,9 +90,9 @@ class VectorColumns:
         """Convert the columns. A null becomes an empty key, an invalid slot, an empty vector or NaN: a bad row."""
         keys = self._keys(key_kind)
         slots = self._slots()
-        columns = [column for role, column in self.by_role.items() if role.startswith("vector")]
-        if not columns:
+        if self.are_keys_only:
             return ParsedVectors(keys, slots, NO_VALUES, np.zeros(len(self) + 1, np.int64))
+        columns = [column for role, column in self.by_role.items() if role.startswith("vector")]
         if _is_number_type(columns[0].type):
             matrix = np.column_stack([_as_float32(column) for column in columns])
             return ParsedVectors(keys, slots, matrix.ravel(), np.arange(len(self) + 1) * len(columns))

@@ -1,7 +1,7 @@
 """Reads any input as checked records, in input order."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -10,7 +10,8 @@ from feedmill.compute.arrays import UInt32Array
 from feedmill.core.processes import Processes
 from feedmill.errors import DataError
 from feedmill.params.inputs import text_formats
-from feedmill.params.inputs.batches import PackedBatch, pack
+from feedmill.params.inputs.adjusting import normalised, of_node_type
+from feedmill.params.inputs.batches import PackedBatch, ParsedVectors, pack
 from feedmill.params.inputs.parser import parse_lines
 from feedmill.params.inputs.resolving import RowSource
 from feedmill.params.inputs.roles import GuessedKey
@@ -80,6 +81,7 @@ class RecordReader:
     def vectors(self, source: RowSource) -> Iterator[Records]:
         yield from self._read(source, keys_only=False)
         self._checker.reject_strays()
+        self._run.row_counter.reading.skip("rows of other node types", self._checker.skipped)
 
     def deletes(self, source: RowSource) -> Iterator[Records]:
         return self._read(source, keys_only=True)
@@ -109,8 +111,17 @@ class RecordReader:
                 else:
                     yield from self._read_vector_files(group)
 
+    def _pack(self, vectors: ParsedVectors, keys_only: bool = False) -> PackedBatch:
+        if self._settings.node_type is not None:
+            vectors = of_node_type(vectors, self._settings.node_type)
+        if keys_only:  # A key to delete may also be written as the table has it, with no prefix.
+            vectors = replace(vectors, is_skipped=None)
+        elif self._settings.normalise:
+            vectors = normalised(vectors)
+        return pack(vectors, self._key_kind)
+
     def _pack_columns(self, columns: "VectorColumns") -> tuple["VectorColumns", PackedBatch]:
-        return columns, pack(columns.vectors(self._key_kind), self._key_kind)
+        return columns, self._pack(columns.vectors(self._key_kind), columns.are_keys_only)
 
     def _pack_arrays(self, arrays: "InMemoryRows") -> Iterator[tuple["VectorColumns", PackedBatch]]:
         results = self._run.workers.map_with_progress(_COLUMNS_TITLE, self._pack_columns, arrays.batches(), "batches")
@@ -170,7 +181,7 @@ class RecordReader:
                 yield self._checker.good_records(packed, rows.describe_row, self._widths)
 
     def _pack_binary(self, rows: BinaryRows) -> tuple[BinaryRows, PackedBatch]:
-        return rows, pack(rows.vectors(), self._key_kind)
+        return rows, self._pack(rows.vectors())
 
     @property
     def _known_dim(self) -> int | None:
@@ -218,7 +229,7 @@ class RecordReader:
         def parse_and_pack(rows: BlockRows, layout: VectorLayout) -> _TextBatch:
             vectors = parse(rows, layout)
             kept = slice(None) if vectors.kept_rows is None else vectors.kept_rows
-            packed = pack(vectors, self._key_kind)
+            packed = self._pack(vectors, keys_only=widths is None)
             return _TextBatch(rows, layout, packed, rows.lines[kept].copy(), rows.line_starts[kept].copy())
 
         all_batches = read_rows(self._run, title, files, detect, parse_and_pack, _block_bytes_for(files))

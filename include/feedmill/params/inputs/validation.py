@@ -68,6 +68,8 @@ class RowChecker:
         self._row_counter = row_counter
         self._stray_count = 0
         self._strays: list[BadRow] = []
+        #: How many rows were of another node type.
+        self.skipped = 0
 
     def good_records(self, batch: PackedBatch, describe_row: DescribeRow, widths: SlotWidths | None) -> Records:
         """Return a batch's good rows. Raises TextKeysFound if a key that was taken for a feasign is a word.
@@ -78,12 +80,15 @@ class RowChecker:
         is_bad = np.zeros(batch.records.rows, np.bool_)
         for error in errors:
             is_bad |= error.mask
-        wrong_widths = widths.check(batch, is_bad) if widths else None
+        wrong_widths = widths.check(batch, is_bad | batch.is_skipped) if widths else None
         if wrong_widths is not None:
             errors.append(wrong_widths)
             is_bad |= wrong_widths.mask
+        is_bad &= ~batch.is_skipped
+        self.skipped += int(np.count_nonzero(batch.is_skipped))
         is_text = batch.has_text_key & ~is_bad
-        if not is_bad.any() and not is_text.any():
+        is_left_out = is_bad | is_text | batch.is_skipped
+        if not is_left_out.any():
             return batch.records
         if is_text.any():
             self._hold_back(batch, np.flatnonzero(is_text).tolist(), describe_row)
@@ -93,7 +98,7 @@ class RowChecker:
             return describe_row(row, first_error.cause(row))
 
         self._row_counter.add(0, map(bad_row, np.flatnonzero(is_bad).tolist()))
-        return batch.records.select(~(is_bad | is_text))
+        return batch.records.select(~is_left_out)
 
     def reject_strays(self) -> None:
         """Reject the rows that were held back, or raise TextKeysFound if they are most of the input."""
@@ -111,4 +116,4 @@ class RowChecker:
         self._strays += [describe_row(row, cause) for row in rows[:room]]
 
     def _are_most_strays(self) -> bool:
-        return 2 * self._stray_count > self._row_counter.rows
+        return 2 * self._stray_count > self._row_counter.rows - self.skipped

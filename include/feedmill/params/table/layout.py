@@ -67,6 +67,8 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     largest_value: float | None = None
     #: As that base or compaction found it.
     alignment: float | None = None
+    #: Whether its base's vectors were scaled to a length of 1. Those of every delta then are too.
+    normalised: bool = False
 
 
 def layout_of(artifact: Artifact) -> TableLayout:
