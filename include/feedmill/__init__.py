@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from feedmill.album.settings import augment_album
 from feedmill.errors import CheckError
 from feedmill.graph.settings import build_graph, sample_walks, train_embeddings
+from feedmill.neighbours.settings import find_neighbours
 from feedmill.params.settings import swap_params
 from feedmill.shuffle.settings import shuffle_base64
 from feedmill.slots.generator.base import MultiSlotDataGenerator, MultiSlotDataset, MultiSlotStringDataGenerator
@@ -36,6 +37,7 @@ __all__ = [
     "augment_album",
     "build_graph",
     "encode_slots",
+    "find_neighbours",
     "read_slots",
     "sample_walks",
     "shuffle_base64",

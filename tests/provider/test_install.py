@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.support import CHECKOUT, SAMPLES, output_of
+from tests.support import CHECKOUT, SAMPLES, output_of, run
 
 pytestmark = pytest.mark.install
 
@@ -51,7 +51,7 @@ def test_the_wheel_holds_both_packages_and_no_samples(wheel):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_users_own_dag_runs_every_operator(airflow, tmp_path, repository, wheel, origin):
     url = wheel.as_uri() if origin == "wheel" else f"git+{repository.as_uri()}"
-    python = install(tmp_path / "venv", f"feedmill[airflow] @ {url}") / "python"
+    python = install(tmp_path / "venv", f"feedmill[airflow,neighbours] @ {url}") / "python"
     airflow.use_dag(f"""
 from airflow.sdk import DAG
 import feedmill
@@ -64,6 +64,7 @@ with DAG("own"):
     walks = DeepwalkSampleOperator(task_id="walks", source=graph.output)
     vectors = TrainEmbeddingsOperator(task_id="vectors", source=walks.output, dim=8)
     ParamDictSwapOperator(task_id="table", source=vectors.output)
+    FindNeighboursOperator(task_id="neighbours", source=vectors.output)
     album = AlbumAugmentOperator(task_id="album", source="{SAMPLES}/album", crop=64, image_format="jpeg")
     Base64ShuffleOperator(task_id="ranks", source=album.output, nranks=2)
     MultiSlotEncodeOperator(task_id="slots", source="{SAMPLES}/clicks.tsv", spec="criteo")
@@ -87,6 +88,10 @@ def test_commands_and_readers_work_without_airflow(tmp_path, wheel):
         assert json.loads(output_of(programs / "feedmill", *words, "--store", "store", cwd=tmp_path))["stats"][
             "rows_in"
         ]
+    without_faiss = run(
+        programs / "feedmill", "find-neighbours", "artifact://swap_params", "--store", tmp_path / "store"
+    )
+    assert "pip install 'feedmill[neighbours]'" in without_faiss.stderr
     program = """
 import importlib.util, feedmill
 src, dst = next(iter(feedmill.SkipGramReader("sample_walks", store="store")))

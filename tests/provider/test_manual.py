@@ -19,6 +19,7 @@ PAGES_OF_JOBS = {
     "build_graph": "graph.md",
     "sample_walks": "walks.md",
     "train_embeddings": "embeddings.md",
+    "find_neighbours": "neighbours.md",
     "swap_params": "params.md",
     "augment_album": "albums.md",
 }

@@ -74,6 +74,9 @@ class Variants:
         others = {"source": self.walks(), "dim": 4}
         return others, *(feedmill.train_embeddings(**others, seed=seed, store=self.store) for seed in (1, 2))
 
+    def find_neighbours_source(self):
+        return {}, *self.files("1 0.5 0.5\n2 0.5 0.25\n", "1 0.5 0.5\n3 0.5 0.25\n")
+
     def swap_params_source(self):
         return {}, *self.files("1 0.5\n", "1 0.25\n")
 

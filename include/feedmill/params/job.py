@@ -11,7 +11,6 @@ from feedmill.params.checks import NewTable, base_statistics, delta_statistics
 from feedmill.params.following import judging_digest, plan_follow
 from feedmill.params.inputs.reader import RecordReader
 from feedmill.params.inputs.validation import SlotWidths, TextKeysFound
-from feedmill.params.keys import describe_key
 from feedmill.params.plan import SwapPlan, current_table, plan_load, table_below_delta
 from feedmill.params.settings import MAX_DIM, KeyKind, ParamSettings
 from feedmill.params.sort.sorter import RecordSorter
@@ -29,7 +28,6 @@ from feedmill.runtime.checks.vectors import coarse
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Reduce, Stage
-from feedmill.sources.origins import Source
 from feedmill.sources.text.reading import text_thread_bytes
 from feedmill.store.artifact import Artifact
 
@@ -179,9 +177,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             if value not in (None, served_value):
                 raise SettingsError(f"A delta cannot change {setting}, which is {served_value} in {below}.")
         if self.settings.normalise and not layout_of(below).normalised:
-            raise SettingsError(
-                f"A delta cannot change normalise, which is False in {below}."
-            )
+            raise SettingsError(f"A delta cannot change normalise, which is False in {below}.")
 
     @property
     def _stated_key_kind(self) -> KeyKind | None:
@@ -201,12 +197,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             if run.row_counter.rows:
                 run.row_counter.raise_if_over_limit()
             yield sorter
-        if reader.guessed_key is not None and self.settings.mode != "follow":
-            reader.guessed_key.ask_if_repetitive(sorter.rows, sorter.repeats)
-        # A job that makes an artifact gives each key once, so a repeat means that the wrong column is the key.
-        if sorter.repeats and self._source_is_artifacts:
-            key = describe_key(sorter.repeated_key, key_kind or "feasign")
-            raise DataError(f"The source artifact has the key {key} more than once.")
+        reader.check_repeats(self.planned.vectors, sorter)
 
     def _refuse_other_node_types(self) -> None:
         """Stop a base that has no row of ``node_type``. A delta may well change only the nodes of other types."""
@@ -214,11 +205,6 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         if not self.planned.is_delta:
             raise DataError(f"{problem}. Set node_type to what stands before the keys' colon, or leave it out.")
         log.warning("%s, so the delta changes no vector.", problem)
-
-    @property
-    def _source_is_artifacts(self) -> bool:
-        source = self.planned.vectors
-        return isinstance(source, Source) and all(origin.artifact for origin in source.origins)
 
     def _summary(
         self, run: Run, table: NewTable, stats: dict[str, int], statistics: list[Statistic], is_estimate: bool

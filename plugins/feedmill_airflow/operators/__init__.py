@@ -2,6 +2,7 @@
 
 from feedmill_airflow.operators.album import AlbumAugmentOperator
 from feedmill_airflow.operators.graph import BuildGraphOperator, DeepwalkSampleOperator, TrainEmbeddingsOperator
+from feedmill_airflow.operators.neighbours import FindNeighboursOperator
 from feedmill_airflow.operators.params import ParamDictSwapOperator
 from feedmill_airflow.operators.prune import PruneOperator
 from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
@@ -13,6 +14,7 @@ __all__ = [
     "Base64ShuffleOperator",
     "BuildGraphOperator",
     "DeepwalkSampleOperator",
+    "FindNeighboursOperator",
     "MultiSlotEncodeOperator",
     "ParamDictSwapOperator",
     "PromoteOperator",

@@ -18,8 +18,10 @@ from feedmill.params.inputs.roles import GuessedKey
 from feedmill.params.inputs.validation import RowChecker, SlotWidths
 from feedmill.params.inputs.vector_layout import VectorDetector, VectorLayout, detect_key_layout
 from feedmill.params.inputs.word2vec import BinaryRows, binary_counts, read_binary
+from feedmill.params.keys import describe_key
 from feedmill.params.records import Records
 from feedmill.params.settings import KeyKind, ParamSettings
+from feedmill.params.sort.sorter import RecordSorter
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.column_batch import ColumnBatch
@@ -85,6 +87,15 @@ class RecordReader:
 
     def deletes(self, source: RowSource) -> Iterator[Records]:
         return self._read(source, keys_only=True)
+
+    def check_repeats(self, source: RowSource, sorter: RecordSorter) -> None:
+        """Raise an error if the repeats among the vectors, once all are merged, show that the keys' column is wrong."""
+        if self.guessed_key is not None and self._settings.mode != "follow":
+            self.guessed_key.ask_if_repetitive(sorter.rows, sorter.repeats)
+        # A job that makes an artifact gives each key once.
+        if sorter.repeats and isinstance(source, Source) and all(origin.artifact for origin in source.origins):
+            key = describe_key(sorter.repeated_key, self._key_kind or "feasign")
+            raise DataError(f"The source artifact has the key {key} more than once.")
 
     @property
     def _has_slots(self) -> bool:

@@ -2,20 +2,15 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
-from feedmill.compute.arrays import Borrowed
-from feedmill.core.workers import Progress
-from feedmill.params.records import Records
 from feedmill.params.sort.sorter import RecordSorter
 from feedmill.params.table.layer_writer import LayerWriter, NewLayer
 from feedmill.params.table.layout import Layer, layout_of
 from feedmill.params.table.mapped_table import verify_files
 from feedmill.params.table.sample import sample_limit_for
-from feedmill.params.table.sst_reader import read_records
+from feedmill.params.table.sst_reader import read_files
 from feedmill.runtime.context import Run
 from feedmill.store.artifact import Artifact
 
@@ -86,20 +81,10 @@ def compact(run: Run, below: Artifact, level: int, new: Layer, key_count: int) -
     is_full = level == 0
     sample_limit = sample_limit_for(key_count) if is_full else 0
     with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
-        sorter.add(_records_of(run, oldest_first))
+        sorter.add(read_files(run.workers, "Compacting", oldest_first))
         writer = LayerWriter(run, sorter, level, sample_limit, layout.key_kind, layout.counters, drop_deletes=is_full)
         merged = writer.write()
     for name in new.file_names:
         (run.draft.path / name).unlink(missing_ok=True)  # A layer without rows has no index.
     merges = 1 + max(layer.merges for layer in old_layers)
     return dataclasses.replace(merged, layer=msgspec.structs.replace(merged.layer, merges=merges))
-
-
-def _records_of(run: Run, files: list[tuple[Path, int]]) -> Iterator[Borrowed[Records]]:
-    """Yield the records of SST files, each given with its count of rows."""
-    progress = Progress("Compacting", len(files), "files")
-    for path, rows in files:
-        run.workers.raise_if_cancelled()
-        yield from read_records(path, rows)
-        progress.advance(1)
-    progress.finish()

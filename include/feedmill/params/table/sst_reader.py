@@ -1,4 +1,4 @@
-"""Reads an SST file from end to end: to check a new one, or to compact an old one."""
+"""Reads an SST file from end to end: to check a new one, or to compact or search an old one."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +11,7 @@ from feedmill.compute.arrays import Borrowed, ByteArray, Int64Array, UInt64Array
 from feedmill.compute.direct_io import bypass_cache, read_pages
 from feedmill.compute.intrinsics import copy_bytes
 from feedmill.compute.kernels import kernel
+from feedmill.core.workers import Progress, Workers
 from feedmill.errors import DamagedError
 from feedmill.params.records import HEADER_BYTES, PADDING, Records, key_of, put_header, unfilled_records, value_of
 from feedmill.params.table.rocksdb_internals import has_right_type, next_row, parse_row
@@ -60,6 +61,16 @@ def _match_rows(sst: ByteArray, records: Records, key_hashes: UInt64Array, row_o
         row_offsets[number] = offset
         offset, number_in_block = next_row(sst, row, number_in_block)
     return True
+
+
+def read_files(workers: Workers, title: str, files: list[tuple[Path, int]]) -> Iterator[Borrowed[Records]]:
+    """Yield the records of some files, each given with its count of rows."""
+    progress = Progress(title, len(files), "files")
+    for path, rows in files:
+        workers.raise_if_cancelled()
+        yield from read_records(path, rows)
+        progress.advance(1)
+    progress.finish()
 
 
 def read_records(path: Path, rows: int) -> Iterator[Borrowed[Records]]:

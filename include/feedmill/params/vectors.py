@@ -1,0 +1,104 @@
+"""Gives other jobs the vectors of a table, or of anything that could be loaded as one, in the order of their keys."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.compute.arrays import Float32Array, spans
+from feedmill.errors import DataError
+from feedmill.params.inputs.reader import RecordReader
+from feedmill.params.inputs.validation import SlotWidths
+from feedmill.params.records import FEASIGN_KEY_BYTES, FLOAT_BYTES, HEADER_BYTES, Records
+from feedmill.params.settings import MAX_DIM, ParamSettings
+from feedmill.params.sort.sorter import RecordSorter
+from feedmill.params.table.layout import KIND, layout_of
+from feedmill.params.table.lookup import copy_values
+from feedmill.params.table.measuring import LocatedValues
+from feedmill.params.table.side_files import Slots
+from feedmill.params.table.sst_reader import read_files
+from feedmill.runtime.context import Run
+from feedmill.runtime.vector_readers import ROWS, ColumnChoice, VectorBatch, VectorReader
+from feedmill.sources.origins import Source
+from feedmill.sources.values.cells import Cells
+from feedmill.sources.values.ids import TEXT, as_text, cells_from_arrow, read_ids, read_text
+
+# Show, click and embed_w stand before the embedding.
+_PADDLE_LEADING_VALUES = 3
+_FEASIGN_KEY = np.dtype([("feasign", ">u8"), ("slot", ">u4")])
+_BATCH_VALUES = 1 << 19
+
+
+def read_table(run: Run, source: Source, columns: ColumnChoice) -> Iterator[VectorBatch]:
+    """Yield what a table serves. If it has several slots, a key is written as ``slot:feasign``."""
+    table = source.artifact(KIND)
+    layout = layout_of(table)
+    has_slots = len(Slots.load(table).widths) > 1
+    # Release 0.1.0 did not record the counters.
+    is_paddle = layout.counters > 0 or table.manifest.settings.get("format") == "paddle"
+    leading = _PADDLE_LEADING_VALUES if is_paddle else 0
+    if layout.dim <= leading:
+        raise DataError(f"{table} holds a dump of Paddle's with no embedx_w, so it has no embeddings.")
+    oldest_first = [(table.path / file.name, file.rows) for layer in layout.layers for file in layer.files]
+    with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
+        sorter.add(read_files(run.workers, "Reading the table", oldest_first))
+        for records in _live_records(sorter, layout.dim):
+            run.row_counter.add(records.rows)
+            keys = _text_keys(records) if layout.key_kind == "text" else _feasign_keys(records, has_slots)
+            yield VectorBatch(keys, _matrix_of(records, layout.dim)[:, leading:])
+
+
+def read_rows(run: Run, source: Source, columns: ColumnChoice) -> Iterator[VectorBatch]:
+    """Yield the vectors of files, albums and other artifacts, as a base would have them. Keys stay as written."""
+    for origin in source.origins:
+        if origin.artifact and origin.artifact.kind == KIND:
+            raise DataError(f"{origin.artifact} is a table, which cannot be one of several sources.")
+    settings = ParamSettings(source, key_column=columns.key, vector_column=columns.vector)
+    widths = SlotWidths({}, max_width=MAX_DIM)
+    reader = RecordReader(run, settings, "text", widths)
+    with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
+        sorter.add(reader.vectors(source))
+        run.row_counter.raise_if_over_limit()
+        dim = widths.by_slot[0]
+        for records in _live_records(sorter, dim):
+            keys = read_ids(*cells_from_arrow(_text_keys(records)))
+            yield VectorBatch(keys, _matrix_of(records, dim))
+    reader.check_repeats(source, sorter)
+    run.row_counter.reading.skip("rows whose key came again", sorter.repeats)
+
+
+def _live_records(sorter: RecordSorter, dim: int) -> Iterator[Records]:
+    """Yield the last record of each key in small batches, unless that is a delete."""
+    for key_range in sorter.ranges():
+        records = sorter.merge(key_range)
+        live = records.select(records.value_sizes() > 0)
+        for span in spans(live.rows, max(1, _BATCH_VALUES // dim)):
+            yield live.select(slice(span.start, span.stop))
+
+
+def _matrix_of(records: Records, dim: int) -> Float32Array:
+    matrix = np.empty((records.rows, dim), np.float32)
+    copy_values(*LocatedValues.of(records), FLOAT_BYTES * dim, matrix.reshape(-1).view(np.uint8))
+    return matrix
+
+
+def _text_keys(records: Records) -> pa.Array:
+    starts = records.starts + HEADER_BYTES
+    ends = records.starts + records.sizes - records.value_sizes()
+    cells = Cells(records.data, starts.astype(np.uint32), ends.astype(np.uint32))
+    return read_text(cells, np.arange(records.rows, dtype=np.uint32))
+
+
+def _feasign_keys(records: Records, has_slots: bool) -> pa.Array:
+    positions = records.starts[:, None] + HEADER_BYTES + np.arange(FEASIGN_KEY_BYTES)
+    keys = records.data[positions].view(_FEASIGN_KEY).ravel()
+    feasigns = pa.array(keys["feasign"].astype(np.uint64))
+    if not has_slots:
+        return feasigns
+    import pyarrow.compute as pc
+
+    slots = pa.array(keys["slot"].astype(np.uint32))
+    return pc.binary_join_element_wise(as_text(slots), as_text(feasigns), pa.scalar(b":", TEXT))
+
+
+VECTOR_READERS: dict[str, VectorReader] = {KIND: read_table, ROWS: read_rows}
