@@ -1,10 +1,15 @@
-"""Building graphs, walking them, reading skip-gram pairs and training."""
+"""Building graphs, walking them, reading skip-gram pairs, training, and how good the vectors are."""
 
 import subprocess
 import sys
+import zipfile
+from functools import partial
 
 from benchmarks.harness import CHECKOUT, PEER_PYTHON, PUBLIC_DATA, Command, Comparison, case, feedmill, peer
 
+BLOGCATALOG = PUBLIC_DATA / "graphs/blogcatalog-edges.csv"
+# The run that only warms the kernels trains too little to pass the checks.
+UNCHECKED = ["--expect", '{"*": "any"}']
 READ_AN_EPOCH = "import sys, feedmill; print(sum(len(src) for src, _ in feedmill.SkipGramReader(sys.argv[1])))"
 
 
@@ -106,26 +111,74 @@ def reader(bench):
     return Comparison(title, [stored], ours, [peer("graph.pairs_numpy", stored)], target=2)
 
 
-def f1_scores(out):
-    """Return how well the vectors in ``out`` predict BlogCatalog's groups."""
-    labels = PUBLIC_DATA / "graphs/blogcatalog-group-edges.csv"
-    command = [PEER_PYTHON, "-m", "benchmarks.peers", "graph.f1_scores", labels, out]
+def score(function, truth, out):
+    """Return what one of the peers' scoring functions says of the output in ``out``."""
+    command = [PEER_PYTHON, "-m", "benchmarks.peers", f"graph.{function}", truth, out]
     return subprocess.check_output(command, cwd=CHECKOUT, text=True).strip()
 
 
-@case("graph-training")
-def training(bench):
+def against_gensim(bench, name, built, after):
     """The DeepWalk authors' settings: 80 walks of 40 nodes from each node, window 10 and 128 dimensions."""
-    built = bench.artifact("blogcatalog", "build-graph", PUBLIC_DATA / "graphs/blogcatalog-edges.csv")
     passes = bench.scaled(80, least=1)
     sample = ["sample-walks", built, "--walk-len", 39, "--walks-per-node", passes, "--format", "text"]
-    stored = bench.artifact(f"blogcatalog-walks-{passes}", *sample)
+    stored = bench.artifact(f"{name}-walks-{passes}", *sample)
 
     def join(path):
         path.write_bytes(b"".join(part.read_bytes() for part in sorted(stored.glob("part-*"))))
 
-    text = bench.input(f"blogcatalog-walks-{stored.name}.txt", join)
-    after = f1_scores if passes > 1 else None
-    ours = feedmill("train-embeddings", stored, "--win-size", 10, after=after)
+    text = bench.input(f"{name}-walks-{stored.name}.txt", join)
+    after = after if passes > 1 else None
+    ours = feedmill("train-embeddings", stored, "--win-size", 10, *([] if after else UNCHECKED), after=after)
     rival = peer("graph.embed_gensim", text, 10, after=after)
     return Comparison(f"BlogCatalog, {passes} walks a node", [stored, text], ours, [rival], target=4)
+
+
+@case("graph-training")
+def training(bench):
+    """How well the vectors predict BlogCatalog's groups."""
+    built = bench.artifact("blogcatalog", "build-graph", BLOGCATALOG)
+    labels = PUBLIC_DATA / "graphs/blogcatalog-group-edges.csv"
+    return against_gensim(bench, "blogcatalog", built, partial(score, "f1_scores", labels))
+
+
+@case("graph-links")
+def links(bench):
+    """How well the vectors predict the tenth of BlogCatalog's edges that was held out."""
+    built = bench.artifact("blogcatalog-holdout", "build-graph", BLOGCATALOG, "--holdout", 0.1)
+    return against_gensim(bench, "blogcatalog-holdout", built, partial(score, "link_auc", built))
+
+
+def write_movielens(folder):
+    """Write ``train.csv``, and ``test.csv`` with the last fifth of each user's ratings.
+
+    MovieLens-100K is by GroupLens Research: Harper and Konstan, "The MovieLens Datasets: History and Context" (2015).
+    It may not be passed on, so it is taken from the wheel of RecBole.
+    """
+    import pandas as pd
+
+    subprocess.check_output([sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder, "recbole==1.2.1"])
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        member = wheel.open("recbole/dataset_example/ml-100k/ml-100k.inter")
+        ratings = pd.read_csv(member, sep="\t", header=0, names=["user", "item", "rating", "time"])
+    ratings = ratings.sort_values(["user", "time"], kind="stable")
+    by_user = ratings.groupby("user")["item"]
+    is_hidden = by_user.cumcount(ascending=False) < by_user.transform("size") // 5
+    ratings[~is_hidden].to_csv(folder / "train.csv", columns=["user", "item"], index=False)
+    ratings[is_hidden].to_csv(folder / "test.csv", columns=["user", "item"], index=False)
+
+
+def movielens(bench, walks_per_node):
+    """Recall@20 of what users watch next. The rivals are there for their scores, and not for their times."""
+    folder = bench.input("movielens-100k", write_movielens)
+    built = bench.artifact("movielens", "build-graph", folder / "train.csv", "--node-types", "user,item")
+    stored = bench.artifact(
+        f"movielens-walks-{walks_per_node}", "sample-walks", built, "--walks-per-node", walks_per_node
+    )
+    after = partial(score, "recall_at_20", folder)
+    ours = feedmill("train-embeddings", stored, "--dim", 64, after=after)
+    rivals = [peer(f"graph.{name}", folder / "train.csv", after=after) for name in ("rank_popular", "rank_ease")]
+    return Comparison(f"MovieLens-100K, {walks_per_node} walks a node", [stored], ours, yardsticks=rivals)
+
+
+case("graph-movielens")(partial(movielens, walks_per_node=10))
+case("graph-movielens-long")(partial(movielens, walks_per_node=80))

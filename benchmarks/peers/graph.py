@@ -1,4 +1,4 @@
-"""Rivals at building graphs, walking, making skip-gram pairs and training."""
+"""Rivals at building graphs, walking, making skip-gram pairs and training, and the scores of their vectors."""
 
 import warnings
 from collections import deque
@@ -161,6 +161,90 @@ def f1_scores(labels, out, splits=10):
 
     means = {share: np.mean([score(share, seed) for seed in range(int(splits))], axis=0) for share in (0.1, 0.5)}
     print("Micro/Macro-F1", " and ".join(f"{a:.2f}/{b:.2f} at {share:.0%}" for share, (a, b) in means.items()))
+
+
+def link_auc(graph, out):
+    """Print the AUC of a graph artifact's held-out edges, each against its source and a random node that it lacks.
+
+    gensim gets its best of three scores. One of them is feedmill's, with the degree in place of the visits.
+    """
+    import pyarrow.parquet as pq
+    import scipy.sparse
+
+    ids = pq.read_table(graph / "nodes.parquet")["id"].to_numpy()
+
+    def edges(prefix):
+        indptr, indices = (np.load(graph / f"{prefix}{name}.npy") for name in ("indptr", "indices"))
+        return scipy.sparse.csr_array((np.ones(len(indices)), indices, indptr), (len(ids), len(ids)))
+
+    shown, hidden = edges(""), edges("_holdout_")
+    sources, targets = hidden.nonzero()
+    others = np.random.default_rng(0).integers(0, len(ids), len(sources))
+    is_non_edge = ((shown + hidden)[sources, others] == 0) & (others != sources)
+    sources, targets, others = sources[is_non_edge], targets[is_non_edge], others[is_non_edge]
+
+    def auc(vectors, bias):
+        true, false = ((vectors[sources] * vectors[ends]).sum(axis=1) + bias[ends] for ends in (targets, others))
+        return np.mean(true > false) + np.mean(true == false) / 2
+
+    keys, vectors = _read_vectors(out)
+    vectors = vectors[np.argsort(keys)]
+    log_degrees = np.log(np.diff(shown.indptr))
+    if (out / "vectors").exists():
+        directions = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        no_bias = np.zeros(len(ids))
+        scores = {
+            "cosine": auc(directions, no_bias),
+            "dot product": auc(vectors, no_bias),
+            "link score": auc(vectors, 0.75 * log_degrees),
+        }
+    else:
+        scores = {"link score": auc(vectors, _read_bias(out)), "popularity": auc(0 * vectors, log_degrees)}
+    print("AUC", ", ".join(f"{value:.4f} by {name}" for name, value in scores.items()))
+
+
+def _read_ratings(path):
+    """Return a matrix of MovieLens-100K's users and items, by their ids, with 1 for each rating in a file."""
+    users, items = np.loadtxt(path, np.int64, delimiter=",", skiprows=1).T
+    matrix = np.zeros((944, 1683), np.float32)
+    matrix[users, items] = 1
+    return matrix
+
+
+def rank_popular(source, out):
+    ratings = _read_ratings(source)
+    np.save(out / "scores.npy", np.broadcast_to(ratings.sum(axis=0), ratings.shape))
+
+
+def rank_ease(source, out, regularisation=500):
+    """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data" (2019)."""
+    ratings = _read_ratings(source)
+    inverse = np.linalg.inv(ratings.T @ ratings + float(regularisation) * np.eye(ratings.shape[1]))
+    weights = -inverse / np.diag(inverse)
+    np.fill_diagonal(weights, 0)
+    np.save(out / "scores.npy", ratings @ weights)
+
+
+def recall_at_20(folder, out):
+    """Print the mean share of a user's hidden items that are among the 20 best that the user has not rated."""
+    shown, hidden = _read_ratings(folder / "train.csv"), _read_ratings(folder / "test.csv")
+    if (out / "scores.npy").exists():
+        scores = np.load(out / "scores.npy")
+    else:
+        keys, vectors = _read_vectors(out)
+        is_user = np.array([key.startswith("user:") for key in keys])
+        ids = np.array([int(key.partition(":")[2]) for key in keys])
+        scores = np.full(shown.shape, -np.inf)
+        products = vectors[is_user] @ vectors[~is_user].T
+        scores[np.ix_(ids[is_user], ids[~is_user])] = products + _read_bias(out)[~is_user]
+    best = np.argsort(np.where(shown, np.inf, -scores), axis=1)[:, :20]
+    hits = np.take_along_axis(hidden, best, axis=1).sum(axis=1)
+    has_hidden = hidden.any(axis=1)
+    print(f"Recall@20 {np.mean(hits[has_hidden] / hidden.sum(axis=1)[has_hidden]):.4f}")
+
+
+def _read_bias(out):
+    return np.load(next(out.rglob("_link_bias.npy")))
 
 
 def _read_vectors(out):
