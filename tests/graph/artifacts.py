@@ -24,3 +24,16 @@ def arcs_of(graph):
     return {
         (ids[source], ids[target]): weight for source, target, weight in zip(sources, indices, weights, strict=True)
     }
+
+
+def side_arcs_of(artifact, prefix, ids):
+    """Return the (source id, target id) of each arc in a pair of files such as ``_holdout_indptr.npy``."""
+    indptr = np.load(artifact.path / f"{prefix}_indptr.npy")
+    indices = np.load(artifact.path / f"{prefix}_indices.npy")
+    sources = np.repeat(np.arange(len(ids)), np.diff(indptr))
+    assert (np.diff(sources * len(ids) + indices) > 0).all()
+    return {(ids[source], ids[target]) for source, target in zip(sources, indices, strict=True)}
+
+
+def holdout_of(graph):
+    return side_arcs_of(graph, "_holdout", ids_of(graph))

@@ -138,6 +138,7 @@ RUNS = {
         "text": training_on(walks_on(directed_graph, format="text"), epochs=2),
         "wide windows": training_on(walks_on(sample_graph), win_size=12, neg_num=8, dim=64),
         "unvisited nodes": training_on(walks_on(sample_graph, starts="5\n7\n"), learning_rate=0.05, seed=3),
+        "holdout": training_on(walks_on(graph_of(random_edges(3000, 200), holdout=0.1)), weight_decay=0),
         "init_from": training_on(walks_on(sample_graph), resume=True),
     },
 }

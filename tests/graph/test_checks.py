@@ -165,6 +165,16 @@ def test_untrained_vectors_are_stopped_with_no_baseline(pipeline):
     assert failed_checks(error, pipeline.store) == {"loss_ratio.lowest", "fit_auc"}
 
 
+def test_vectors_that_no_longer_predict_the_holdout_are_stopped(pipeline):
+    """With the targets shuffled, all amounts and degrees are as usual, and training goes as well as ever."""
+    sources, targets = np.concatenate([edges_of(day) for day in healthy_year(days=4)], axis=1)
+    pipeline.vectors(pipeline.walks(pipeline.graph(sources, targets), walks_per_node=10))
+    scrambled = pipeline.graph(sources, np.random.default_rng(0).permutation(targets))
+    with pytest.raises(feedmill.CheckError) as error:
+        pipeline.vectors(pipeline.walks(scrambled, walks_per_node=10))
+    assert "link_auc" in failed_checks(error, pipeline.store)
+
+
 def test_going_on_slowly_from_good_vectors_is_no_alarm(pipeline, next_day):
     pipeline.run(*next_day, init_from="artifact://vectors", learning_rate=1e-6)
 

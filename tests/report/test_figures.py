@@ -115,11 +115,24 @@ def test_a_graph_its_walks_and_their_embeddings(store, tmp_path):
     distances = cdist(table["vector"], table["vector"], "cosine")
     page = report_of(store, embeddings)
     assert "svg" in page["Loss"].texts
+    assert "edges that it was trained on" in page["Link prediction"].caption
     assert len(page["Nearest neighbours"].rows[1:]) == 6
     for key, listed in page["Nearest neighbours"].rows[1:]:
         from_key = distances[keys.index(key)]
         shown = [from_key[keys.index(other)] for other in re.findall(r"(\w+) \(", listed)]
         assert shown == pytest.approx(np.sort(from_key)[1:5], abs=1e-5)
+
+
+def test_link_prediction_over_the_nights(store):
+    graph = feedmill.build_graph(SAMPLES / "edges.tsv", holdout=0.1, store=store)
+    walks = feedmill.sample_walks(graph, walks_per_node=2, store=store)
+    nights = [feedmill.train_embeddings(walks, dim=8, seed=seed, store=store) for seed in range(3)]
+    page = report_of(store, nights[-1])
+    header, *rows = page["Link prediction"].rows
+    shown = [(row[1], float(row[header.index("Popularity's AUC")]), float(row[header.index("AUC")])) for row in rows]
+    scores = [(night.stats["popularity_auc"], night.stats["link_auc"]) for night in reversed(nights)]
+    assert shown == [("held out", round(popularity, 3), round(auc, 3)) for popularity, auc in scores]
+    assert "svg" in page["recall_at_20 over the series"].texts
 
 
 def test_a_table_lists_what_each_version_did_to_its_keys(store, write):

@@ -140,7 +140,7 @@ class EmbeddingSettings(JobSettings, kw_only=True):
     neg_num: Annotated[int, Meta(ge=1, le=1000, description="Negatives for each pair.")] = 5
     epochs: Annotated[int, Meta(ge=1, description="Passes over the walks.")] = 1
     learning_rate: Annotated[
-        float, Meta(gt=0, le=1, description="The rate at the start. It falls to zero in a straight line.")
+        float, Meta(gt=0, le=1, description="The rate for the first half of the training. It then falls to zero.")
     ] = 0.05
     weight_decay: Annotated[
         float, Meta(ge=0, le=1, description="How strongly vectors shrink, which keeps long training from overfitting.")

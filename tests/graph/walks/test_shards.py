@@ -3,6 +3,8 @@
 import json
 import sys
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import feedmill
@@ -51,8 +53,17 @@ def test_a_tasks_requests_do_not_grow_with_the_count_of_shards(store, communitie
     assert finish_of_64 <= 16 * finish_of_4
     single = feedmill.sample_walks(walks_per_node=64, **values)
     assert (pq.read_table(walks.uri), walks.stats) == (pq.read_table(single.uri), single.stats)
-    for name in ("_nodes.parquet", "_degrees.npy"):
+    for name in ("_nodes.parquet", "_degrees.npy", "_indices.npy"):
         assert walks.read(name) == single.read(name)
+
+
+def test_shards_cut_a_table_of_walks_without_changing_a_pair(store, tmp_path):
+    histories = np.random.default_rng(0).integers(0, 2**40, 500)[np.arange(600_000) ** 2 % 499].reshape(-1, 2)
+    table = pa.table({"items": pa.FixedSizeListArray.from_arrays(histories.ravel(), 2)})
+    pq.write_table(table, tmp_path / "histories", row_group_size=40_000, use_dictionary=False, compression="none")
+    values = {"walkpath_files": tmp_path / "histories", "format": "pairs", "neg_num": 1, "store": store}
+    pairs, *_ = run_counting(3, name="sharded", **values)
+    assert pq.read_table(pairs.uri) == pq.read_table(feedmill.sample_walks(**values).uri)
 
 
 def test_weighted_walks_need_only_the_offsets_and_the_alias_tables(store, write):

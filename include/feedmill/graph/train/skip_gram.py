@@ -31,6 +31,9 @@ _SQUARINGS = 8
 _EXP_STEP = 1 / 2**_SQUARINGS
 # The base would turn negative for a large x. From this one down, the power is as good as zero.
 _LEAST_BASE = 0.75
+# The learning rate is steady until this part of the training is left. Vectors then get further in the same time than
+# with a rate that falls throughout, and are no nearer to diverging.
+_FALLING_FRACTION = 0.5
 # The learning rate never falls below this part of its first value.
 _LEAST_RATE_FRACTION = 1e-4
 
@@ -164,6 +167,12 @@ def _choose_targets(model: SkipGramModel, centre_node: int, bits: int, targets: 
         _prefetch_row(model.outputs, targets[place], model.width)
 
 
+@inline
+def _rate_after(schedule: TrainingSchedule, centres_done: int) -> float:
+    left = 1 - centres_done / schedule.total_centres
+    return schedule.first_rate * max(min(left / _FALLING_FRACTION, 1.0), _LEAST_RATE_FRACTION)
+
+
 @kernel
 def train(
     model: SkipGramModel, schedule: TrainingSchedule, walks: FlatWalks, centres_before: int, buffers: TrainingBuffers
@@ -195,7 +204,7 @@ def train(
 
             bits = random_bits(schedule.key, centres_done)
             position, window_stop = window_around(bits, model.window, centre, walk_start, walk_stop)
-            rate = schedule.first_rate * max(1 - centres_done / schedule.total_centres, _LEAST_RATE_FRACTION)
+            rate = _rate_after(schedule, centres_done)
             measure = uniform_float(bits) * schedule.measure_every < 1
             targets = buffers.targets[centre & 1]
             pairs_before = pairs

@@ -189,7 +189,8 @@ class WalkWork:
         else:
             shutil.copyfile(self._graph.file(NODES_FILE), run.draft.path / WALK_NODES_FILE)
             np.save(run.draft.path / DEGREES_FILE, self._read_degrees())
-            _keep_edges(run, self._graph)
+            if self._settings.format != "pairs":
+                _keep_edges(run, self._graph)
 
 
 def _keep_edges(run: Run, graph: Artifact) -> None:
