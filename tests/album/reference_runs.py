@@ -117,6 +117,21 @@ def aligned_faces(folder, store):
     return summarise(artifact, pixels_of(artifact), "_boundingBoxes", "_landmarks")
 
 
+def bicubic_copies(folder, store):
+    settings = {"resize": 40, "crop": 33, "resample": "bicubic", "rounding": "torchvision", "copies": 2}
+    artifact = feedmill.augment_album(ALBUM, store=store, **settings)
+    return summarise(artifact, pixels_of(artifact))
+
+
+def columns_of_boxes(folder, store):
+    album = write_album(
+        folder,
+        {"_boundingBoxes": [0, 0, 46, 50, 50, 30, 70, 60], "kind": [1, 2], "_landmarks": [9, 9, -1, -1]},
+        {"_boundingBoxes": [50, 30, 70, 60], "kind": [3], "_landmarks": [5, 5], "_landmarkVisibility": [2]},
+    )
+    return feedmill.augment_album(album, crop=32, box_format="xyxy", image_format="none", store=store)
+
+
 RUNS = {
     "augment_album": {
         run.__name__: run
@@ -130,6 +145,8 @@ RUNS = {
             resized_jpegs,
             letterboxed_copies,
             aligned_faces,
+            bicubic_copies,
+            columns_of_boxes,
         )
     }
 }

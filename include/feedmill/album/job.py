@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +17,15 @@ from feedmill.album.output.batches import BatchRenderer
 from feedmill.album.output.budget import BatchSize
 from feedmill.album.output.checks import album_statistics, selection_of
 from feedmill.album.output.layout import first_row_size, row_schema
-from feedmill.album.output.parts import RECORD_INDEX, PartOutcome, RecordIndex, records_per_part
+from feedmill.album.output.parts import (
+    COUNTS,
+    RECORD_INDEX,
+    AnnotatedColumns,
+    PartOutcome,
+    RecordIndex,
+    record_outcomes,
+    records_per_part,
+)
 from feedmill.album.output.previous import match_previous
 from feedmill.album.output.shard_writer import AlbumShardWriter, WrittenParts
 from feedmill.album.output.write_back import write_back
@@ -26,7 +35,7 @@ from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
-from feedmill.runtime.job import Job, Summary
+from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import without_credentials
@@ -45,7 +54,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
     """Turns an album's records into rows of pictures."""
 
     kind = "album"
-    version = 2
+    version = 3
     # The first three decode, convert and encode. numpy normalises, numba compiles the resampling,
     # and pyarrow infers the columns' types.
     libraries = ("pillow", "pillow-heif", "simplejpeg", "numpy", "numba", "pyarrow")
@@ -93,6 +102,8 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         """Fail on what the scan has shown, before hours of rendering, and do once what every shard would repeat."""
         settings = self.settings
         if self.planned.part_count == 0:
+            if self._version_to_keep(run):
+                return Prepared((1, 1), None)
             raise DataError(f"No record of the album is chosen by ids={settings.ids} and where={settings.where}.")
         bad_part = self.planned.first_bad_part
         if settings.max_bad_rows == 0 and bad_part is not None:
@@ -103,35 +114,40 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         record_types = self.planned.column_types()
         size = first_row_size(self._album, record_types, settings, run.workers)
         schema = row_schema(record_types, settings, size)  # It refuses a column that no record has.
-        if settings.annotate:
+        if settings.calls_user_code():
             return Prepared(size, None)  # The user's function may have changed, so no row is taken over.
-        return Prepared(size, match_previous(run, self._album.parts(), schema))
+        return Prepared(size, match_previous(run, self._album.parts(), schema, self.planned.boxes))
 
     def write_parts(self, run: Run) -> WrittenParts:
         """Render and write this shard's parts."""
         first_size, previous = run.result(self.prepare)
-        renderer = BatchRenderer(self.settings, self.planned.column_types(), first_size, run.workers, run.memory)
+        types = self.planned.column_types()
+        renderer = BatchRenderer(self.settings, types, self.planned.boxes, first_size, run.workers, run.memory)
         return AlbumShardWriter(run, self.settings, self._album, renderer, previous).write()
 
-    def summarise(self, run: Run) -> Summary:
+    def summarise(self, run: Run) -> Summary | UpToDate:
         """Write the index for the next run, and add up what the shards have written."""
         shards = run.results(self.write_parts)
         outcomes = []
         for shard in shards:
             outcomes += shard.outcomes
         if not any(outcome.rows for outcome in outcomes):
+            if kept := self._version_to_keep(run):
+                return UpToDate(kept)
             raise DataError("faces=True gives a row for each face, but no record has a box that lies in its picture.")
-        if not self.settings.annotate:
-            self._write_index(run, outcomes)
+        annotated = _annotated_columns(shards)
+        if not self.settings.calls_user_code():
+            self._write_index(run, outcomes, annotated)
 
+        records = record_outcomes(outcomes)
         stats = {
             "rows_out": sum(outcome.rows for outcome in outcomes),
             "redone_records": sum(shard.redone_records for shard in shards),
-            "removed_faces": sum(outcome.removed_faces for outcome in outcomes),
+            **{name: int(records[name].sum()) for name in COUNTS},
             "parts": len([outcome for outcome in outcomes if outcome.rows]),
         }
         classes = profile_classes(*self._album.classes(), run.baseline(), selection_of(self.settings))
-        details = self._details(shards) | {CLASS_SAMPLE: msgspec.to_builtins(classes.sample)}
+        details = self._details(annotated) | {CLASS_SAMPLE: msgspec.to_builtins(classes.sample)}
         run.row_counter.reading.merge(self.planned.reading)
         return Summary(stats, details, album_statistics(self.settings, outcomes, classes))
 
@@ -139,7 +155,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         self._album.check_unchanged(self.context.workers)
 
     def after_publish(self, artifact: Artifact) -> None:
-        if self.settings.write_back:
+        if self.settings.write_back and self.planned.part_count:
             write_back(artifact, self._album, self.settings, self.context.workers)
 
     @cached_property
@@ -147,20 +163,19 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         location = locate_album(self.settings.source, self.context.inputs, self.planned.is_glob)
         return ScannedAlbum(self.context.exchange, location)
 
-    def _write_index(self, run: Run, outcomes: list[PartOutcome]) -> None:
+    def _version_to_keep(self, run: Run) -> Artifact | None:
+        """Return the version that stands for a run with no rows. Only a backlog may be empty."""
+        return next(iter(run.baseline()), None) if self.settings.works_off_backlog else None
+
+    def _write_index(self, run: Run, outcomes: list[PartOutcome], annotated: AnnotatedColumns | None) -> None:
         schema = row_schema(self.planned.column_types(), self.settings, run.result(self.prepare).first_size)
         fingerprints = [part.fingerprints for part in self._album.parts()]
-        index = RecordIndex(serialize_schema(schema), list(zip(fingerprints, outcomes, strict=True)))
+        parts = list(zip(fingerprints, outcomes, strict=True))
+        index = RecordIndex(serialize_schema(schema), parts, self.planned.boxes, annotated)
         run.draft.write_side_file(RECORD_INDEX, msgspec.msgpack.encode(index))
 
-    def _details(self, shards: list[WrittenParts]) -> dict[str, Any]:
+    def _details(self, annotated: AnnotatedColumns | None) -> dict[str, Any]:
         """Return what readers need to know of the rows."""
-        first, *others = [shard for shard in shards if shard.rows]
-        for other in others:
-            if other.annotated != first.annotated:
-                raise DataError(
-                    f"annotate gave one shard the columns {first.annotated}, and another {other.annotated}."
-                )
         normalisation = self.settings.normalisation()
         return {
             "image_format": self.settings.image_format,
@@ -168,9 +183,18 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
             "box_format": self.settings.box_format,
             "mean": normalisation.mean if normalisation else None,
             "std": normalisation.std if normalisation else None,
-            "annotated": list(first.annotated),
-            "embeddings": first.embeddings,
+            "annotated": list(annotated.types) if annotated else [],
+            "embeddings": annotated.embeddings if annotated else [],
         }
+
+
+def _annotated_columns(shards: list[WrittenParts]) -> AnnotatedColumns | None:
+    """Return the columns from ``annotate``, or raise DataError if the shards differ in them."""
+    answers = [shard.annotated for shard in shards if shard.rows and shard.annotated]
+    for first, other in pairwise(answers):
+        if first.types != other.types:
+            raise DataError(f"annotate gave one shard the columns {first.types}, and another {other.types}.")
+    return answers[0] if answers else None
 
 
 def _require_writable(listing: AlbumListing, input_artifacts: list[Artifact]) -> None:

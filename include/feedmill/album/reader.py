@@ -1,13 +1,17 @@
 """``feedmill.Album``, which reads and updates an album's records one at a time."""
 
+import math
 import os
 import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from feedmill.album.inputs.box_columns import BoxColumnFinder, candidate_lengths
 from feedmill.album.inputs.columns import FACE_COUNT, FOR_TRAINING, STANDARD_TYPES, ColumnTypes, coerce, to_array
 from feedmill.album.inputs.listing import AlbumListing, AlbumLocation, ListedRecord
 from feedmill.album.inputs.loading import RecordLoader
@@ -27,6 +31,8 @@ from feedmill.store.remote import default_file_system
 _JOB_ONLY_SETTINGS = {"ids", "where", "annotate", "write_back"}
 # Stands for any embedding, where only its type matters.
 _SAMPLE_EMBEDDING = [0.5]
+# So many records show which columns have values for each box.
+_SAMPLED_RECORDS = 256
 
 
 def _schema_of(settings: AlbumSettings) -> ColumnTypes | None:
@@ -57,6 +63,7 @@ class Album:
             raise MissingError(f"There is no folder at {self._folder}.")
         #: Each record's path, as of the last listing.
         self._paths: dict[RecordId, str] = {}
+        self._sampled_records: list[Record] | None = None
 
     def ids(self) -> list[int | str]:
         """Return the ids that the album has now, in order."""
@@ -82,7 +89,7 @@ class Album:
         record = self._load(listed, schema, parsed)
         renderer = Renderer(parsed)
         try:
-            planned = RecordPlanner(parsed).plan(record)
+            planned = RecordPlanner(parsed, self._box_columns(record, schema, parsed)).plan(record)
             pictures = renderer.render(planned)
         except BadRecord as error:
             raise DataError(str(record.as_bad_row(error))) from None
@@ -91,7 +98,8 @@ class Album:
         rows = []
         for crop, picture in zip(planned.crops, pictures, strict=True):
             row = {column: crop.values.get(column) for column in columns}
-            row["image"] = picture if parsed.image_format == "raw" else renderer.encode(picture)
+            if "image" in row:
+                row["image"] = picture if parsed.image_format == "raw" else renderer.encode(picture)
             rows.append(row)
         return rows
 
@@ -143,6 +151,26 @@ class Album:
             raise DataError(str(record.error))
         require_box_format(record, settings)
         return record
+
+    def _box_columns(self, record: Record, schema: ColumnTypes | None, settings: AlbumSettings) -> tuple[str, ...]:
+        """Return the columns that have values for each box, going by a record and a sample of the album."""
+        finder = BoxColumnFinder(settings)
+        finder.add(record)
+        if candidate_lengths(record):
+            if self._sampled_records is None:
+                self._sampled_records = self._load_sample(schema, settings)
+            for other in self._sampled_records:
+                finder.add(other)
+        return finder.result().columns
+
+    def _load_sample(self, schema: ColumnTypes | None, settings: AlbumSettings) -> list[Record]:
+        """Return good records from all over the album, with all their columns."""
+        ids = self.ids()
+        records = []
+        for record_id in ids[:: math.ceil(len(ids) / _SAMPLED_RECORDS)]:
+            with suppress(DataError, SettingsError, MissingError):
+                records.append(self._load(self._find(record_id), schema, replace(settings, columns=None)))
+        return records
 
     def _find(self, record_id: RecordId) -> ListedRecord:
         """Return a record's id as the album has it, and its path."""

@@ -22,9 +22,13 @@ from feedmill.runtime.functions import job_function
 
 AlbumFormat = Literal["coco", "voc", "yolo", "table", "webdataset"]
 BoxFormat = Literal["xyxy", "xywh", "xyxy_fraction", "xywh_fraction"]
+Rounding = Literal["mindspore", "torchvision", "transformers"]
 
 #: The margin at which an aligned face has its landmarks where ArcFace expects them.
 DEFAULT_FACE_MARGIN = 0.2
+#: For the copies of all but aligned faces.
+DEFAULT_MIN_AREA = 0.6
+DEFAULT_ROTATION = 10.0
 
 _MAX_SIDE = 16384
 _SIZE = re.compile(r"(\d+)(?: ?[xX] ?(\d+))?")
@@ -122,10 +126,9 @@ class AlbumSettings(JobSettings, kw_only=True):
         int | str | None, Meta(description="WIDTHxHEIGHT of the centre crop, or one number for a square.")
     ] = None
     resample: Annotated[Literal["bilinear", "bicubic"], Meta(description="The filter that resizes.")] = "bilinear"
-    rounding: Annotated[
-        Literal["mindspore", "torchvision"], Meta(description="Whose rounding of sizes and crop offsets to follow.")
-    ] = "mindspore"
+    rounding: Annotated[Rounding, Meta(description="Round sizes and crop offsets as this library does.")] = "mindspore"
     fix_orientation: Annotated[bool, Meta(description="Turn pictures upright, as their EXIF says.")] = True
+    fix_colours: Annotated[bool, Meta(description="Convert colours to sRGB, as their ICC profile says.")] = True
     background: Annotated[str, Meta(description="The colour behind transparent pixels: a name or #rrggbb.")] = "white"
     mean: Annotated[
         list[float] | float | None, Meta(description="Subtracted from red, green and blue, giving float32.")
@@ -145,6 +148,10 @@ class AlbumSettings(JobSettings, kw_only=True):
     box_frame: Annotated[
         Literal["displayed", "stored"], Meta(description="The picture that boxes and landmarks were drawn on.")
     ] = "displayed"
+    box_columns: Annotated[
+        list[str] | None,
+        Meta(description="The records' own columns that have values for each box. Default: detect them."),
+    ] = None
     min_visibility: Annotated[
         float, Meta(ge=0, le=1, description="Remove a box that a crop leaves less than this fraction of.")
     ] = 0.1
@@ -153,7 +160,7 @@ class AlbumSettings(JobSettings, kw_only=True):
     ] = 1.0
     mirrored_landmarks: Annotated[
         list[int] | None,
-        Meta(description="For each landmark of a face, its twin in a mirror. Default: known for 5 and 68."),
+        Meta(description="For each landmark of a face, its twin in a mirror. Default: known for 5, 17 and 68."),
     ] = None
     faces: Annotated[bool, Meta(description="Give a row for each face, aligned if it has five landmarks.")] = False
     face_margin: Annotated[
@@ -166,11 +173,14 @@ class AlbumSettings(JobSettings, kw_only=True):
         Meta(ge=1, le=1024, description="Rows for each picture: the plain one, then augmented ones."),
     ] = 1
     min_area: Annotated[
-        float,
-        Meta(ge=0.01, le=1, description="The least fraction of the area that a copy shows. 1 for no random crop."),
-    ] = 0.6
+        Annotated[float, Meta(ge=0.01, le=1)] | None,
+        Meta(description="The least fraction of the area that a copy shows. Default: 0.6, and 1 for an aligned face."),
+    ] = None
     flip: Annotated[bool, Meta(description="Mirror half of the augmented copies.")] = True
-    rotation: Annotated[float, Meta(ge=0, le=180, description="The most degrees that a copy is turned by.")] = 10.0
+    rotation: Annotated[
+        Annotated[float, Meta(ge=0, le=180)] | None,
+        Meta(description="The most degrees that a copy is turned by. Default: 10, and 0 for an aligned face."),
+    ] = None
     colour_jitter: Annotated[
         float, Meta(ge=0, le=1, description="The most that a copy's brightness, contrast and saturation change by.")
     ] = 0.2
@@ -185,6 +195,10 @@ class AlbumSettings(JobSettings, kw_only=True):
     annotate_version: Annotated[
         str | int | None,
         Meta(description="Change it whenever annotate does. While it stays, only new photos are annotated."),
+    ] = None
+    annotate_on: Annotated[
+        Literal["photos", "faces"] | None,
+        Meta(description="With faces, what annotate gets. Default: photos to find them in, if no record has a box."),
     ] = None
     write_back: Annotated[
         bool, Meta(description="Write the new columns into the album too, once the version is current.")
@@ -208,6 +222,10 @@ class AlbumSettings(JobSettings, kw_only=True):
             raise ValueError("write_back needs annotate")
         if self.annotate_version is not None and self.annotate is None:
             raise ValueError("annotate_version needs annotate")
+        if self.annotate_on and not (self.annotate and self.faces):
+            raise ValueError("annotate_on needs annotate and faces=True")
+        if self.annotate_on == "photos" and self.write_back:
+            raise ValueError("boxes cannot be written back from faces=True. Find them in a job without faces")
         check_holdout_pairs(self.holdout, self.holdout_by, self.holdout_pairs)
         if not isinstance(self.data_root, str | os.PathLike | None):
             raise ValueError("data_root is a folder's path or URL")
@@ -217,6 +235,15 @@ class AlbumSettings(JobSettings, kw_only=True):
     def calls_user_code(self) -> bool:
         """A stated version stands for the function, so that rows can be reused."""
         return super().calls_user_code() and self.annotate_version is None
+
+    @property
+    def works_off_backlog(self) -> bool:
+        """Whether a run takes the records that are still to be annotated: all at first, then a night's, or none."""
+        return self.write_back and bool(self.where)
+
+    def keeps(self, column: str) -> bool:
+        """Return whether ``columns`` lets one of the records' columns into the rows."""
+        return self.columns is None or column in self.columns
 
     def normalisation(self) -> Normalisation | None:
         """Return what ``mean`` and ``std`` stand for, or None if pixels stay bytes."""

@@ -35,6 +35,7 @@ class AlbumAugmentOperator(JobOperator):
         resample: str = "bilinear",
         rounding: str = "mindspore",
         fix_orientation: bool | str = True,
+        fix_colours: bool | str = True,
         background: str = "white",
         mean: Sequence[float] | float | str | None = None,
         std: Sequence[float] | float | str | None = None,
@@ -42,19 +43,21 @@ class AlbumAugmentOperator(JobOperator):
         image_format: str = "raw",
         box_format: str | None = None,
         box_frame: str = "displayed",
+        box_columns: list[str] | str | None = None,
         min_visibility: float | str = 0.1,
         min_box_size: float | str = 1.0,
         mirrored_landmarks: list[int] | str | None = None,
         faces: bool | str = False,
         face_margin: float | str = DEFAULT_FACE_MARGIN,
         copies: int | str = 1,
-        min_area: float | str = 0.6,
+        min_area: float | str | None = None,
         flip: bool | str = True,
-        rotation: float | str = 10.0,
+        rotation: float | str | None = None,
         colour_jitter: float | str = 0.2,
         seed: int | str = 0,
         annotate: Callable[..., Any] | str | None = None,
         annotate_version: str | int | None = None,
+        annotate_on: str | None = None,
         write_back: bool | str = False,
         storage: str | None = None,
         **kwargs: Any,
@@ -79,6 +82,7 @@ class AlbumAugmentOperator(JobOperator):
         self.resample = resample
         self.rounding = rounding
         self.fix_orientation = fix_orientation
+        self.fix_colours = fix_colours
         self.background = background
         self.mean = mean
         self.std = std
@@ -86,6 +90,7 @@ class AlbumAugmentOperator(JobOperator):
         self.image_format = image_format
         self.box_format = box_format
         self.box_frame = box_frame
+        self.box_columns = box_columns
         self.min_visibility = min_visibility
         self.min_box_size = min_box_size
         self.mirrored_landmarks = mirrored_landmarks
@@ -99,5 +104,6 @@ class AlbumAugmentOperator(JobOperator):
         self.seed = seed
         self.annotate = annotate
         self.annotate_version = annotate_version
+        self.annotate_on = annotate_on
         self.write_back = write_back
         self.storage = storage

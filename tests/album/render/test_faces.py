@@ -55,7 +55,7 @@ def test_each_box_still_frames_its_marker(write, seed):
         corners[:, 1] -= corners[:, 0]
     write("0.json", json.dumps(record | {"_boundingBoxes": corners.ravel().tolist()}))
 
-    rows = feedmill.Album(path.parent).rows(0, copies=6, seed=seed, **settings)
+    rows = feedmill.Album(path.parent).rows(0, copies=6, seed=seed, min_visibility=0, min_box_size=0, **settings)
     assert len(rows) == 6 * (3 if "faces" in settings else 1)
     for row in rows:
         unit = row["image"].shape[1::-1] if in_fractions else 1

@@ -1,6 +1,7 @@
 """The columns of an album's records, and their Arrow types."""
 
 import json
+import posixpath
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -18,6 +19,8 @@ EMBEDDING = "_embedding"
 FACE_EMBEDDINGS = "_faceEmbeddings"
 #: Like the boxes and the landmarks, these columns hold the same count of values for each face.
 PER_FACE_COLUMNS = ("_confidences", "_faceFileNames", "_imageQualities", FACE_EMBEDDINGS)
+#: These change when the pixels move.
+POINT_COLUMNS = (BOXES, LANDMARKS, LANDMARK_VISIBILITY)
 
 NUMBERS_PER_BOX = 4
 #: The x and the y of a landmark that is missing, in every format.
@@ -57,7 +60,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
 
 def embedding_file_name(record_id: int | str, column: str) -> str:
     """Return the name that MindSpore gives to the file of a record's embedding."""
-    return f"{record_id}{column}.bin"
+    return f"{posixpath.basename(str(record_id))}{column}.bin"
 
 
 def serialize_schema(schema: pa.Schema) -> bytes:
@@ -66,6 +69,11 @@ def serialize_schema(schema: pa.Schema) -> bytes:
 
 def deserialize_schema(data: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(data))
+
+
+def with_columns(schema: pa.Schema, types: ColumnTypes) -> pa.Schema:
+    """Return a schema with more columns at its end. One that it already has keeps its place."""
+    return pa.schema(dict(zip(schema.names, schema.types, strict=True)) | types)
 
 
 def numeric_item_dtype(column_type: pa.DataType | None) -> str | None:

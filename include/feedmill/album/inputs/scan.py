@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
+from feedmill.album.inputs.box_columns import AlbumBoxes, BoxColumnFinder
 from feedmill.album.inputs.columns import (
     ADDED_TYPES,
     BOXES,
@@ -48,6 +49,7 @@ class AlbumScan(msgspec.Struct):
     #: The first part with a record that was found bad before its picture was even opened.
     first_bad_part: int | None
     record_count: int = 0
+    boxes: AlbumBoxes = AlbumBoxes()
     #: As in ``AlbumLocation``.
     is_glob: bool = False
     #: How the album was read, and what was skipped.
@@ -101,6 +103,7 @@ def scan_records(
     types = {"label": STANDARD_TYPES["label"], **(schema or {})}
     digest = xxhash.xxh3_128()
     records_by_label: Counter[str] = Counter()
+    box_columns = BoxColumnFinder(settings)
     with writer:
         for part in _cut_into_parts(records, records_per_part):
             good_records = [record for record in part if not record.error]
@@ -108,6 +111,7 @@ def scan_records(
                 scan.first_bad_part = scan.part_count
             for record in good_records:
                 require_box_format(record, settings)
+                box_columns.add(record)
             records_by_label.update(chain.from_iterable(map(_labels_of, good_records)))
             if schema is None:
                 _infer_types(good_records, types)
@@ -122,6 +126,7 @@ def scan_records(
 
     scan.columns = serialize_schema(pa.schema(_output_types(types)))
     scan.digest = digest.hexdigest()
+    scan.boxes = box_columns.result()
     return scan
 
 

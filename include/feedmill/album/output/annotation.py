@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from feedmill.album.inputs.box_columns import AlbumBoxes, box_columns_of
 from feedmill.album.inputs.columns import (
     ADDED_TYPES,
     BOXES,
@@ -15,21 +17,27 @@ from feedmill.album.inputs.columns import (
     FLOAT_LIST,
     FOR_TRAINING,
     LANDMARKS,
+    NUMBERS_PER_BOX,
     STANDARD_TYPES,
     ColumnTypes,
+    as_list,
     coerce,
     flatten,
+    serialize_schema,
     to_array,
     widen_type,
 )
-from feedmill.album.inputs.records import BadRecord
+from feedmill.album.inputs.records import BadRecord, Record, RecordId
 from feedmill.album.output.batches import RenderedBatch
+from feedmill.album.output.model_calls import Model
+from feedmill.album.output.parts import AnnotatedColumns
 from feedmill.album.output.updates import check_column_name
-from feedmill.album.render.faces import Faces
 from feedmill.album.render.image_spec import ImageSpec
+from feedmill.album.render.labels import Labels
 from feedmill.album.settings import AlbumSettings
-from feedmill.core.user_functions import load_function
-from feedmill.errors import DataError, SettingsError, describe_exception
+from feedmill.compute.arrays import Array
+from feedmill.core.workers import Workers
+from feedmill.errors import DataError, SettingsError, setting
 
 # Lists of floats are stored as float32. A first batch of empty lists is taken to mean the same.
 _STORED_TYPES = {pa.list_(pa.null()): FLOAT_LIST, pa.list_(pa.float64()): FLOAT_LIST}
@@ -37,42 +45,77 @@ _WHOLE_PHOTO_COLUMNS = (BOXES, LANDMARKS, FACE_COUNT, FOR_TRAINING)
 
 
 def _to_python(value: Any) -> Any:
-    """Return an array or a scalar, of numpy or the like, as Python's lists and numbers."""
+    """Return an array or a scalar, of numpy or the like, or a list of those, as Python's lists and numbers."""
+    if isinstance(value, list) and value and hasattr(value[0], "tolist"):
+        return [_to_python(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _location(first_id: RecordId) -> str:
+    return f"the batch that starts with record {first_id}"
+
+
+def _check_box_lengths(values: list[Any], location: str) -> None:
+    """Raise DataError for boxes with a score at their end, which would pass for other boxes in a flat list."""
+    for boxes in values:
+        for box in as_list(boxes):
+            if isinstance(box, list) and len(box) != NUMBERS_PER_BOX:
+                raise DataError(
+                    f"annotate gave a box of {len(box)} numbers in {location}. A box has {NUMBERS_PER_BOX}."
+                )
+
+
 class Annotator:
-    """Calls the function on one thread and in order, as a model expects. Its first answer fixes the columns."""
+    """Calls the function on one thread and in order, as a model expects. Its first answer fixes the columns.
 
-    def __init__(self, settings: AlbumSettings) -> None:
+    :param previous: The columns of the version that rows are taken over from. They are fixed already.
+    """
+
+    def __init__(
+        self, settings: AlbumSettings, boxes: AlbumBoxes, previous: AnnotatedColumns | None, workers: Workers
+    ) -> None:
         self._settings = settings
+        self._boxes = boxes
         self._spec = ImageSpec.of(settings)
-        self._function = load_function("annotate", settings.annotate)
-        self.types: ColumnTypes = {}
-        #: The columns that are vectors. ``_embedding`` comes first.
-        self.embeddings: list[str] = []
+        self._model = Model(settings.annotate, workers)
+        self.types: ColumnTypes = previous.types if previous else {}
+        # The columns that are vectors. ``_embedding`` comes first.
+        self._embeddings = previous.embeddings if previous else []
 
-    def annotate(self, batch: RenderedBatch) -> pa.RecordBatch:
-        """Return a batch's rows with the function's columns, which replace any of the same name."""
-        location = f"the batch that starts with record {batch.rows['id'][0]}"
-        answer = self._call(batch, location)
-        new_columns = {}
-        for column in list(self.types or answer):
-            new_columns[column] = self._to_column(column, answer[column], len(batch.rows), location)
+    @property
+    def columns(self) -> AnnotatedColumns:
+        return AnnotatedColumns(serialize_schema(pa.schema(self.types)), self._embeddings)
+
+    def forget_columns(self) -> None:
+        """Let the next answer fix the columns."""
+        self.types = {}
+        self._embeddings = []
+
+    def annotate(self, batch: RenderedBatch, records: list[Record]) -> pa.RecordBatch:
+        """Return the rows of some records with the function's columns, which replace any of the same name."""
+        first_id = batch.rows["id"][0].as_py()
+        answer = self.call(batch.pictures, first_id)
+        if BOXES in self.types and BOXES in batch.rows.schema.names:
+            self._check_replaced_boxes(answer, batch.rows, records)
         if self._settings.write_back:
-            self._check_writable(new_columns, batch, location)
+            self._check_writable(answer, batch, _location(first_id))
         columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
-        return pa.RecordBatch.from_pydict(columns | new_columns)
+        columns.update(zip(answer.schema.names, answer.columns, strict=True))
+        return pa.RecordBatch.from_pydict(columns)
 
-    def _call(self, batch: RenderedBatch, location: str) -> Mapping[str, Any]:
-        try:
-            # Raw pictures are the artifact's own bytes, which the function must not be able to change.
-            answer = self._function(batch.pictures.copy())
-        except Exception as error:
-            raise DataError(f"annotate failed on {location}: {describe_exception(error)}") from error
+    def call(self, pictures: Array | list[Array], first_id: RecordId) -> pa.RecordBatch:
+        """Return the function's columns for some pictures."""
+        location = _location(first_id)
+        answer = self._model.call(pictures, location)
         if not self._has_expected_columns(answer):
-            raise DataError(f"annotate must return a dict with the same columns each time, and did not for {location}.")
-        return answer
+            message = f"annotate must return a dict with the same columns each time, and did not for {location}."
+            if self._settings.annotate_version is not None:
+                message += " If it has changed, change annotate_version too."
+            raise DataError(message)
+        columns = {}
+        for column in list(self.types or answer):
+            columns[column] = self._to_column(column, answer[column], len(pictures), location)
+        return pa.RecordBatch.from_pydict(columns)
 
     def _has_expected_columns(self, answer: Any) -> bool:
         if not isinstance(answer, Mapping) or not answer:
@@ -88,6 +131,8 @@ class Annotator:
             values = given.to_pylist()
         else:
             values = [_to_python(value) for value in _to_python(given)]
+        if column == BOXES:
+            _check_box_lengths(values, location)
         if dimensions > 2:
             values = [flatten(value) for value in values]
 
@@ -115,9 +160,9 @@ class Annotator:
             is_embedding = is_matrix and self.types[column] == FLOAT_LIST
 
         if column == EMBEDDING:
-            self.embeddings.insert(0, column)
+            self._embeddings.insert(0, column)
         elif is_embedding:
-            self.embeddings.append(column)
+            self._embeddings.append(column)
 
     def _check_allowed(self, column: str) -> None:
         settings = self._settings
@@ -128,15 +173,38 @@ class Annotator:
             raise SettingsError("annotate returned boxes. Set box_format to say how they are written.")
         if settings.faces and settings.write_back and column in _WHOLE_PHOTO_COLUMNS:
             raise SettingsError(f"{column} describes a whole photo, and cannot be written back from faces=True.")
+        if column == BOXES and settings.faces and not (self._boxes.are_detected or settings.annotate_on):
+            raise SettingsError(
+                "annotate returned boxes, but it got the faces that the records' own boxes cut out. Set "
+                f"{setting('annotate_on', 'photos')} to find the faces anew, or {setting('annotate_on', 'faces')}."
+            )
 
-    def _check_writable(self, columns: dict[str, pa.Array], batch: RenderedBatch, location: str) -> None:
+    def _check_replaced_boxes(self, answer: pa.RecordBatch, rows: pa.RecordBatch, records: list[Record]) -> None:
+        """Raise SettingsError if a row gets other boxes, and keeps columns that describe its old ones."""
+        if self._settings.faces:
+            return  # A row is still about the same face.
+        records_by_id = {record.id: record for record in records}
+        for position, record_id in enumerate(rows["id"].to_pylist()):
+            old_boxes = rows[BOXES][position].as_py() or []
+            new_boxes = answer[BOXES][position].as_py() or []
+            if not old_boxes or (len(old_boxes) == len(new_boxes) and np.allclose(old_boxes, new_boxes, atol=1e-3)):
+                continue
+            columns = box_columns_of(records_by_id[record_id], self._boxes.columns) & set(rows.schema.names)
+            stale = sorted(column for column in columns - self.types.keys() if rows[column][position].as_py())
+            if stale:
+                raise SettingsError(
+                    f"annotate replaces the boxes of record {record_id}, but not {', '.join(stale)}, which would still "
+                    "describe the old ones. Return these columns too, or leave them out with columns."
+                )
+
+    def _check_writable(self, answer: pa.RecordBatch, batch: RenderedBatch, location: str) -> None:
         """Raise DataError for values that the album could not take, before the version is published."""
-        json_columns = {column: array for column, array in columns.items() if column not in self.embeddings}
+        json_columns = [column for column in self.types if column not in self._embeddings]
         if not json_columns:
             return
-        for values, picture in zip(pa.table(json_columns).to_pylist(), batch.pictures, strict=True):
+        for values, picture in zip(answer.select(json_columns).to_pylist(), batch.pictures, strict=True):
             try:
                 json.dumps(values, allow_nan=False)
-                Faces(values, self._spec.size_of(picture.shape), self._settings)
+                Labels(values, self._spec.size_of(picture.shape), self._settings)
             except (BadRecord, ValueError, TypeError) as error:
                 raise DataError(f"What annotate gave for {location} cannot be written back: {error}.") from None

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from feedmill.album.inputs.columns import BOXES, NUMBERS_PER_BOX, ColumnTypes
+from feedmill.album.inputs.box_columns import AlbumBoxes
+from feedmill.album.inputs.columns import ColumnTypes, with_columns
 from feedmill.album.inputs.records import BadRecord, Record
-from feedmill.album.output.budget import BATCH_INPUT_BYTES, BatchSize, RenderBudget
+from feedmill.album.output.budget import BATCH_INPUT_BYTES, PHOTOS_PER_DETECTION, BatchSize, RenderBudget
 from feedmill.album.output.layout import check_records, row_schema
+from feedmill.album.output.parts import COUNTS, RECORD_OUTCOME
 from feedmill.album.output.previous import PreviousRows
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.planning import PlannedRecord, RecordPlanner
@@ -33,9 +34,31 @@ class RenderedBatch(NamedTuple):
     errors: list[BadRow | None]
     #: With ``annotate``, each row's picture before it was encoded: one array if they have one size.
     pictures: Array | list[Array]
-    removed_faces: int
-    #: For each record its ``content_hash``, or 0 if it is bad.
-    content_hashes: list[int]
+    #: For each record its ``RECORD_OUTCOME``.
+    outcomes: Array
+
+    def with_previous(self, previous_rows: list[PreviousRows | None]) -> "RenderedBatch":
+        """Return the batch with other records' rows from the previous version. None stands for each of its own."""
+        if not any(previous_rows):
+            return self
+        own_records = zip(self.errors, self.outcomes, strict=True)
+        own_start = 0
+        batches: list[pa.RecordBatch] = []
+        errors: list[BadRow | None] = []
+        outcomes = np.zeros(len(previous_rows), RECORD_OUTCOME)
+        for position, previous in enumerate(previous_rows):
+            if previous:
+                errors.append(None)
+                outcomes[position] = previous.outcome
+                batches += previous.rows.to_batches() if previous.rows else []
+                continue
+            error, outcome = next(own_records)
+            errors.append(error)
+            outcomes[position] = outcome
+            if row_count := int(outcome["rows"]):
+                batches.append(self.rows.slice(own_start, row_count))
+                own_start += row_count
+        return RenderedBatch(pa.concat_batches(batches) if batches else self.rows, errors, [], outcomes)
 
 
 @dataclass
@@ -50,6 +73,12 @@ class _PendingRows:
     unsized_pictures: list[Array] = field(default_factory=list)
 
 
+def _outcome_of(planned: PlannedRecord) -> tuple[int, ...]:
+    """Return the fields of a good record's ``RECORD_OUTCOME``, with no ``content_key`` yet."""
+    counts = [planned.counts.get(name, 0) for name in COUNTS]
+    return planned.content_hash, planned.picture_hash, 0, len(planned.crops), *counts
+
+
 class BatchRenderer:
     """Renders batches of records. It is safe on threads."""
 
@@ -57,6 +86,7 @@ class BatchRenderer:
         self,
         settings: AlbumSettings,
         record_types: ColumnTypes,
+        boxes: AlbumBoxes,
         first_size: Size,
         workers: Workers,
         memory: MemoryBudget,
@@ -64,15 +94,20 @@ class BatchRenderer:
         self._settings = settings
         self._record_types = record_types
         self._workers = workers
-        self._planner = RecordPlanner(settings)
+        self._planner = RecordPlanner(settings, boxes.columns)
+        self.boxes = boxes
         self._renderer = Renderer(settings)
         self._spec = self._renderer.spec
         self._is_raw = settings.image_format == "raw"
+        self._is_encoded = settings.image_format in ("jpeg", "png")
+        self._keeps_pictures = settings.annotate is not None and not boxes.are_detected
         #: The size that every row's picture must have, if there is one.
         self._size = first_size if self._is_raw else self._spec.size
         self._batch_size = BatchSize.of(settings, first_size)
         #: How many records a batch usually has.
         self.batch_records = math.ceil(self._batch_size.rows / settings.copies)
+        if boxes.are_detected:
+            self.batch_records = PHOTOS_PER_DETECTION
         self.schema = row_schema(record_types, settings, first_size)
         self.budget = RenderBudget(memory, self._batch_size)
         if self._size:
@@ -80,19 +115,26 @@ class BatchRenderer:
 
     def split(self, records: list[Record]) -> Iterator[list[Record]]:
         """Yield the records of each batch."""
+        if self.boxes.are_detected:
+            starts = range(0, len(records), PHOTOS_PER_DETECTION)
+            return (records[start : start + PHOTOS_PER_DETECTION] for start in starts)
         # A model prefers whole batches, however large the photos are.
         max_input_bytes = math.inf if self._settings.annotate else BATCH_INPUT_BYTES
         return self._in_groups(records, self._batch_size.rows, max_input_bytes)
 
-    def render(self, records: list[Record]) -> RenderedBatch:
-        """Return the rows of the good records, and the errors of the others."""
-        errors = check_records(records, self._record_types)
+    def render(self, records: list[Record], detected_types: ColumnTypes | None = None) -> RenderedBatch:
+        """Return the rows of the good records, and the errors of the others.
+
+        :param detected_types: The columns that ``FaceDetector`` has given the records.
+        """
+        detected_types = detected_types or {}
+        errors = check_records(records, self._record_types | detected_types)
         pending = _PendingRows(self._allocate_tensors(records))
         good_positions = [position for position, error in enumerate(errors) if error is None]
         good_records = [records[position] for position in good_positions]
-        content_hashes = [0] * len(records)
+        outcomes = np.zeros(len(records), RECORD_OUTCOME)
 
-        with self.budget.reading(max(record.picture_bytes for record in records)):
+        with self.budget.reading(max((record.picture_bytes for record in records), default=0)):
             for position, planned in zip(good_positions, self._plan_each(good_records), strict=True):
                 self._workers.raise_if_cancelled()
                 if isinstance(planned, BadRow):
@@ -100,37 +142,15 @@ class BatchRenderer:
                     continue
                 try:
                     self._render_record(records[position], planned, pending)
-                    content_hashes[position] = planned.content_hash
+                    outcomes[position] = _outcome_of(planned)
                 except BadRecord as error:
                     errors[position] = records[position].as_bad_row(error)
 
-        rows = self._to_record_batch(pending)
+        rows = self._to_record_batch(pending, with_columns(self.schema, detected_types))
         pictures: Array | list[Array] = pending.unsized_pictures
-        if self._settings.annotate and pending.tensors is not None:
+        if self._keeps_pictures and pending.tensors is not None:
             pictures = pending.tensors[: len(rows)]
-        return RenderedBatch(rows, errors, pictures, self._count_removed_faces(records, errors, rows), content_hashes)
-
-    def render_changed(self, records: list[Record], previous_rows: list[PreviousRows | None]) -> RenderedBatch:
-        """Like ``render``, but take a record's rows from the previous version where they are given."""
-        if all(rows is None for rows in previous_rows):
-            return self.render(records)
-        tables = []
-        errors: list[BadRow | None] = []
-        content_hashes = []
-        for is_changed, group in groupby(range(len(records)), lambda position: previous_rows[position] is None):
-            positions = list(group)
-            if is_changed:
-                rendered = self.render([records[position] for position in positions])
-                tables.append(pa.Table.from_batches([rendered.rows]))
-                errors += rendered.errors
-                content_hashes += rendered.content_hashes
-            else:
-                for previous in filter(None, previous_rows[positions[0] : positions[-1] + 1]):
-                    tables.append(previous.rows)
-                    errors.append(None)
-                    content_hashes.append(previous.content_hash)
-        rows = pa.concat_batches(pa.concat_tables(tables).to_batches())
-        return RenderedBatch(rows, errors, [], self._count_removed_faces(records, errors, rows), content_hashes)
+        return RenderedBatch(rows, errors, pictures, outcomes)
 
     def _in_groups(self, records: list[Record], max_rows: float, max_input_bytes: float) -> Iterator[list[Record]]:
         """Cut records into groups, each of which ends with the record that reaches either limit."""
@@ -182,7 +202,7 @@ class BatchRenderer:
         size = planned.crops[0].view.size
         self._require_size(record, size)
 
-        needed_bytes = planned.picture.memory_to_decode(min(crop.reduction for crop in planned.crops))
+        needed_bytes = planned.memory_to_render()
         out = None
         if pending.tensors is None:
             needed_bytes += len(planned.crops) * self._spec.byte_count(size)
@@ -192,9 +212,9 @@ class BatchRenderer:
             pictures = self._renderer.render(planned, out)
 
         pending.values += [crop.values for crop in planned.crops]
-        if not self._is_raw:
+        if self._is_encoded:
             pending.encoded_pictures += [self._renderer.encode(picture) for picture in pictures]
-        if self._settings.annotate and pending.tensors is None:
+        if self._keeps_pictures and pending.tensors is None:
             pending.unsized_pictures += pictures
 
     def _require_size(self, record: Record, size: Size) -> None:
@@ -204,14 +224,14 @@ class BatchRenderer:
                 f'and the first picture as {self._size[0]}x{self._size[1]}. Set crop, or resize to "WIDTHxHEIGHT".'
             )
 
-    def _to_record_batch(self, pending: _PendingRows) -> pa.RecordBatch:
+    def _to_record_batch(self, pending: _PendingRows, schema: pa.Schema) -> pa.RecordBatch:
         columns = {}
-        for name in self.schema.names:
+        for name in schema.names:
             if name == "image":
                 columns[name] = self._image_column(pending)
             else:
                 columns[name] = [values.get(name) for values in pending.values]
-        return pa.RecordBatch.from_pydict(columns, self.schema)
+        return pa.RecordBatch.from_pydict(columns, schema)
 
     def _image_column(self, pending: _PendingRows) -> pa.Array:
         image_type = self.schema.field("image").type
@@ -221,14 +241,3 @@ class BatchRenderer:
         pixels = pending.tensors[: len(pending.values)].reshape(-1)
         storage = pa.FixedSizeListArray.from_arrays(pixels, type=image_type.storage_type)
         return pa.ExtensionArray.from_storage(image_type, storage)
-
-    def _count_removed_faces(self, records: list[Record], errors: list[BadRow | None], rows: pa.RecordBatch) -> int:
-        """Return how many of the good records' boxes, over all copies, are in no row."""
-        if self._settings.faces:
-            kept = len(rows)
-        elif BOXES in rows.schema.names:
-            kept = len(rows[BOXES].flatten()) // NUMBERS_PER_BOX
-        else:
-            return 0
-        boxes = sum(record.box_count for record, error in zip(records, errors, strict=True) if error is None)
-        return boxes * self._settings.copies - kept

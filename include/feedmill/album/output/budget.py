@@ -12,6 +12,8 @@ from feedmill.core.memory import MemoryBudget
 
 #: A batch ends once its pictures' files have this many bytes, so that the threads end together on large photos.
 BATCH_INPUT_BYTES = 16 << 20
+#: How many whole photos ``annotate`` gets at a time, to find the faces in.
+PHOTOS_PER_DETECTION = 4
 
 _BATCH_PIXEL_BYTES = 4 << 20
 _MAX_BATCH_ROWS = 32

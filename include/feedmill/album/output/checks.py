@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedmill.album.output.parts import PartOutcome
+from feedmill.album.output.parts import PartOutcome, record_outcomes
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.repeat_sample import SAMPLE_SIZE, RepeatSample
 from feedmill.runtime.checks.classes import ClassProfile, class_statistics
@@ -19,7 +19,7 @@ def selection_of(settings: AlbumSettings) -> list[object]:
 
 def album_statistics(settings: AlbumSettings, outcomes: list[PartOutcome], classes: ClassProfile) -> list[Statistic]:
     """Return the statistics of all parts of a version."""
-    hashes = np.frombuffer(b"".join(outcome.content_hashes for outcome in outcomes), np.uint64)
+    hashes = record_outcomes(outcomes)["content_hash"]
     record_count = len(hashes)
     row_count = sum(outcome.rows for outcome in outcomes)
     distinct, counts = np.unique(hashes[hashes != 0], return_counts=True)
@@ -31,7 +31,6 @@ def album_statistics(settings: AlbumSettings, outcomes: list[PartOutcome], class
         *class_statistics(classes),
         *repeat_statistics(repeats, record_count, basis=selection),
     ]
-    if settings.write_back and settings.where:
-        # Such a run takes the records that are still to be annotated: all of them at first, and then a night's.
+    if settings.works_off_backlog:
         return [replace(statistic, allows=None, is_exempt=True) for statistic in statistics]
     return statistics

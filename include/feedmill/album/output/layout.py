@@ -53,7 +53,7 @@ def row_schema(record_types: ColumnTypes, settings: AlbumSettings, size: Size) -
     types = {**STANDARD_TYPES, **record_types, **ADDED_TYPES, "image": image_type, "orientation": pa.int32()}
 
     columns = row_columns(settings, record_types)
-    for column in columns:
+    for column in [*columns, *filter(settings.keeps, settings.box_columns or ())]:
         if column not in types:
             raise SettingsError(f"No record has a column {column!r}.")
     return pa.schema({column: types[column] for column in columns})

@@ -1,14 +1,19 @@
 """The files of an album's artifact: its parts, and the index by which a rerun finds its records in them."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
+from feedmill.album.inputs.box_columns import AlbumBoxes
+from feedmill.album.inputs.columns import ColumnTypes, deserialize_schema
 from feedmill.album.render.image_spec import ImageSpec
 from feedmill.album.settings import AlbumSettings
+from feedmill.compute.arrays import Array
 from feedmill.core.parquet_options import PLAIN_PARQUET
 
 RECORD_INDEX = "_records.msgpack"
@@ -19,29 +24,63 @@ _MAX_RECORDS_PER_PART = 1024
 _UNSIZED_PICTURE_BYTES = 1 << 20
 _TYPICAL_COMPRESSION = {"raw": 1, "png": 2, "jpeg": 6}
 
+#: The statistics to which each record adds its share. They are kept for each record, so that a rerun has them too.
+COUNTS = ("removed_faces", "photos_without_faces", "unaligned_faces")
+#: What became of one record. A bad one has only zeros.
+RECORD_OUTCOME = np.dtype(
+    [
+        ("content_hash", "<u8"),  # As in PlannedRecord.
+        ("picture_hash", "<u8"),
+        ("content_key", "<u8"),  # Only with annotate_version. See content_key.
+        ("rows", "<u4"),
+        *[(name, "<u4") for name in COUNTS],
+    ]
+)
+
 
 class PartOutcome(msgspec.Struct):
     """What became of a part's records. It is stored in the index."""
 
     rows: int = 0
-    removed_faces: int = 0
     #: The positions of the bad records in the part.
     bad: list[int] = []
-    #: For each record the ``content_hash`` of ``PlannedRecord``, as uint64 end to end. That of a bad record is 0.
-    content_hashes: bytes = b""
+    #: Each record's ``RECORD_OUTCOME``, end to end.
+    records: bytes = b""
+
+
+class AnnotatedColumns(msgspec.Struct):
+    """The columns from ``annotate``."""
+
+    #: Their Arrow schema, serialized.
+    schema: bytes
+    #: Those of them that are vectors.
+    embeddings: list[str]
+
+    @property
+    def types(self) -> ColumnTypes:
+        return {field.name: field.type for field in deserialize_schema(self.schema)}
 
 
 class RecordIndex(msgspec.Struct):
     """The content of ``RECORD_INDEX``."""
 
-    #: The rows' Arrow schema, serialized.
+    #: The rows' Arrow schema before ``annotate`` adds to it, serialized.
     schema: bytes
     #: For each part, its records' fingerprints end to end. A part that gave no rows has no file.
     parts: list[tuple[bytes, PartOutcome]]
+    boxes: AlbumBoxes
+    annotated: AnnotatedColumns | None
+
+
+def record_outcomes(parts: Iterable[PartOutcome]) -> Array:
+    """Return the ``RECORD_OUTCOME`` of each record of some parts."""
+    return np.frombuffer(b"".join(part.records for part in parts), RECORD_OUTCOME)
 
 
 def records_per_part(settings: AlbumSettings) -> int:
     """Return how many records a part usually has. That depends on the settings alone."""
+    if settings.image_format == "none":
+        return _MAX_RECORDS_PER_PART
     spec = ImageSpec.of(settings)
     picture_bytes: float = _UNSIZED_PICTURE_BYTES
     if spec.typical_size:

@@ -4,20 +4,31 @@ The previous version is verified, and its index searched, once for the whole job
 found for its own parts.
 """
 
+import secrets
 from collections import Counter
+from collections.abc import Container
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import xxhash
 
-from feedmill.album.inputs.columns import deserialize_schema
-from feedmill.album.inputs.records import RecordId
+from feedmill.album.inputs.box_columns import AlbumBoxes
+from feedmill.album.inputs.columns import deserialize_schema, with_columns
+from feedmill.album.inputs.records import Record, RecordId
 from feedmill.album.inputs.scanned import FINGERPRINT_BYTES, ScannedPart
-from feedmill.album.output.parts import RECORD_INDEX, PartOutcome, RecordIndex, read_part
-from feedmill.compute.arrays import offsets_of
+from feedmill.album.output.parts import (
+    RECORD_INDEX,
+    RECORD_OUTCOME,
+    PartOutcome,
+    RecordIndex,
+    read_part,
+    record_outcomes,
+)
+from feedmill.compute.arrays import UInt64Array, offsets_of
 from feedmill.runtime.context import Run
 from feedmill.store.artifact import Artifact
 
@@ -33,10 +44,10 @@ _OFFSET_BYTES = 8
 class PartMatch(msgspec.Struct, array_like=True):
     """What the previous version has of one part."""
 
-    #: For each record, the number of the previous data file that may have its rows.
+    #: For each record, the number of the previous data file that has its rows, if it had any.
     files: list[int]
-    #: For each record that is in a file, its ``content_hash``.
-    content_hashes: list[int]
+    #: For each record that was found, its ``RECORD_OUTCOME``, end to end. The others' have no meaning.
+    outcomes: bytes = b""
     #: If one file has exactly these records and today's columns, what became of them.
     identical: PartOutcome | None = None
 
@@ -44,36 +55,64 @@ class PartMatch(msgspec.Struct, array_like=True):
 class PreviousRows(NamedTuple):
     """What the previous version has of one record."""
 
-    rows: pa.Table
-    content_hash: int
+    #: None if it gave no row, as a photo with no face does.
+    rows: pa.Table | None
+    #: Its ``RECORD_OUTCOME``.
+    outcome: np.void
 
 
-def match_previous(run: Run, parts: list[ScannedPart], schema: pa.Schema) -> str | None:
+class _RecordFinder:
+    """Finds the good records of a previous version by one key for each, which comes in the order of its index."""
+
+    def __init__(self, index: RecordIndex, keys: UInt64Array) -> None:
+        parts = [outcome for _, outcome in index.parts]
+        file_numbers = offsets_of(np.array([part.rows > 0 for part in parts], np.int64))[:-1]
+        record_counts = [len(fingerprints) // FINGERPRINT_BYTES for fingerprints, _ in index.parts]
+        order = np.argsort(keys)
+        self._keys = keys[order]
+        self._outcomes = record_outcomes(parts)[order]
+        self._files = np.repeat(file_numbers.astype(np.int32), record_counts)[order]
+
+    def find(self, wanted: UInt64Array) -> PartMatch:
+        positions = self._keys.searchsorted(wanted).clip(max=len(self._keys) - 1)
+        outcomes = self._outcomes[positions]
+        is_found = (self._keys[positions] == wanted) & (outcomes["content_hash"] != 0)
+        return PartMatch(np.where(is_found, self._files[positions], NOT_FOUND).tolist(), outcomes.tobytes())
+
+
+def content_key(record: Record, picture_hash: int, written_back: Container[str]) -> int:
+    """Hash what a record holds, wherever and whenever it was stored, but for the columns that are written back.
+
+    A fingerprint also changes when a photo is copied anew, its archive grows or its record is written back. None of
+    these is worth another call of a model.
+    """
+    values: dict[str, Any] = {column: value for column, value in record.values.items() if value is not None}
+    for column, array in record.array_files.items():
+        values[column] = array.file.path, array.file.size, array.file.identity or secrets.token_hex(8)
+    own_values = [(column, values[column]) for column in sorted(values) if column not in written_back]
+    description = ascii((record.id, own_values, record.box_layout, record.stated_size))
+    return xxhash.xxh3_64_intdigest(description.encode(), picture_hash)
+
+
+def match_previous(run: Run, parts: list[ScannedPart], schema: pa.Schema, boxes: AlbumBoxes) -> str | None:
     """Leave each part's match in the exchange, and return the previous version. None if it has no rows to give."""
     artifact = run.previous()
     if artifact is None or not artifact.has(RECORD_INDEX):
         return None
-    index = msgspec.msgpack.decode(artifact.read(RECORD_INDEX), type=RecordIndex)
+    index = _read_index(artifact)
     previous_schema = deserialize_schema(index.schema)
-    if not _has_same_types(previous_schema, schema):
+    if not _has_same_types(previous_schema, schema) or not _has_same_boxes(index.boxes, boxes, previous_schema):
         return None
 
-    previous_parts = [(fingerprints, outcome) for fingerprints, outcome in index.parts if outcome.rows]
-    outcomes = dict(previous_parts) if previous_schema.equals(schema) else {}
-    fingerprints = np.frombuffer(b"".join(part for part, _ in previous_parts), np.uint64)
-    record_counts = [len(part) // FINGERPRINT_BYTES for part, _ in previous_parts]
-    order = np.argsort(fingerprints)
-    sorted_fingerprints = fingerprints[order]
-    file_numbers = np.repeat(np.arange(len(previous_parts), dtype=np.int32), record_counts)[order]
-    content_hashes = np.frombuffer(b"".join(outcome.content_hashes for _, outcome in previous_parts), np.uint64)[order]
-
+    whole_parts = {}
+    if previous_schema.equals(schema):
+        whole_parts = {fingerprints: outcome for fingerprints, outcome in index.parts if outcome.rows}
+    finder = _RecordFinder(index, np.frombuffer(b"".join(fingerprints for fingerprints, _ in index.parts), np.uint64))
     sizes = []
     with run.exchange.create(_MATCHES) as file:
         for part in parts:
-            wanted = np.frombuffer(part.fingerprints, np.uint64)
-            positions = sorted_fingerprints.searchsorted(wanted).clip(max=len(order) - 1)
-            files = np.where(sorted_fingerprints[positions] == wanted, file_numbers[positions], NOT_FOUND)
-            match = PartMatch(files.tolist(), content_hashes[positions].tolist(), outcomes.get(part.fingerprints))
+            match = finder.find(np.frombuffer(part.fingerprints, np.uint64))
+            match.identical = whole_parts.get(part.fingerprints)
             sizes.append(file.write(msgspec.msgpack.encode(match)))
     with run.exchange.create(_MATCH_OFFSETS) as file:
         file.write(offsets_of(np.array(sizes, np.int64)).tobytes())
@@ -95,15 +134,36 @@ def _has_same_types(previous: pa.Schema, schema: pa.Schema) -> bool:
     return all(previous_types.get(field.name, pa.null()) in (pa.null(), field.type) for field in schema)
 
 
-class PreviousVersion:
-    """The previous version's files and rows. Use it from one thread."""
+def _has_same_boxes(previous: AlbumBoxes, boxes: AlbumBoxes, previous_schema: pa.Schema) -> bool:
+    """Return whether boxes come from the same place, and each earlier column belongs to them or not as it did."""
+    changed_columns = set(previous.columns) ^ set(boxes.columns)
+    return previous.are_detected == boxes.are_detected and changed_columns.isdisjoint(previous_schema.names)
 
-    def __init__(self, run: Run, version: str, schema: pa.Schema) -> None:
+
+def _read_index(artifact: Artifact) -> RecordIndex:
+    return msgspec.msgpack.decode(artifact.read(RECORD_INDEX), type=RecordIndex)
+
+
+class PreviousVersion:
+    """The previous version's files and rows. Use it from one thread.
+
+    :param schema: That of today's rows, before ``annotate`` adds to it.
+    """
+
+    def __init__(self, run: Run, version: str, schema: pa.Schema, is_annotated: bool) -> None:
         self._history = run.store.history(run.name, run.partition)
         self._version = version
         self._schema = schema
         # Both versions are in the order of their ids, so one part at a time is enough.
         self._cached_part = lru_cache(1)(self._read_part)
+        self.annotated = None
+        if is_annotated:
+            index = _read_index(self.artifact)
+            assert index.annotated
+            self.annotated = index.annotated
+            self._schema = with_columns(schema, index.annotated.types)
+            content_keys = record_outcomes(outcome for _, outcome in index.parts)["content_key"]
+            self._by_content = _RecordFinder(index, content_keys)
 
     @cached_property
     def artifact(self) -> Artifact:
@@ -113,11 +173,20 @@ class PreviousVersion:
     def file_names(self) -> list[str]:
         return [file.path for file in self.artifact.manifest.files if file.role == "data"]
 
-    def rows_of(self, record_id: RecordId, file_number: int, content_hash: int) -> PreviousRows | None:
-        """Return a record's rows in a file, in today's columns, or None if it had no rows."""
-        table, rows_by_id = self._cached_part(file_number)
+    def rows_of(self, record_id: RecordId, match: PartMatch, position: int) -> PreviousRows | None:
+        """Return what there is of the record at a position in a match, in today's columns, or None."""
+        if match.files[position] == NOT_FOUND:
+            return None
+        outcome = np.frombuffer(match.outcomes, RECORD_OUTCOME)[position]
+        if outcome["rows"] == 0:
+            return PreviousRows(None, outcome)
+        table, rows_by_id = self._cached_part(match.files[position])
         rows = rows_by_id.get(record_id)
-        return None if rows is None else PreviousRows(table.slice(rows.start, len(rows)), content_hash)
+        return None if rows is None else PreviousRows(table.slice(rows.start, len(rows)), outcome)
+
+    def rows_with_content(self, record_id: RecordId, key: int) -> PreviousRows | None:
+        """Like ``rows_of``, for the record with a ``content_key``. Only an annotated version has those."""
+        return self.rows_of(record_id, self._by_content.find(np.array([key], np.uint64)), 0)
 
     def _read_part(self, number: int) -> tuple[pa.Table, dict[RecordId, range]]:
         """Return a part in today's columns, and the rows of each of its ids."""

@@ -1,21 +1,29 @@
 """Writes one shard's parts. An unchanged part is carried over whole, and the others take what rows they can."""
 
-from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import groupby
-from operator import itemgetter
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 import msgspec
+import xxhash
 
+from feedmill.album.inputs.columns import ColumnTypes
 from feedmill.album.inputs.prefetch import PicturePrefetcher
-from feedmill.album.inputs.records import Record
+from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.album.inputs.scanned import ScannedAlbum, ScannedPart
 from feedmill.album.output.annotation import Annotator
 from feedmill.album.output.batches import BatchRenderer, RenderedBatch
-from feedmill.album.output.parts import PartOutcome, open_part_writer, part_suffix
-from feedmill.album.output.previous import NOT_FOUND, PartMatch, PreviousRows, PreviousVersion, read_matches
+from feedmill.album.output.detection import FaceDetector
+from feedmill.album.output.parts import AnnotatedColumns, PartOutcome, open_part_writer, part_suffix
+from feedmill.album.output.previous import (
+    NOT_FOUND,
+    PartMatch,
+    PreviousRows,
+    PreviousVersion,
+    content_key,
+    read_matches,
+)
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.workers import Progress
 from feedmill.runtime.context import Run
@@ -27,10 +35,7 @@ class WrittenParts(msgspec.Struct):
 
     outcomes: list[PartOutcome] = []
     redone_records: int = 0
-    #: The type of each column from ``annotate``, as text.
-    annotated: dict[str, str] = {}
-    #: Those of them that are vectors.
-    embeddings: list[str] = []
+    annotated: AnnotatedColumns | None = None
 
     @property
     def rows(self) -> int:
@@ -52,6 +57,10 @@ class _BatchRequest(NamedTuple):
     records: list[Record]
     previous_rows: list[PreviousRows | None]
 
+    @property
+    def changed_records(self) -> list[Record]:
+        return [record for record, rows in zip(self.records, self.previous_rows, strict=True) if rows is None]
+
 
 class AlbumShardWriter:
     """Writes the parts of ``run.shard``, in order.
@@ -68,12 +77,21 @@ class AlbumShardWriter:
         self._renderer = renderer
         numbers = run.shard.of(album.part_count)
         self._parts = album.parts(numbers)
-        self._annotator = Annotator(settings) if settings.annotate else None
         self._previous = None
-        self._matches = [PartMatch([NOT_FOUND] * part.record_count, [0] * part.record_count) for part in self._parts]
+        self._matches = [PartMatch([NOT_FOUND] * part.record_count) for part in self._parts]
         if previous is not None:
-            self._previous = PreviousVersion(run, previous, renderer.schema)
+            self._previous = PreviousVersion(run, previous, renderer.schema, settings.annotate is not None)
             self._matches = read_matches(run, numbers)
+        self._workers = run.workers.with_threads(renderer.budget.threads)
+        self._annotator = None
+        self._detector = None
+        if settings.annotate:
+            previous_columns = self._previous.annotated if self._previous else None
+            self._annotator = Annotator(settings, renderer.boxes, previous_columns, run.workers)
+            if renderer.boxes.are_detected:
+                self._detector = FaceDetector(
+                    settings, self._annotator, renderer.boxes.columns, self._workers, renderer.budget
+                )
         self._progress = Progress("Rendering pictures", sum(part.record_count for part in self._parts), "records")
         self._written = WrittenParts()
 
@@ -88,8 +106,7 @@ class AlbumShardWriter:
         self._progress.finish()
 
         if self._annotator:
-            self._written.annotated = {column: str(data_type) for column, data_type in self._annotator.types.items()}
-            self._written.embeddings = self._annotator.embeddings
+            self._written.annotated = self._annotator.columns
         return self._written
 
     def _find_carried(self, part: ScannedPart, match: PartMatch) -> _CarriedPart | None:
@@ -103,7 +120,7 @@ class AlbumShardWriter:
             if error is None:
                 return None
             bad_rows.append(error)
-        return _CarriedPart(match.files[0], match.identical, bad_rows)
+        return _CarriedPart(max(match.files), match.identical, bad_rows)  # A bad record is in no file.
 
     def _carry(self, part: ScannedPart, carried: _CarriedPart) -> PartOutcome:
         assert self._previous
@@ -115,22 +132,28 @@ class AlbumShardWriter:
     def _render_parts(self, part_numbers: list[int]) -> Iterator[Iterator[RenderedBatch]]:
         """Yield each part's batches. They are rendered as one stream, so that no thread waits at the end of a part."""
 
-        def render(request: _BatchRequest) -> tuple[int, RenderedBatch]:
-            return request.part_number, self._renderer.render_changed(request.records, request.previous_rows)
+        def render(work: tuple[_BatchRequest, list[Record], ColumnTypes]) -> tuple[_BatchRequest, RenderedBatch]:
+            request, records, detected_types = work
+            return request, self._renderer.render(records, detected_types)
 
-        workers = self._run.workers.with_threads(self._renderer.budget.threads)
         requests = self._with_remote_pictures(self._batch_requests(part_numbers))
-        numbered_batches = workers.map(render, requests)
-        for _, group in groupby(numbered_batches, itemgetter(0)):
-            yield (batch for _, batch in group)
+        if self._previous and self._annotator:
+            requests = map(self._with_rows_by_content, requests)
+        rendered = self._workers.map(render, map(self._with_records_to_render, requests))
+        for _, group in groupby(rendered, lambda pair: pair[0].part_number):
+            yield starmap(self._complete, group)
 
     def _batch_requests(self, part_numbers: list[int]) -> Iterator[_BatchRequest]:
         parts = [self._parts[number] for number in part_numbers]
         for number, part_records in zip(part_numbers, self._album.records_by_part(parts), strict=True):
             match = self._matches[number]
-            found = zip(match.files, match.content_hashes, strict=True)
+            start = 0
             for records in self._renderer.split(part_records):
-                previous_rows = [self._previous_rows(record, *next(found)) for record in records]
+                previous_rows = [
+                    self._previous.rows_of(record.id, match, position) if self._previous else None
+                    for position, record in enumerate(records, start)
+                ]
+                start += len(records)
                 yield _BatchRequest(number, records, previous_rows)
 
     def _with_remote_pictures(self, requests: Iterator[_BatchRequest]) -> Iterator[_BatchRequest]:
@@ -145,14 +168,48 @@ class AlbumShardWriter:
 
         return prefetcher.map(fetch, requests)
 
-    def _previous_rows(self, record: Record, file_number: int, content_hash: int) -> PreviousRows | None:
-        """Return a record's rows from a file of the previous version, or count it as redone."""
-        rows = None
-        if self._previous and file_number != NOT_FOUND:
-            rows = self._previous.rows_of(record.id, file_number, content_hash)
-        if rows is None:
-            self._written.redone_records += 1
-        return rows
+    def _with_rows_by_content(self, request: _BatchRequest) -> _BatchRequest:
+        """Return a request with the previous rows also of the records that were only stored anew."""
+        assert self._previous
+
+        def key_of(record: Record) -> int | None:
+            try:
+                return (
+                    None if record.error else self._content_key(record, xxhash.xxh3_64_intdigest(record.read_picture()))
+                )
+            except BadRecord:
+                return None
+
+        keys = self._workers.map(key_of, request.changed_records)
+        previous_rows = []
+        for record, rows in zip(request.records, request.previous_rows, strict=True):
+            if rows is None and (key := next(keys)):
+                rows = self._previous.rows_with_content(record.id, key)
+            previous_rows.append(rows)
+        return request._replace(previous_rows=previous_rows)
+
+    def _content_key(self, record: Record, picture_hash: int) -> int:
+        assert self._annotator
+        return content_key(record, picture_hash, self._annotator.types if self._settings.write_back else ())
+
+    def _with_records_to_render(self, request: _BatchRequest) -> tuple[_BatchRequest, list[Record], ColumnTypes]:
+        """Return a request with its changed records, and the columns that finding their faces has given those."""
+        if not self._detector:
+            return request, request.changed_records, {}
+        assert self._annotator
+        records = self._detector.with_faces(request.changed_records)
+        return request, records, dict(self._annotator.types)
+
+    def _complete(self, request: _BatchRequest, batch: RenderedBatch) -> RenderedBatch:
+        """Return all of a request's rows, given the new ones before they are annotated."""
+        records = request.changed_records
+        self._written.redone_records += len(records)
+        if self._annotator and not self._detector and len(batch.rows):
+            batch = batch._replace(rows=self._annotator.annotate(batch, records))
+        if self._settings.annotate_version is not None:
+            picture_hashes = batch.outcomes["picture_hash"].tolist()
+            batch.outcomes["content_key"] = list(map(self._content_key, records, picture_hashes))
+        return batch.with_previous(request.previous_rows)
 
     def _write_part(self, batches: Iterable[RenderedBatch]) -> PartOutcome:
         """Write batches to a new file, which is only made if they have a row."""
@@ -163,18 +220,16 @@ class AlbumShardWriter:
             for batch in batches:
                 self._count(len(batch.errors), [error for error in batch.errors if error])
                 outcome.bad += [position for position, error in enumerate(batch.errors, record_count) if error]
-                outcome.removed_faces += batch.removed_faces
                 outcome.rows += len(batch.rows)
-                outcome.content_hashes += array("Q", batch.content_hashes).tobytes()
+                outcome.records += batch.outcomes.tobytes()
                 record_count += len(batch.errors)
                 if len(batch.rows) == 0:
                     continue
 
-                rows = self._annotator.annotate(batch) if self._annotator else batch.rows
                 if writer is None:
                     file = open_files.enter_context(self._run.draft.create(self._next_part_name()))
-                    writer = open_files.enter_context(open_part_writer(file, rows.schema, self._settings))
-                writer.write_batch(rows)
+                    writer = open_files.enter_context(open_part_writer(file, batch.rows.schema, self._settings))
+                writer.write_batch(batch.rows)
         return outcome
 
     def _count(self, record_count: int, bad_rows: list[BadRow]) -> None:

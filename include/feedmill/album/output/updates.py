@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 import secrets
 import stat
@@ -13,7 +14,7 @@ import numpy as np
 
 from feedmill.album.inputs.columns import DERIVED_COLUMNS, embedding_file_name
 from feedmill.album.inputs.loading import parse_record
-from feedmill.album.inputs.records import BadRecord
+from feedmill.album.inputs.records import BadRecord, RecordId
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.text_options import TextOptions
 from feedmill.errors import DataError, SettingsError
@@ -34,7 +35,7 @@ def check_column_name(column: str) -> None:
 
 
 def update_record(
-    record_id: int, path: str, values: Mapping[str, Any], embeddings: Mapping[str, Any], settings: AlbumSettings
+    record_id: RecordId, path: str, values: Mapping[str, Any], embeddings: Mapping[str, Any], settings: AlbumSettings
 ) -> None:
     """Set keys of a record. An embedding goes to a file of float32, and the record gets that file's path."""
     for column in (*values, *embeddings):
@@ -47,7 +48,10 @@ def update_record(
 
     text_options = settings.text_options()
     record_path = Path(path).resolve()
-    embedding_folder = Path(settings.storage or Path(path).parent).absolute()
+    embedding_folder = Path(path).parent.absolute()
+    if settings.storage:
+        # Records of one name in two subfolders must not share a file.
+        embedding_folder = Path(settings.storage, posixpath.dirname(str(record_id))).absolute()
     # The record itself is locked, which leaves nothing behind when a writer is killed.
     with locked_in_place(record_path, os.O_RDWR) as descriptor, open(descriptor, "rb", closefd=False) as file:
         try:

@@ -6,17 +6,25 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from feedmill.album.inputs.columns import ADDED_TYPES, BOXES, EMBEDDING, FACE_EMBEDDINGS, LANDMARKS, flatten
+from feedmill.album.inputs.box_columns import item_count
+from feedmill.album.inputs.columns import (
+    ADDED_TYPES,
+    BOXES,
+    EMBEDDING,
+    FACE_EMBEDDINGS,
+    LANDMARKS,
+    NUMBERS_PER_BOX,
+    STANDARD_TYPES,
+    flatten,
+)
 from feedmill.album.inputs.records import Record
 from feedmill.album.output.parts import read_part
 from feedmill.album.output.updates import update_record
-from feedmill.album.render.decoding import EncodedPicture
-from feedmill.album.render.faces import Faces
 from feedmill.album.render.geometry import Affine, Size
-from feedmill.album.render.image_spec import ImageSpec
-from feedmill.album.settings import AlbumSettings
+from feedmill.album.render.labels import Labels
+from feedmill.album.render.views import picture_view
+from feedmill.album.settings import AlbumSettings, parse_sides
 from feedmill.core.workers import Workers
 from feedmill.store.artifact import Artifact
 
@@ -41,9 +49,9 @@ def write_back(artifact: Artifact, records: Iterable[Record], settings: AlbumSet
                 embeddings[column] = value
             else:
                 json_values[column] = _with_shortest_digits(value)
-        update_record(int(record.id), record.file.path, json_values, embeddings, settings)
+        update_record(record.id, record.file.path, json_values, embeddings, settings)
 
-    joined = _join_by_id(records, _plain_rows(artifact, settings))
+    joined = _join_by_id(records, _plain_rows(artifact))
     for _ in workers.map_with_progress("Writing back", write, joined, "records"):
         pass
 
@@ -62,27 +70,21 @@ def _join_by_id(records: Iterable[Record], rows: Iterable[_Row]) -> Iterator[tup
             yield record, list(its_rows)
 
 
-def _plain_rows(artifact: Artifact, settings: AlbumSettings) -> Iterator[_Row]:
-    """Yield each plain copy's new columns. If those have points, a row's ``image`` is its picture's size."""
-    spec = ImageSpec.of(settings)
-    columns = artifact.details["annotated"]
-    wanted = {"id", *ADDED_TYPES, *columns}
-    has_points = BOXES in columns or LANDMARKS in columns
+def _plain_rows(artifact: Artifact) -> Iterator[_Row]:
+    """Yield each plain copy's new columns."""
+    wanted = {"id", *ADDED_TYPES, *artifact.details["annotated"]}
     for path in artifact.data_files:
         table = read_part(path)
         rows = table.select([name for name in table.column_names if name in wanted]).to_pylist()
-        for row, image in zip(rows, table["image"], strict=True):
-            if row["copy"] != 0:
-                continue
-            if has_points:
-                row["image"] = _picture_size(image, spec)
-            yield row
+        yield from (row for row in rows if row["copy"] == 0)
 
 
-def _picture_size(image: pa.Scalar, spec: ImageSpec) -> Size:
-    if image.type == pa.binary():
-        return EncodedPicture(image.as_py()).size
-    return spec.size_of(image.type.shape)
+def _picture_size(transform: Affine, photo_size: Size, settings: AlbumSettings) -> Size:
+    """Return the size of a plain copy's picture, which the artifact may not hold."""
+    swaps_axes = transform.across.real == 0
+    size = photo_size[::-1] if swaps_axes else photo_size
+    resize = parse_sides(settings.resize)
+    return picture_view(size, resize, parse_sides(settings.crop), settings.letterbox, settings.rounding).size
 
 
 def _values_of_photo(row: _Row, columns: list[str], settings: AlbumSettings) -> dict[str, Any]:
@@ -90,8 +92,14 @@ def _values_of_photo(row: _Row, columns: list[str], settings: AlbumSettings) -> 
     values = {column: row[column] for column in columns if row[column] is not None}
     if BOXES not in values and LANDMARKS not in values:
         return values
-    to_photo = Affine.from_matrix(row["transform"]).inverse()
-    return Faces(values, row["image"], settings).moved_values(to_photo, tuple(row["original_size"]))
+    box_count = item_count(values.get(BOXES)) // NUMBERS_PER_BOX
+    own_columns = values.keys() - STANDARD_TYPES.keys()
+    box_columns = [column for column in own_columns if item_count(values[column]) == box_count]
+
+    transform = Affine.from_matrix(row["transform"])
+    photo_size = tuple(row["original_size"])
+    labels = Labels(values, _picture_size(transform, photo_size, settings), settings, box_columns=box_columns)
+    return labels.moved_values(transform.inverse(), photo_size)
 
 
 def _values_of_faces(rows: list[_Row], columns: list[str], face_count: int) -> dict[str, Any]:

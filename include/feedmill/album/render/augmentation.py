@@ -2,9 +2,10 @@
 
 import math
 from random import Random
+from typing import NamedTuple, Self
 
 from feedmill.album.render.geometry import ColourJitter, View
-from feedmill.album.settings import AlbumSettings
+from feedmill.album.settings import DEFAULT_MIN_AREA, DEFAULT_ROTATION, AlbumSettings
 
 #: A width and a height in the plain view's pixels. Random crops stay within it, around that view's centre.
 CropBounds = tuple[float, float]
@@ -12,7 +13,28 @@ CropBounds = tuple[float, float]
 _MAX_ASPECT_RATIO = 4 / 3
 
 
-def augment(plain: View, bounds: CropBounds, settings: AlbumSettings, key: tuple[object, ...]) -> View:
+class Augmentation(NamedTuple):
+    """How far copies differ from the plain one. The fields are the settings of the same names."""
+
+    min_area: float
+    rotation: float
+    flip: bool
+    colour_jitter: float
+    seed: int
+
+    @classmethod
+    def of(cls, settings: AlbumSettings, is_aligned: bool) -> Self:
+        """An aligned face is neither cropped nor turned, unless the settings ask for that."""
+        min_area = settings.min_area
+        if min_area is None:
+            min_area = 1 if is_aligned else DEFAULT_MIN_AREA
+        rotation = settings.rotation
+        if rotation is None:
+            rotation = 0 if is_aligned else DEFAULT_ROTATION
+        return cls(min_area, rotation, settings.flip, settings.colour_jitter, settings.seed)
+
+
+def augment(plain: View, bounds: CropBounds, settings: Augmentation, key: tuple[object, ...]) -> View:
     """Return a random variation of a view, which depends on ``settings.seed`` and ``key`` alone."""
     random = Random(ascii((settings.seed, *key)))
 

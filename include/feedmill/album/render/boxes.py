@@ -8,12 +8,19 @@ from feedmill.album.render.geometry import Affine, Box, Size
 _SLIVER = 1e-6
 
 
-def move_box(box: Box, transform: Affine, size: Size) -> Box | None:
-    """Return the smallest upright box around what a picture of that size shows of a moved box, if it shows any."""
+def move_box(box: Box, transform: Affine, size: Size, min_visibility: float = 0, min_side: float = 0) -> Box | None:
+    """Return the smallest upright box around what a picture of that size shows of a moved box, or None for too little.
+
+    :param min_visibility: The least fraction of the box's area that must show.
+    :param min_side: The least width and height of the new box.
+    """
     low, high = box
     corners = (low, complex(high.real, low.imag), high, complex(low.real, high.imag))
-    polygon = _clip_to_picture([transform(corner) for corner in corners], size)
+    whole = [transform(corner) for corner in corners]
+    polygon = _clip_to_picture(whole, size)
     if not polygon:
+        return None
+    if polygon is not whole and _area(polygon) < min_visibility * _area(whole) - _SLIVER:
         return None
 
     width, height = size
@@ -22,9 +29,15 @@ def move_box(box: Box, transform: Affine, size: Size) -> Box | None:
     low = complex(min(xs), min(ys))
     high = complex(max(xs), max(ys))
     extent = high - low
-    if min(extent.real, extent.imag) < _SLIVER:
+    if min(extent.real, extent.imag) < max(_SLIVER, min_side - _SLIVER):
         return None
     return low, high
+
+
+def _area(polygon: list[complex]) -> float:
+    """Return a polygon's area, by the shoelace formula."""
+    next_points = polygon[1:] + polygon[:1]
+    return abs(sum((start.conjugate() * end).imag for start, end in zip(polygon, next_points, strict=True))) / 2
 
 
 def _clip_to_picture(polygon: list[complex], size: Size) -> list[complex]:

@@ -36,7 +36,8 @@ _PROGRESSIVE_BYTES_PER_PIXEL = 2 * CHANNELS
 _PIXELS = Scratch()
 
 _ORIENTATION_TAG = int(ExifTags.Base.Orientation)
-_UNDO_ORIENTATION = {
+#: By EXIF's numbers, what takes an upright picture back to the way it is stored.
+UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -84,15 +85,19 @@ def _undecodable(error: Exception) -> BadRecord:
 
 
 class EncodedPicture:
-    """A picture's file, whose header has been read. Raises BadRecord if it is damaged or has too many pixels."""
+    """A picture's file, whose header has been read. Raises BadRecord if it is damaged or has too many pixels.
+
+    :param uses_profile: Whether its ICC profile counts.
+    """
 
     #: Before the orientation is applied.
     size: Size
     #: As EXIF numbers it.
     orientation: int
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, uses_profile: bool = True) -> None:
         self._data = data
+        self._uses_profile = uses_profile
         try:
             with raised_pixel_limit:
                 self._read_header()
@@ -136,7 +141,7 @@ class EncodedPicture:
             self.size = Frame(image.size, self.orientation).size
 
         profile = image.info.get("icc_profile")
-        self._profile = profile if isinstance(profile, bytes) else b""
+        self._profile = profile if self._uses_profile and isinstance(profile, bytes) else b""
         self._mode = image.mode
         self._is_jpeg = image.format in ("JPEG", "MPO")
         self._is_progressive = "progressive" in image.info
@@ -168,7 +173,7 @@ class EncodedPicture:
         reduction = self._request_reduction(image, wanted_reduction)
         image.load()
         if applies_orientation_itself(image) and self.orientation != UPRIGHT:
-            image = image.transpose(_UNDO_ORIENTATION[self.orientation])
+            image = image.transpose(UNDO_ORIENTATION[self.orientation])
         image, to_srgb = to_rgb(image, self._profile, background)
         if image.size != self._reduced_size(reduction):
             raise ValueError("its pixels do not have the size that its header gives")

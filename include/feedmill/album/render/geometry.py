@@ -13,6 +13,8 @@ Box = tuple[complex, complex]
 
 #: EXIF's number for a picture that is stored as it is shown.
 UPRIGHT = 1
+#: From a pixel's top left corner to its centre.
+HALF_PIXEL = 0.5 + 0.5j
 
 
 class Affine(NamedTuple):

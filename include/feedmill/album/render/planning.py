@@ -1,19 +1,21 @@
 """Works out all that a record's rows hold but their pixels: a crop for each face or whole picture, and each copy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import xxhash
 
-from feedmill.album.inputs.columns import BOXES, LANDMARKS
+from feedmill.album.inputs.box_columns import item_count
+from feedmill.album.inputs.columns import BOXES, LANDMARKS, NUMBERS_PER_BOX
 from feedmill.album.inputs.records import BadRecord, Record
-from feedmill.album.render.augmentation import CropBounds, augment
+from feedmill.album.render.augmentation import Augmentation, CropBounds, augment
 from feedmill.album.render.decoding import JPEG_REDUCTIONS, EncodedPicture
-from feedmill.album.render.faces import Faces
-from feedmill.album.render.geometry import UPRIGHT, Affine, Frame, View
+from feedmill.album.render.geometry import UPRIGHT, Affine, Box, Frame, View
+from feedmill.album.render.labels import Labels
 from feedmill.album.render.pillow_internals import MAX_PIXELS
-from feedmill.album.render.views import face_view, picture_view
+from feedmill.album.render.pillow_resize import memory_to_resize
+from feedmill.album.render.views import aligned_view, face_view, opencv_shift, picture_view
 from feedmill.album.settings import AlbumSettings, as_rectangle, parse_sides
 
 # A JPEG is decoded smaller only while it stays this much larger than the plain copy needs.
@@ -33,6 +35,8 @@ class Crop(NamedTuple):
     reduction: int
     #: The row's other columns.
     values: dict[str, Any]
+    #: Whether it is to have the very pixels of a library that resizes with Pillow.
+    uses_pillow: bool = False
 
 
 class PlannedRecord(NamedTuple):
@@ -44,6 +48,17 @@ class PlannedRecord(NamedTuple):
     crops: list[Crop]
     #: Is equal for records that have the same picture and labels, whatever their ids and file names.
     content_hash: int
+    #: That of the picture's file alone.
+    picture_hash: int
+    #: What was left out or left undone, by the name of its statistic.
+    counts: dict[str, int]
+
+    def memory_to_render(self) -> int:
+        """Return about how many bytes rendering needs, beside those of the rows' pictures."""
+        needed = self.picture.memory_to_decode(min(crop.reduction for crop in self.crops))
+        if self.crops[0].uses_pillow:
+            needed += memory_to_resize(self.frame, self.crops[0].view)
+        return needed
 
 
 class _Subject(NamedTuple):
@@ -52,11 +67,13 @@ class _Subject(NamedTuple):
     face: int | None
     plain_view: View
     bounds: CropBounds
+    augmentation: Augmentation
+    is_aligned: bool = False
 
 
 def row_columns(settings: AlbumSettings, record_columns: Iterable[str]) -> list[str]:
     """Return a row's columns in order, given those that the records have."""
-    columns = ["id", "image", "copy"]
+    columns = ["id", "copy"] if settings.image_format == "none" else ["id", "image", "copy"]
     if settings.faces:
         columns.append("face")
     columns += record_columns if settings.columns is None else settings.columns
@@ -82,13 +99,19 @@ def _boxes_to_output(box_frame: Frame, frame: Frame, view: View) -> Affine:
 
 
 class RecordPlanner:
-    """Plans records by one set of settings. It is safe on threads."""
+    """Plans records by one set of settings. It is safe on threads.
 
-    def __init__(self, settings: AlbumSettings) -> None:
+    :param box_columns: As in ``AlbumBoxes``.
+    """
+
+    def __init__(self, settings: AlbumSettings, box_columns: Sequence[str] = ()) -> None:
         self._settings = settings
+        self._box_columns = box_columns
         self._resize = parse_sides(settings.resize)
         self._crop = parse_sides(settings.crop)
-        view_of_size = partial(picture_view, resize=self._resize, crop=self._crop, letterbox=settings.letterbox)
+        view_of_size = partial(
+            picture_view, resize=self._resize, crop=self._crop, letterbox=settings.letterbox, rounding=settings.rounding
+        )
         self._picture_view = lru_cache(_CACHED_GEOMETRIES)(view_of_size)
 
     def plan(self, record: Record) -> PlannedRecord:
@@ -96,42 +119,74 @@ class RecordPlanner:
         settings = self._settings
         values = record.read_values()
         content = record.read_picture()
-        picture = EncodedPicture(content)
+        picture = EncodedPicture(content, settings.fix_colours)
         frame = Frame(picture.size, picture.orientation if settings.fix_orientation else UPRIGHT)
-        box_frame = Frame(picture.size, picture.orientation if settings.box_frame == "displayed" else UPRIGHT)
+        box_frame = self._box_frame(record, picture)
         orientation = _ORIENTATION_APPLIED if settings.fix_orientation else picture.orientation
 
-        faces = None
+        labels = None
         if settings.faces or values.get(BOXES) is not None or values.get(LANDMARKS) is not None:
-            faces = Faces(values, box_frame.size, settings)
-        if faces and settings.faces:
-            subjects = self._face_subjects(faces, box_frame.map_to(frame))
+            labels = Labels(values, box_frame.size, settings, record.box_layout, self._box_columns)
+        if labels and settings.faces:
+            subjects = self._face_subjects(labels, box_frame.map_to(frame))
         else:
             subjects = [self._whole_picture(frame)]
 
         rows = []
-        for face, copy, view in self._views(record, subjects):
+        for subject, copy, view in self._views(record, subjects):
             transform = _boxes_to_output(box_frame, frame, view)
-            row = faces.moved_values(transform, view.size, face) if faces else dict(values)
-            if face is not None and not row[BOXES]:
+            row = labels.moved_values(transform, view.size, subject.face) if labels else dict(values)
+            if subject.face is not None and not row[BOXES]:
                 continue  # This copy has lost the face that it was to show.
             row["id"] = record.id
             row["copy"] = copy
-            row["face"] = face
+            row["face"] = subject.face
             row["orientation"] = orientation
             row["transform"] = transform.matrix
             row["original_size"] = list(box_frame.size)
+            if subject.is_aligned:
+                # Face models are trained on the pixels that OpenCV gives for this transform.
+                view = view._replace(centre=view.centre + opencv_shift(subject.plain_view))
             rows.append((view, row))
-        labels_hash = xxhash.xxh3_64_intdigest(ascii(values.get("label")).encode())
-        content_hash = xxhash.xxh3_64_intdigest(content, labels_hash)
-        return PlannedRecord(picture, frame, _with_reductions(rows), content_hash)
 
-    def _views(self, record: Record, subjects: list[_Subject]) -> Iterator[tuple[int | None, int, View]]:
-        """Yield each row's face, its copy's number and its view."""
-        for face, plain_view, bounds in subjects:
-            yield face, 0, plain_view
+        crops = _with_reductions(rows)
+        if settings.rounding != "mindspore" and not settings.faces:
+            crops[0] = crops[0]._replace(reduction=1, uses_pillow=True)
+        picture_hash = xxhash.xxh3_64_intdigest(content)
+        content_hash = xxhash.xxh3_64_intdigest(ascii(values.get("label")).encode(), picture_hash)
+        counts = self._count(labels, subjects, crops) if labels else {}
+        return PlannedRecord(picture, frame, crops, content_hash, picture_hash, counts)
+
+    def _box_frame(self, record: Record, picture: EncodedPicture) -> Frame:
+        """Return the frame that a record's boxes were drawn in. The size that its annotation states can overrule."""
+        displayed = Frame(picture.size, picture.orientation)
+        stored = Frame(picture.size, UPRIGHT)
+        frames = (displayed, stored) if self._settings.box_frame == "displayed" else (stored, displayed)
+        if record.stated_size is None:
+            return frames[0]
+        for frame in frames:
+            if frame.size == record.stated_size:
+                return frame
+        stated_width, stated_height = record.stated_size
+        width, height = frames[0].size
+        raise BadRecord(f"its annotation is for {stated_width}x{stated_height}, but the picture is {width}x{height}")
+
+    def _views(self, record: Record, subjects: list[_Subject]) -> Iterator[tuple[_Subject, int, View]]:
+        """Yield each row's subject, its copy's number and its view."""
+        for subject in subjects:
+            yield subject, 0, subject.plain_view
             for copy in range(1, self._settings.copies):
-                yield face, copy, augment(plain_view, bounds, self._settings, (record.id, face, copy))
+                key = record.id, subject.face, copy
+                yield subject, copy, augment(subject.plain_view, subject.bounds, subject.augmentation, key)
+
+    def _count(self, labels: Labels, subjects: list[_Subject], crops: list[Crop]) -> dict[str, int]:
+        """Return a record's share of the statistics."""
+        kept_boxes = sum(item_count(crop.values.get(BOXES)) for crop in crops) // NUMBERS_PER_BOX
+        counts = {"removed_faces": len(labels.boxes) * self._settings.copies - kept_boxes}
+        if self._settings.faces:
+            counts["photos_without_faces"] = 0 if crops else 1
+            counts["unaligned_faces"] = len([subject for subject in subjects if not subject.is_aligned])
+        return counts
 
     def _whole_picture(self, frame: Frame) -> _Subject:
         view = self._picture_view(frame.size)
@@ -140,24 +195,33 @@ class RecordPlanner:
             raise BadRecord(f"the picture would come out as {width}x{height}, which is too large. Set crop")
         resized_width = frame.size[0] / view.steps[0]
         resized_height = frame.size[1] / view.steps[1]
-        return _Subject(None, view, bounds=(max(width, resized_width), max(height, resized_height)))
+        bounds = max(width, resized_width), max(height, resized_height)
+        return _Subject(None, view, bounds, Augmentation.of(self._settings, is_aligned=False))
 
-    def _face_subjects(self, faces: Faces, to_frame: Affine) -> list[_Subject]:
+    def _face_subjects(self, labels: Labels, to_frame: Affine) -> list[_Subject]:
+        settings = self._settings
         resized = as_rectangle(self._resize or self._crop)
         cropped = as_rectangle(self._crop or self._resize)
-        # A face fills its picture, so copies zoom out as far as they zoom in: by the root of the least side.
-        zoom_out = self._settings.min_area**-0.25
-        bounds = zoom_out * max(cropped[0], resized[0]), zoom_out * max(cropped[1], resized[1])
-
         subjects = []
-        for face, box in enumerate(faces.boxes):
-            if box is None:
+        for face, box in enumerate(labels.boxes):
+            if box is None or _short_side(box) < settings.min_box_size:
                 continue
             corners = to_frame(box[0]), to_frame(box[1])
-            landmarks = faces.moved_landmarks(face, to_frame)
-            view = face_view(corners, landmarks, resized, self._settings.face_margin)
-            subjects.append(_Subject(face, view._replace(size=cropped), bounds))
+            unaligned = face_view(corners, resized, settings.face_margin)
+            aligned = aligned_view(unaligned, labels.landmarks.moved_points([face], to_frame), settings.face_margin)
+            is_aligned = aligned is not None
+            augmentation = Augmentation.of(settings, is_aligned)
+            # A face fills its picture, so copies zoom out as far as they zoom in: by the root of the least side.
+            zoom_out = augmentation.min_area**-0.25
+            bounds = zoom_out * max(cropped[0], resized[0]), zoom_out * max(cropped[1], resized[1])
+            view = (aligned or unaligned)._replace(size=cropped)
+            subjects.append(_Subject(face, view, bounds, augmentation, is_aligned))
         return subjects
+
+
+def _short_side(box: Box) -> float:
+    extent = box[1] - box[0]
+    return min(extent.real, extent.imag)
 
 
 def _with_reductions(rows: list[tuple[View, dict[str, Any]]]) -> list[Crop]:

@@ -8,9 +8,10 @@ from PIL import Image, ImageColor
 
 from feedmill.album.render.colours import Colour
 from feedmill.album.render.decoding import CHANNELS, DecodedPicture
-from feedmill.album.render.geometry import Frame, View
+from feedmill.album.render.geometry import Frame
 from feedmill.album.render.image_spec import ImageSpec
-from feedmill.album.render.planning import PlannedRecord
+from feedmill.album.render.pillow_resize import resize_with_pillow
+from feedmill.album.render.planning import Crop, PlannedRecord
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.arrays import Array, ByteArray, Float32Array, Scratch
 from feedmill.errors import SettingsError
@@ -37,6 +38,7 @@ class Renderer:
         self._background = parse_background(settings.background)
         self._normalisation = settings.normalisation()
         self._image_format = settings.image_format
+        self._is_bicubic = settings.resample == "bicubic"
 
     def render(self, planned: PlannedRecord, out: Array | None = None) -> list[Array]:
         """Return each crop's picture. They are new arrays, or else the first of those in ``out``."""
@@ -50,7 +52,7 @@ class Renderer:
             decoded = planned.picture.decode(reduction, self._background)
             for crop, picture in zip(crops, pictures, strict=True):
                 if crop.reduction == reduction:
-                    self._render_crop(decoded, planned.frame, crop.view, picture)
+                    self._render_crop(decoded, planned.frame, crop, picture)
         return pictures
 
     def encode(self, picture: ByteArray) -> bytes:
@@ -61,16 +63,17 @@ class Renderer:
         Image.fromarray(picture).save(file, "PNG", compress_level=_PNG_COMPRESSION_LEVEL)
         return file.getvalue()
 
-    def _render_crop(self, decoded: DecodedPicture, frame: Frame, view: View, out: Array) -> None:
+    def _render_crop(self, decoded: DecodedPicture, frame: Frame, crop: Crop, out: Array) -> None:
         # A run with nothing to render does not need numba loaded.
         from feedmill.album.render.pixels import render_view
 
+        render = resize_with_pillow if crop.uses_pillow else render_view
         if not self._normalisation and not self.spec.channels_first:
-            render_view(decoded, frame, view, out)
+            render(decoded, frame, crop.view, self._is_bicubic, out)
             return
-        width, height = view.size
+        width, height = crop.view.size
         pixels = _RGB_PICTURE.borrow(height * width * CHANNELS, np.uint8).reshape(height, width, CHANNELS)
-        render_view(decoded, frame, view, pixels)
+        render(decoded, frame, crop.view, self._is_bicubic, pixels)
         out[:] = pixels.transpose(2, 0, 1) if self.spec.channels_first else pixels
         if self._normalisation:
             self._normalise(out, width)

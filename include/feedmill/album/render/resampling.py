@@ -1,8 +1,8 @@
-"""Orients, resizes and crops decoded pixels in one pass, with an antialiased bilinear filter.
+"""Orients, resizes and crops decoded pixels in one pass, with an antialiased bilinear or bicubic filter.
 
-The filter is separable: a triangle along each axis, which widens with the reduction so that every source pixel
-counts. Pillow's ``BILINEAR`` is the same filter. Rows are blended first, as that takes many bytes at a time, and then
-the pixels within each blended row. An orientation or a flip only changes where the results are stored.
+The filter is separable: a triangle or a cubic along each axis, which widens with the reduction so that every source
+pixel counts. They are Pillow's ``BILINEAR`` and ``BICUBIC``. Rows are blended first, as that takes many bytes at a
+time, and then the pixels within each blended row. An orientation or a flip only changes where the results are stored.
 """
 
 import math
@@ -25,6 +25,7 @@ _ROW_LANES = 32
 # A band is the blended rows that are narrowed together, so that they share each weight. The kernel spells all four out.
 _BAND_ROWS = 4
 _CACHED_FILTERS = 16
+_WHITE = 255
 
 _BAND = Scratch()
 
@@ -50,15 +51,15 @@ class _Filter(NamedTuple):
     out_stride: int
 
 
-def resample(decoded: DecodedPicture, frame: Frame, view: View, out: ByteArray) -> None:
+def resample(decoded: DecodedPicture, frame: Frame, view: View, is_bicubic: bool, out: ByteArray) -> None:
     """Fill ``out``, which is contiguous, with a view that is not rotated. Its colours stay as they are."""
-    vertical, horizontal = _filters(frame, decoded.reduction, view)
+    vertical, horizontal = _filters(frame, decoded.reduction, view, is_bicubic)
     band = _BAND.borrow(_BAND_ROWS * (decoded.row_bytes + _ROW_LANES), np.float32)
     _apply_filters(decoded.pixels, decoded.row_bytes, vertical, horizontal, band, out.reshape(-1))
 
 
 @lru_cache(_CACHED_FILTERS)  # Most of an album comes from a few cameras.
-def _filters(frame: Frame, reduction: int, view: View) -> tuple[_Filter, _Filter]:
+def _filters(frame: Frame, reduction: int, view: View, is_bicubic: bool) -> tuple[_Filter, _Filter]:
     """Return the filters along the decoded picture's y and x."""
     reduce = Affine(1 / reduction, 1j / reduction)
     to_decoded = view.to_frame.then(frame.from_stored.inverse()).then(reduce)
@@ -75,21 +76,27 @@ def _filters(frame: Frame, reduction: int, view: View) -> tuple[_Filter, _Filter
     else:
         along_y = _Axis(origin.imag, to_decoded.down.imag, height, row_bytes, end_y)
         along_x = _Axis(origin.real, to_decoded.across.real, width, CHANNELS, end_x)
-    return _triangle_filter(along_y), _triangle_filter(along_x)
+    return _axis_filter(along_y, is_bicubic), _axis_filter(along_x, is_bicubic)
 
 
-def _triangle_filter(axis: _Axis) -> _Filter:
-    radius = max(abs(axis.step), 1.0)
+def _axis_filter(axis: _Axis, is_bicubic: bool) -> _Filter:
+    radius = max(abs(axis.step), 1.0) * (2 if is_bicubic else 1)
     tap_count = min(math.ceil(axis.picture_end), math.ceil(2 * radius))
     first_taps = np.empty(axis.pixel_count, np.int64)
     weights = np.empty((axis.pixel_count, tap_count), np.float32)
-    _fill_weights(axis.start, axis.step, radius, axis.picture_end, first_taps, weights)
+    _fill_weights(axis.start, axis.step, radius, is_bicubic, axis.picture_end, first_taps, weights)
     return _Filter(first_taps, weights, axis.out_stride)
 
 
 @kernel
 def _fill_weights(
-    start: float, step: float, radius: float, picture_end: float, first_taps: Int64Array, weights: Float32Array
+    start: float,
+    step: float,
+    radius: float,
+    is_bicubic: bool,
+    picture_end: float,
+    first_taps: Int64Array,
+    weights: Float32Array,
 ) -> None:
     """Give each output pixel its taps, all inside the picture, and weights that add up to one.
 
@@ -105,12 +112,22 @@ def _fill_weights(
 
         total = 0.0
         for tap in range(tap_count):
-            distance = abs(first_tap + tap + 0.5 - centre)
-            weights[pixel, tap] = max(0.0, 1 - distance / radius)
+            distance = abs(first_tap + tap + 0.5 - centre) / radius
+            weights[pixel, tap] = _cubic(2 * distance) if is_bicubic else max(0.0, 1 - distance)
             total += weights[pixel, tap]
         scale = 1 / total if 0 <= centre < picture_end else 0.0
         for tap in range(tap_count):
             weights[pixel, tap] *= scale
+
+
+@inline
+def _cubic(distance: float) -> float:
+    """Return the weight at a distance in Keys's cubic convolution (1981), with a = -1/2."""
+    if distance < 1:
+        return 1.5 * distance**3 - 2.5 * distance**2 + 1
+    if distance < 2:
+        return -0.5 * distance**3 + 2.5 * distance**2 - 4 * distance + 2
+    return 0.0
 
 
 @kernel
@@ -192,10 +209,18 @@ def _narrow_band(
             position += CHANNELS
 
         offset = column * horizontal.out_stride
-        simd.store_bytes(out, out_starts[0] + offset, total_0, CHANNELS)
-        simd.store_bytes(out, out_starts[1] + offset, total_1, CHANNELS)
-        simd.store_bytes(out, out_starts[2] + offset, total_2, CHANNELS)
-        simd.store_bytes(out, out_starts[3] + offset, total_3, CHANNELS)
+        store_pixel(out, out_starts[0] + offset, total_0)
+        store_pixel(out, out_starts[1] + offset, total_1)
+        store_pixel(out, out_starts[2] + offset, total_2)
+        store_pixel(out, out_starts[3] + offset, total_3)
+
+
+@inline
+def store_pixel(out: ByteArray, position: int, pixel: simd.Vector) -> None:
+    """Write a pixel, rounded down. It is clipped, as a cubic or a jitter can take it beyond black and white."""
+    pixel = simd.maximum(pixel, simd.broadcast(0, PIXEL_LANES))
+    pixel = simd.minimum(pixel, simd.broadcast(_WHITE, PIXEL_LANES))
+    simd.store_bytes(out, position, pixel, CHANNELS)
 
 
 @inline

@@ -4,7 +4,7 @@ import numpy as np
 
 from feedmill.album.render.decoding import CHANNELS
 from feedmill.album.render.geometry import Affine, Box, ColourJitter
-from feedmill.album.render.resampling import PIXEL_LANES, add_weighted_pixel
+from feedmill.album.render.resampling import PIXEL_LANES, add_weighted_pixel, store_pixel
 from feedmill.compute import simd
 from feedmill.compute.arrays import ByteArray, Float32Array, Float64Array, Padded
 from feedmill.compute.kernels import f32, i64, inline, kernel
@@ -16,7 +16,6 @@ _FIXED_ONE = 1 << _FRACTION_BITS
 # How much red, green and blue count in a pixel's grey, by ITU-R BT.601.
 _LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
 _MIDDLE_GREY = 127.5
-_WHITE = 255
 # Where the colour matrix's last row starts.
 _COLOUR_OFFSET = CHANNELS * PIXEL_LANES
 
@@ -74,9 +73,7 @@ def _warp_pixels(
             pixel = simd.broadcast(0, PIXEL_LANES)
             if left <= x < right and top <= y < bottom:
                 pixel = _recolour(_sample_bilinear(canvas, canvas_row_bytes, x, y), colours)
-            pixel = simd.maximum(pixel, simd.broadcast(0, PIXEL_LANES))
-            pixel = simd.minimum(pixel, simd.broadcast(_WHITE, PIXEL_LANES))
-            simd.store_bytes(out, position, pixel, CHANNELS)
+            store_pixel(out, position, pixel)
             x += step_x
             y += step_y
 
