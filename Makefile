@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PADDLE := .local/paddle
+TORCH := .local/torch
 PEERS := .local/peers
 SERVICES := .local/services
 EMULATORS := $(SERVICES)/emulators
@@ -13,7 +14,7 @@ CHECK_PYTHON := import sys; found = sys.version_info[:2]; sys.exit(0 if (3, 11) 
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo ui up down test test-install test-services fuzz bench bench-shapes bench-interfaces lint format paddle services requirements
+.PHONY: demo ui up down test test-install test-services test-torch fuzz bench bench-shapes bench-interfaces lint format paddle torch services requirements
 
 demo: $(READY)  ## Run three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
@@ -30,13 +31,16 @@ down:  ## Stop what make up started. Its data stays
 	docker compose down
 
 test: $(READY)  ## Run the tests that need no server
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services and not torch"
 
 test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
 	$(BIN)/pytest -m install
 
 test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, the other clouds' emulators, Celery workers and a browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services
+
+test-torch: $(READY) torch  ## Compare with pretrained models, which are downloaded from Hugging Face
+	$(BIN)/pytest -m torch
 
 fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a run with: make fuzz SEED=7
 	@echo "The seed is $(SEED)"
@@ -63,6 +67,8 @@ format: $(READY)  ## Fix what ruff can, and format the code
 
 paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read MultiSlot files with its own feed
 
+torch: $(TORCH)/.ready  ## Install PyTorch and transformers apart, for make test-torch
+
 services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
@@ -79,6 +85,14 @@ $(READY): pyproject.toml requirements.txt
 $(PADDLE)/.ready:
 	$(PYTHON) -m venv $(PADDLE)
 	$(PADDLE)/bin/python -m pip install --quiet paddlepaddle==3.3.1 setuptools
+	@touch $@
+
+# Its Python finds feedmill and all else in .venv, after its own packages.
+$(TORCH)/.ready: | $(READY)
+	$(PYTHON) -m venv $(TORCH)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(TORCH)/bin/python -c 'import site; print(site.getsitepackages()[0])')/feedmill.pth"
+	$(TORCH)/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1
 	@touch $@
 
 $(PEERS)/.ready: benchmarks/peers/requirements.txt

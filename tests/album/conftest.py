@@ -17,3 +17,7 @@ def album(write, tmp_path):
         return tmp_path / "album" / "records"
 
     return album
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "torch: runs PyTorch in the environment that make torch installs")
