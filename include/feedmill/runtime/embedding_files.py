@@ -26,6 +26,6 @@ def read_vectors(artifact: Artifact) -> Iterator[tuple[pa.Array, Float32Array]]:
     """Yield batches of ids, each with the matrix of their vectors."""
     dim = artifact.stats["dim"]
     for path in artifact.data_files:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, pre_buffer=False) as file:  # Buffering would hold the whole part.
             for batch in file.iter_batches(max(1, _BATCH_VALUES // dim), use_threads=False):
                 yield batch["key"], batch["vector"].flatten().to_numpy().reshape(-1, dim)
