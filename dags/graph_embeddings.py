@@ -2,7 +2,11 @@
 ### Node embeddings, served
 
 Builds a graph from an edge list, walks it, trains a vector for each node, and swaps the vectors into the table
-`node_vectors`, which servers read with `feedmill.ParamDict`.
+`node_vectors`, which servers read with `feedmill.ParamDict`. It also writes each node's likeliest new links as
+`neighbours`.
+
+Training starts from the last run's vectors, so that they stay comparable. It is scored on 1% of the edges, which it
+does not see.
 
 To schedule it on your own data: `airflow variables set graph_embeddings_source /data/edges`.
 Until then it reads a sample, and its artifacts' names start with `sample.`.
@@ -16,6 +20,7 @@ from airflow.sdk import DAG, Param
 from feedmill_airflow.operators import (
     BuildGraphOperator,
     DeepwalkSampleOperator,
+    FindNeighboursOperator,
     ParamDictSwapOperator,
     TrainEmbeddingsOperator,
 )
@@ -39,10 +44,15 @@ with DAG(
         ),
         "walk_len": count_param(40, "Steps in a walk", "A walk ends sooner at a dead end.", 100_000),
         "dim": count_param(128, "Length of a vector", "The numbers that are served for each node.", 65536),
+        "k": count_param(20, "Neighbours of a node", "The length of each list of neighbours.", 1000),
     },
 ):
     graph = BuildGraphOperator(
-        task_id="build_graph", source=EDGES.template, name=EDGES.name("graph"), directed="{{ params.directed }}"
+        task_id="build_graph",
+        source=EDGES.template,
+        name=EDGES.name("graph"),
+        directed="{{ params.directed }}",
+        holdout=0.01,
     )
     walks = DeepwalkSampleOperator(
         task_id="sample_walks",
@@ -52,8 +62,20 @@ with DAG(
         walk_len="{{ params.walk_len }}",
     )
     vectors = TrainEmbeddingsOperator(
-        task_id="train_embeddings", source=walks.output, name=EDGES.name("embeddings"), dim="{{ params.dim }}"
+        task_id="train_embeddings",
+        source=walks.output,
+        name=EDGES.name("embeddings"),
+        init_from="artifact://" + EDGES.name("embeddings"),
+        dim="{{ params.dim }}",
     )
     ParamDictSwapOperator(
         task_id="swap_params", source=vectors.output, name=EDGES.name("node_vectors"), dim="{{ params.dim }}"
+    )
+    FindNeighboursOperator(
+        task_id="find_neighbours",
+        source=vectors.output,
+        name=EDGES.name("neighbours"),
+        k="{{ params.k }}",
+        score="link",
+        unseen=True,
     )

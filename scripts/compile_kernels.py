@@ -4,6 +4,7 @@ Run it when you build an image, with NUMBA_CACHE_DIR set as it will be for the t
 """
 
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import feedmill
@@ -27,12 +28,15 @@ def run_slot_jobs(store: str) -> None:
 
 
 def run_graph_jobs(store: str) -> None:
-    """Go from edges to a served table. Uniform walks and node2vec have different kernels, so both are run."""
-    graph = feedmill.build_graph(SAMPLES / "edges.tsv", store=store, name="graph")
+    """Go from edges to a served table and neighbours. Uniform walks and node2vec have different kernels."""
+    graph = feedmill.build_graph(SAMPLES / "edges.tsv", holdout=0.01, store=store, name="graph")
     feedmill.sample_walks(graph, p=0.5, q=2, store=store, name="node2vec")
     walks = feedmill.sample_walks(graph, store=store, name="walks")
     vectors = feedmill.train_embeddings(walks, store=store, name="vectors")
-    feedmill.swap_params(vectors, store=store, name="table")
+    feedmill.train_embeddings(walks, init_from=vectors, store=store, name="vectors")
+    table = feedmill.swap_params(vectors, normalise=True, store=store, name="table")
+    if find_spec("faiss"):
+        feedmill.find_neighbours(table, store=store, name="neighbours")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def main() -> None:
     for dag_id, tasks in {
         "face_training_set": ["augment_album", "shuffle_base64"],
         "ctr_samples": ["encode_slots", "shuffle_window"],
-        "graph_embeddings": ["build_graph", "sample_walks", "train_embeddings", "swap_params"],
+        "graph_embeddings": ["build_graph", "sample_walks", "train_embeddings", "find_neighbours", "swap_params"],
     }.items():
         airflow(dag_id, "dags", "test", dag_id)
         for task_id in tasks:

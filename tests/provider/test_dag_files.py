@@ -1,5 +1,6 @@
 import json
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -10,10 +11,12 @@ from tests.support import CHECKOUT, output_of
 
 PIPELINES = {
     "face_training_set": ["AlbumAugment", "Base64Shuffle"],
-    "graph_embeddings": ["BuildGraph", "DeepwalkSample", "TrainEmbeddings", "ParamDictSwap"],
+    "graph_embeddings": ["BuildGraph", "DeepwalkSample", "TrainEmbeddings", "ParamDictSwap", "FindNeighbours"],
     "ctr_samples": ["MultiSlotEncode", "Base64Shuffle"],
     "param_refresh": ["ParamDictSwap"],
 }
+#: The tasks that do not follow the one before them.
+BRANCHES = {"find_neighbours": {"train_embeddings"}}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +41,8 @@ def test_every_field_of_a_form_has_a_title_a_description_and_a_lower_bound(bag):
 def test_a_dag_is_a_scheduled_chain_that_serialises(bag, dag_id):
     dag = bag.dags[dag_id]
     assert [task.task_type for task in dag.tasks] == [f"{name}Operator" for name in PIPELINES[dag_id]]
-    assert [task.upstream_task_ids for task in dag.tasks] == [set(), *({task.task_id} for task in dag.tasks[:-1])]
+    upstream = {later.task_id: {earlier.task_id} for earlier, later in pairwise(dag.tasks)} | BRANCHES
+    assert all(task.upstream_task_ids == upstream.get(task.task_id, set()) for task in dag.tasks)
     assert all([dag.timetable.can_be_scheduled, dag.tags, dag.doc_md, dag.params])
     assert all(task.retries and task.execution_timeout for task in dag.tasks)
     restored = DagSerialization.from_dict(json.loads(json.dumps(DagSerialization.to_dict(dag))))

@@ -36,14 +36,23 @@ def test_face_training_set(airflow):
         )
 
 
-def test_graph_embeddings_and_its_rerun(airflow):
+def test_graph_embeddings_goes_on_from_the_last_run_unless_dim_has_changed(airflow):
     airflow.passes("dags", "test", "graph_embeddings")
     table = feedmill.ParamDict(airflow.store, "sample.node_vectors")
     trained = pq.read_table(airflow.store.show("sample.embeddings").uri)
     assert table.get(range(300))[0].tolist() == trained["vector"].to_pylist()
     assert airflow.store.show("sample.node_vectors").manifest.producer.task_id == "swap_params"
-    assert airflow.passes("dags", "test", "graph_embeddings").count("Nothing has changed") == 4
-    assert not table.refresh()
+    edges = np.loadtxt(SAMPLES / "edges.tsv", int, skiprows=1).tolist()
+    lists = pq.read_table(airflow.store.show("sample.neighbours").uri)["neighbours"].to_pylist()
+    assert {len(neighbours) for neighbours in lists} == {20}
+    assert not any(target in lists[source] or source in lists[target] for source, target in edges)
+
+    assert airflow.passes("dags", "test", "graph_embeddings").count("Nothing has changed") == 2
+    stats = airflow.store.show("sample.embeddings").stats
+    assert (stats["carried_over"], stats["scored_on_holdout"]) == (300, 1)
+    airflow.passes("dags", "test", "graph_embeddings", "--conf", json.dumps({"dim": 16}))
+    assert table.refresh()
+    assert (table.dim, airflow.store.show("sample.embeddings").stats["carried_over"]) == (16, 0)
 
 
 def test_ctr_samples_on_ones_own_days(airflow, write, tmp_path):

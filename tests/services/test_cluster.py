@@ -159,6 +159,7 @@ def results_in(store):
     day = store.partitions("ctr_slots")[-1]
     names = ["face_pictures", "face_ranks", "walks", f"ctr_slots/{day}", "ctr_ranks"]
     assert len(feedmill.ParamDict(store, "node_vectors")) == store.show("graph").stats["nodes"]
+    assert store.verify("neighbours").stats["keys"] == store.show("graph").stats["nodes"]
     return {name: rows_of(store.verify(name)) for name in names}
 
 

@@ -237,6 +237,7 @@ def test_a_dag_is_triggered_through_its_form(ui, page):
         ("graph_embeddings", "manual", "build_graph", ["Degree distribution"]),
         ("graph_embeddings", "manual", "sample_walks", ["Walk lengths", "Coverage"]),
         ("graph_embeddings", "manual", "train_embeddings", ["Loss", "Nearest neighbours"]),
+        ("graph_embeddings", "manual", "find_neighbours", ["Recall", "Score of the best neighbour"]),
         ("graph_embeddings", "manual", "swap_params", ["Changes by version", "Vector norms", "Keys by version"]),
     ],
 )
