@@ -1,5 +1,4 @@
-"""The calls into faiss: an exact search, and an inverted file (Jégou, Douze and Schmid, "Product quantization for
-nearest neighbor search", 2011, without its codes).
+"""The calls into faiss: an exact search, and an inverted file, which is its ``IndexIVFFlat``.
 
 An inverted file divides the candidates into *lists* around centroids. A query *probes* only the lists whose centroids
 score best. It suits this job better than a graph such as HNSW: it is built in a fraction of the time, holds the
@@ -82,7 +81,7 @@ class Clusters:
     lists: np.ndarray
 
 
-def list_count_for(candidates: int) -> int:
+def _list_count_for(candidates: int) -> int:
     return max(1, min(round(_LISTS_PER_ROOT * math.sqrt(candidates)), candidates // _TRAINING_ROWS_PER_LIST))
 
 
@@ -92,7 +91,7 @@ def find_clusters(workers: Workers, candidates: Float32Array, on_sphere: bool) -
     :param on_sphere: Whether the vectors have a length of 1, which the centroids then keep. Otherwise a centroid is
         its list's mean, and so a query's score for it is its mean score for the list, whatever the norms and biases.
     """
-    list_count = list_count_for(len(candidates))
+    list_count = _list_count_for(len(candidates))
     random = np.random.default_rng(0)
     sample_size = min(len(candidates), list_count * _TRAINING_ROWS_PER_LIST)
     sample = candidates[np.sort(random.choice(len(candidates), sample_size, replace=False))]
@@ -112,7 +111,7 @@ def _nearest_centroids(workers: Workers, title: str, vectors: Float32Array, cent
         _, nearest = _faiss_on_this_thread().knn(vectors[span.start : span.stop], centroids, 1)
         return nearest[:, 0].astype(np.int32)
 
-    step = queries_per_call(*centroids.shape, count=1)
+    step = queries_per_call(len(centroids), centroids.shape[1], 1)
     return np.concatenate(list(workers.map_with_progress(title, assign, spans(len(vectors), step), "batches")))
 
 
@@ -152,7 +151,7 @@ class InvertedFile:
             best = search_exactly(queries[span.start : span.stop], self._centroids, probes)
             return best.candidates.astype(np.int32)
 
-        step = queries_per_call(*self._centroids.shape, count=probes)
+        step = queries_per_call(self.list_count, queries.shape[1], probes)
         return np.concatenate(list(workers.map(choose, spans(len(queries), step))))
 
     def search(self, queries: Float32Array, lists: Int32Array, count: int) -> Matches:

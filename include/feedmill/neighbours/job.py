@@ -74,11 +74,6 @@ class NeighbourJob(Job[NeighbourSettings, None]):
         load_faiss()
         check_source(settings, context.inputs["source"])
 
-    def __init__(self, settings: NeighbourSettings, context: Context, plan: None) -> None:
-        super().__init__(settings, context, plan)
-        #: A cache, as the index is dear and two stages need it.
-        self._cached_searcher: Searcher | None = None
-
     def stages(self) -> list[Stage]:
         return [
             Reduce("read", self.read),
@@ -111,7 +106,7 @@ class NeighbourJob(Job[NeighbourSettings, None]):
         tuning = run.result(self.tune)
         searcher = self._searcher(run)
         collection = searcher.collection
-        if tuning and searcher.index is None:
+        if tuning:
             searcher.index = InvertedFile(searcher.workers, collection.candidates, tuning.clusters)
         all_blocks = collection.sizes.blocks
         blocks = [all_blocks[number] for number in run.shard.of(len(all_blocks))]
@@ -157,11 +152,10 @@ class NeighbourJob(Job[NeighbourSettings, None]):
         return Summary(stats, details, neighbour_statistics(self.settings, stats))
 
     def _searcher(self, run: Run) -> Searcher:
-        if self._cached_searcher is None:
-            sizes = run.result(self.read)
-            workers = _workers_within_memory(run, sizes)
-            self._cached_searcher = Searcher(workers, Collection(run, sizes), SeenEdges.of(self.settings, run))
-        return self._cached_searcher
+        """Return a searcher for one stage. On NFS, a file that stayed mapped after that would show in the draft."""
+        sizes = run.result(self.read)
+        workers = _workers_within_memory(run, sizes)
+        return Searcher(workers, Collection(run, sizes), SeenEdges.of(self.settings, run))
 
 
 def _workers_within_memory(run: Run, sizes: Sizes) -> Workers:

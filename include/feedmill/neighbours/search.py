@@ -144,4 +144,4 @@ def _has_edge(seen: SeenEdges, source: int, target: int) -> bool:
         return False
     targets = seen.indices[seen.indptr[source] : seen.indptr[source + 1]]
     place = np.searchsorted(targets, target)
-    return place < len(targets) and targets[place] == target
+    return bool(place < len(targets) and targets[place] == target)
