@@ -11,7 +11,7 @@ from feedmill.core.workers import Workers
 from feedmill.graph.corpus import Corpus
 from feedmill.graph.edge_sets import Arcs, EdgeSet
 from feedmill.graph.train.edge_files import KeptEdges
-from feedmill.graph.train.evaluation.metrics import LinkTask, link_metrics, vector_auc
+from feedmill.graph.train.evaluation.metrics import LEAST_TELLING_EDGES, LinkTask, link_metrics, vector_auc
 from feedmill.graph.train.evaluation.ranking import LinkScores
 from feedmill.graph.train.rows import VectorRows
 from feedmill.graph.walk_batches import FlatWalks
@@ -86,3 +86,5 @@ def _log_scores(stats: dict[str, Any]) -> None:
         stats["recall_at_20"],
         stats["popularity_recall_at_20"],
     )
+    if stats["scored_edges"] >= LEAST_TELLING_EDGES and stats["link_auc"] < stats["popularity_auc"]:
+        log.warning("Popularity alone has a higher AUC than these vectors. The graph may have too few edges a node.")
