@@ -37,6 +37,12 @@ def test_keys_stay_as_they_are(nearest, tmp_path, keys):
     assert nearest(source) == {first: second, second: first, third: second}
 
 
+def test_a_missing_key_among_integers_is_refused_but_among_words_is_a_word(nearest, write):
+    with pytest.raises(DataError, match='Most keys are integers, but "NULL" is not'):
+        nearest(write("vectors", "1 1 0.5\nNULL 1 0.25\n3 0.5 1\n"))
+    assert nearest(write("vectors", "1 1 0.5\nNULL 1 0.25\nc 0.5 1\n"))["1"] == "NULL"
+
+
 def test_the_columns_of_text_can_be_chosen(nearest, write):
     source = write("vectors.csv", "year,title,e0,e1\n1999,a,1,0\n1999,b,1,0.5\n2005,c,0,1\n")
     assert nearest(source, key_column="title", vector_column="e*") == {"a": "b", "b": "a", "c": "b"}

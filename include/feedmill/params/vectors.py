@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Float32Array, spans
-from feedmill.errors import DataError
+from feedmill.compute.arrays import Float32Array, UInt32Array, spans
+from feedmill.errors import DataError, quote
+from feedmill.params.inputs.batches import are_all_strays
 from feedmill.params.inputs.reader import RecordReader
 from feedmill.params.inputs.validation import SlotWidths
 from feedmill.params.records import FEASIGN_KEY_BYTES, FLOAT_BYTES, HEADER_BYTES, Records
@@ -22,6 +23,7 @@ from feedmill.runtime.vector_readers import ROWS, ColumnChoice, VectorBatch, Vec
 from feedmill.sources.origins import Source
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import TEXT, as_text, cells_from_arrow, read_ids, read_text
+from feedmill.sources.values.integers import read_integers
 
 # Show, click and embed_w stand before the embedding.
 _PADDLE_LEADING_VALUES = 3
@@ -55,16 +57,46 @@ def read_rows(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vecto
             raise DataError(f"{origin.artifact} is a table, which cannot be one of several sources.")
     settings = ParamSettings(source, key_column=columns.key, vector_column=columns.vector)
     widths = SlotWidths({}, max_width=MAX_DIM)
+    # As feasigns, negative integers would lose their sign.
     reader = RecordReader(run, settings, "text", widths)
+    strays = _StrayKeys()
     with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
         sorter.add(reader.vectors(source))
         run.row_counter.raise_if_over_limit()
         dim = widths.by_slot[0]
         for records in _live_records(sorter, dim):
-            keys = read_ids(*cells_from_arrow(_text_keys(records)))
-            yield VectorBatch(keys, _matrix_of(records, dim))
+            cells, picks = cells_from_arrow(_text_keys(records))
+            strays.add(cells, picks)
+            yield VectorBatch(read_ids(cells, picks), _matrix_of(records, dim))
+    strays.raise_if_among_integers()
     reader.check_repeats(source, sorter)
     run.row_counter.reading.skip("rows whose key came again", sorter.repeats)
+
+
+class _StrayKeys:
+    """Finds keys such as ``3.0`` or ``NULL`` that alone keep the others from being integers."""
+
+    def __init__(self) -> None:
+        self._integer_count = 0
+        self._stray_count = 0
+        self._has_words = False
+        self._example = b""
+
+    def add(self, keys: Cells, picks: UInt32Array) -> None:
+        _, is_integer, _ = read_integers(keys, picks)
+        others = np.flatnonzero(~is_integer)
+        self._integer_count += len(picks) - len(others)
+        self._has_words = self._has_words or not are_all_strays(keys, ~is_integer)
+        if len(others):
+            self._stray_count += len(others)
+            self._example = keys.text[keys.starts[others[0]] : keys.ends[others[0]]].tobytes()
+
+    def raise_if_among_integers(self) -> None:
+        if not self._has_words and 0 < self._stray_count <= self._integer_count:
+            raise DataError(
+                f"Most keys are integers, but {quote(self._example)} is not. Fix its row, or load the vectors into a "
+                "table, which can set such rows aside or keep all keys as text, and search that."
+            )
 
 
 def _live_records(sorter: RecordSorter, dim: int) -> Iterator[Records]:

@@ -101,7 +101,7 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
         if key_kind != "text":
             feasigns, is_integer, _ = read_integers(keys, np.arange(len(slots), dtype=np.uint32))
             has_text_key = ~(is_integer | is_skipped)
-            are_strays = key_kind is None and _are_strays(keys, has_text_key)
+            are_strays = key_kind is None and are_all_strays(keys, has_text_key)
             keys = feasigns
     errors.append(_errors(slots > MAX_SLOT, "expected a slot from 0 to 2^32 - 1"))
 
@@ -121,7 +121,8 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
     return PackedBatch(records, errors, shapes, distinct(shapes), has_text_key, are_strays, is_skipped)
 
 
-def _are_strays(keys: Cells, chosen: BoolArray) -> bool:
+def are_all_strays(keys: Cells, chosen: BoolArray) -> bool:
+    """Return whether each chosen key is what an export makes of an integer or of none, as ``3.0`` and ``NULL`` are."""
     rows = np.flatnonzero(chosen)
     return all(_STRAY.fullmatch(keys.text[keys.starts[row] : keys.ends[row]].tobytes()) for row in rows)
 
