@@ -90,7 +90,8 @@ def decays_of(visits: Int64Array, weight_decay: float) -> Float32Array:
     has more edges to go by, so its decay for each visit is less.
     """
     mean_visits = visits.sum() / np.count_nonzero(visits)
-    return weight_decay * np.sqrt(np.float32(mean_visits) / np.maximum(visits, 1, dtype=np.float32))
+    decays = weight_decay * np.sqrt(np.float32(mean_visits) / np.maximum(visits, 1, dtype=np.float32))
+    return decays.astype(np.float32, copy=False)
 
 
 def padded_target_count(negative_count: int) -> int:
