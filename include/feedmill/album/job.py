@@ -3,7 +3,7 @@
 import os
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from feedmill.album.inputs.schema import read_schema
 from feedmill.album.output.batches import BatchRenderer
 from feedmill.album.output.budget import BatchSize
 from feedmill.album.output.checks import album_statistics, selection_of
+from feedmill.album.output.classes import holdout_label_numbers, write_class_counts
 from feedmill.album.output.layout import first_row_size, row_schema
 from feedmill.album.output.parts import (
     COUNTS,
@@ -28,6 +29,7 @@ from feedmill.album.output.parts import (
 )
 from feedmill.album.output.previous import match_previous
 from feedmill.album.output.shard_writer import AlbumShardWriter, WrittenParts
+from feedmill.album.output.splitting import holdout_rule
 from feedmill.album.output.write_back import write_back
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
@@ -37,8 +39,12 @@ from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.runtime.training_set.pairs import write_pairs
 from feedmill.store.artifact import Artifact
 from feedmill.store.credentials import without_credentials
+
+if TYPE_CHECKING:
+    from feedmill.album.selection.selector import RecordSelector
 
 
 class Prepared(NamedTuple):
@@ -48,6 +54,8 @@ class Prepared(NamedTuple):
     first_size: Size
     #: The version that rows are taken over from.
     previous: str | None
+    #: The version that signatures are taken over from.
+    signed: str | None = None
 
 
 class AlbumJob(Job[AlbumSettings, AlbumScan]):
@@ -92,8 +100,12 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         return scan
 
     def stages(self) -> list[Stage]:
+        selecting: list[Stage] = []
+        if self._selects:
+            selecting = [Map("signatures", self.sign, over=self.planned.part_count), Reduce("select", self.select)]
         return [
             Reduce("prepare", self.prepare, rows="ignored"),
+            *selecting,
             Map("pictures", self.write_parts, over=self.planned.part_count),
             Reduce("summarise", self.summarise),
         ]
@@ -114,16 +126,34 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         record_types = self.planned.column_types()
         size = first_row_size(self._album, record_types, settings, run.workers)
         schema = row_schema(record_types, settings, size)  # It refuses a column that no record has.
-        if settings.calls_user_code():
-            return Prepared(size, None)  # The user's function may have changed, so no row is taken over.
-        return Prepared(size, match_previous(run, self._album.parts(), schema, self.planned.boxes))
+        # If the user's function may have changed, no row is taken over.
+        takes_rows = not settings.calls_user_code()
+        previous = run.previous() if takes_rows or self._selects else None
+        prepared = Prepared(size, None)
+        if previous and takes_rows:
+            prepared = Prepared(size, match_previous(run, previous, self._album.parts(), schema, self.planned.boxes))
+        if previous and self._selects:
+            self._selector.find_unsigned(run, previous)
+            return prepared._replace(signed=previous.version)
+        return prepared
+
+    def sign(self, run: Run) -> None:
+        """Read the signatures of this shard's new pictures."""
+        self._selector.sign(run)
+
+    def select(self, run: Run) -> dict[str, int]:
+        """Find the records to leave out, and return their counts."""
+        version = run.result(self.prepare).signed
+        previous = run.store.history(run.name, run.partition).load(version) if version else None
+        return self._selector.select(run, previous)
 
     def write_parts(self, run: Run) -> WrittenParts:
         """Render and write this shard's parts."""
-        first_size, previous = run.result(self.prepare)
+        first_size, previous, _ = run.result(self.prepare)
+        left_out = self._selector.left_out(run) if self._selects else {}
         types = self.planned.column_types()
         renderer = BatchRenderer(self.settings, types, self.planned.boxes, first_size, run.workers, run.memory)
-        return AlbumShardWriter(run, self.settings, self._album, renderer, previous).write()
+        return AlbumShardWriter(run, self.settings, self._album, renderer, previous, left_out).write()
 
     def summarise(self, run: Run) -> Summary | UpToDate:
         """Write the index for the next run, and add up what the shards have written."""
@@ -134,6 +164,8 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         if not any(outcome.rows for outcome in outcomes):
             if kept := self._version_to_keep(run):
                 return UpToDate(kept)
+            if self.settings.holdout and (any(outcome.holdout_rows or outcome.left_out for outcome in outcomes)):
+                raise DataError("The holdout leaves no row to train on. Lower holdout.")
             raise DataError("faces=True gives a row for each face, but no record has a box that lies in its picture.")
         annotated = _annotated_columns(shards)
         if not self.settings.calls_user_code():
@@ -148,6 +180,12 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         }
         classes = profile_classes(*self._album.classes(), run.baseline(), selection_of(self.settings))
         details = self._details(annotated) | {CLASS_SAMPLE: msgspec.to_builtins(classes.sample)}
+        write_class_counts(run.draft, outcomes)
+        if self._selects:
+            stats |= run.result(self.select)
+        if self.settings.holdout:
+            stats |= self._finish_holdout(run, outcomes, annotated)
+            details["holdout"] = holdout_rule(self.settings).details
         run.row_counter.reading.merge(self.planned.reading)
         return Summary(stats, details, album_statistics(self.settings, outcomes, classes))
 
@@ -162,6 +200,28 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
     def _album(self) -> ScannedAlbum:
         location = locate_album(self.settings.source, self.context.inputs, self.planned.is_glob)
         return ScannedAlbum(self.context.exchange, location)
+
+    @property
+    def _selects(self) -> bool:
+        return self.settings.leaves_records_out and self.planned.part_count > 0
+
+    @cached_property
+    def _selector(self) -> "RecordSelector":
+        from feedmill.album.selection.selector import RecordSelector  # It loads numba.
+
+        return RecordSelector(self.settings, self.planned, self._album)
+
+    def _finish_holdout(
+        self, run: Run, outcomes: list[PartOutcome], annotated: AnnotatedColumns | None
+    ) -> dict[str, int]:
+        """Write the holdout's pairs, and return its statistics."""
+        if self.settings.holdout_by == "label" and annotated and "label" in annotated.types:
+            raise SettingsError('holdout_by="label" goes by the records\' labels, so annotate cannot return label.')
+        stats = {"holdout_rows": sum(outcome.holdout_rows for outcome in outcomes)}
+        if self.settings.holdout_pairs:
+            labels = holdout_label_numbers(outcomes)
+            stats["holdout_pairs"] = write_pairs(run.draft, labels, self.settings.holdout_pairs)
+        return stats
 
     def _version_to_keep(self, run: Run) -> Artifact | None:
         """Return the version that stands for a run with no rows. Only a backlog may be empty."""

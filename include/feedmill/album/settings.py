@@ -9,13 +9,13 @@ from msgspec import Meta
 from feedmill.core.settings import (
     CODE,
     INPUT,
+    PAIRS_NEED_LABELS,
     SELECTION,
     Holdout,
     HoldoutBy,
     HoldoutPairs,
     JobSettings,
     Seed,
-    check_holdout_pairs,
     group,
 )
 from feedmill.runtime.functions import job_function
@@ -76,7 +76,7 @@ class AlbumSettings(JobSettings, kw_only=True):
 
     function = "augment_album"
     job = "feedmill.album.job:AlbumJob"
-    sharded_stages: ClassVar = {"pictures": "map"}
+    sharded_stages: ClassVar = {"signatures": "map", "select": "optional reduce", "pictures": "map"}
 
     format: Annotated[
         AlbumFormat | None, group("input"), Meta(description="The dataset's format. Default: detect it.")
@@ -114,7 +114,7 @@ class AlbumSettings(JobSettings, kw_only=True):
     ] = None
     holdout: Holdout = 0.0
     holdout_by: HoldoutBy = "row"
-    holdout_pairs: HoldoutPairs = 0
+    holdout_pairs: Annotated[HoldoutPairs, SELECTION] = 0
 
     resize: Annotated[
         int | str | None,
@@ -226,11 +226,21 @@ class AlbumSettings(JobSettings, kw_only=True):
             raise ValueError("annotate_on needs annotate and faces=True")
         if self.annotate_on == "photos" and self.write_back:
             raise ValueError("boxes cannot be written back from faces=True. Find them in a job without faces")
-        check_holdout_pairs(self.holdout, self.holdout_by, self.holdout_pairs)
+        if self.holdout_pairs and not (self.holdout and self.holdout_by == "label"):
+            raise ValueError(PAIRS_NEED_LABELS)
+        if self.holdout and self.write_back:
+            raise ValueError("write_back rules out holdout. Hold out in a job of its own, which reads the album later")
+        if self.holdout and self.holdout_by == "label" and self.columns is not None and "label" not in self.columns:
+            raise ValueError('holdout_by="label" needs label among the columns')
         if not isinstance(self.data_root, str | os.PathLike | None):
             raise ValueError("data_root is a folder's path or URL")
         if not _are_twins(self.mirrored_landmarks or []):
             raise ValueError("mirrored_landmarks gives each landmark's twin, counted from 0, such as [1, 0, 2, 4, 3]")
+
+    @property
+    def leaves_records_out(self) -> bool:
+        """Whether the job looks for duplicates before it renders."""
+        return bool(self.drop_duplicates or self.holdout)
 
     def calls_user_code(self) -> bool:
         """A stated version stands for the function, so that rows can be reused."""

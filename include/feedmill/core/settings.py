@@ -30,6 +30,7 @@ HoldoutBy = Annotated[
 HoldoutPairs = Annotated[
     int, Meta(ge=0, le=1_000_000, description="How many pairs of held-out pictures to list, for verification.")
 ]
+PAIRS_NEED_LABELS = 'holdout_pairs needs holdout and holdout_by="label"'
 
 # Marks a setting that names input. Its files are recorded and compared in place of its value.
 INPUT = Meta(extra={"input": True})
@@ -60,11 +61,6 @@ def parse_size(size: int | str) -> int:
     power = _POWERS[match["prefix"].lower()] if match["prefix"] else 0
     base = 1024 if match["binary"] else 1000
     return int(float(match["number"]) * base**power)
-
-
-def check_holdout_pairs(holdout: float, holdout_by: str, holdout_pairs: int) -> None:
-    if holdout_pairs and not (holdout and holdout_by == "label"):
-        raise ValueError('holdout_pairs needs holdout and holdout_by="label"')
 
 
 def _as_builtin(value: Any) -> Any:

@@ -6,8 +6,6 @@ FILE_LIST = "file_list.txt"
 CLASSES = "_classes.json"
 #: Paddle's description of MultiSlot rows.
 DATA_FEED_PROTO = "data_feed.proto"
-#: Its files are side files, so nothing that reads the artifact's data meets them.
-HOLDOUT_FOLDER = "_holdout"
 
 
 def rank_file_names(nranks: int, whole_lines: bool) -> list[str]:
@@ -15,8 +13,3 @@ def rank_file_names(nranks: int, whole_lines: bool) -> list[str]:
     if whole_lines:
         return [f"part-{rank:05d}" for rank in range(nranks)]
     return [f"base64_rank_{rank}" for rank in range(nranks)]
-
-
-def in_holdout(name: str) -> str:
-    """Return the name of the holdout's counterpart of a file."""
-    return f"{HOLDOUT_FOLDER}/{name}"

@@ -1,8 +1,8 @@
-"""The shuffle's stages: prepare, scatter, layout, write and summarise."""
+"""The shuffle's stages: prepare, scatter, layout, write and summarise. An album's holdout adds two before scatter."""
 
-import json
+from contextlib import nullcontext
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -11,15 +11,18 @@ from feedmill.compute.arrays import Array
 from feedmill.compute.random_numbers import stream_key
 from feedmill.compute.repeat_sample import RepeatSample, merge_samples
 from feedmill.compute.repeats import RepeatSampler
-from feedmill.errors import MissingError, SettingsError
+from feedmill.errors import SettingsError
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, ClassProfile, class_statistics, profile_classes
 from feedmill.runtime.checks.repeats import repeat_statistics
-from feedmill.runtime.checks.statistics import Bounds, Statistic
+from feedmill.runtime.checks.statistics import Statistic
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
-from feedmill.shuffle.file_names import CLASSES, FILE_LIST, in_holdout, rank_file_names
+from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
+from feedmill.runtime.training_set.pairs import write_pairs
+from feedmill.shuffle.file_names import FILE_LIST, rank_file_names
 from feedmill.shuffle.inputs import lineage
+from feedmill.shuffle.inputs.album_classes import AlbumClasses
 from feedmill.shuffle.inputs.album_rows import AlbumRows
 from feedmill.shuffle.inputs.row_source import RowSource
 from feedmill.shuffle.inputs.text_files import FileChoices, choose_files, text_files
@@ -34,6 +37,8 @@ from feedmill.shuffle.output.summary import ShuffleOutcome
 from feedmill.shuffle.settings import ShuffleSettings
 
 _BUCKETS = "rows"
+_HOLDOUT_LABELS = "holdout_labels"
+_SIGNED_BATCH_BYTES = 1 << 20
 
 
 class ScatterPlan(msgspec.Struct):
@@ -66,8 +71,9 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
     """Puts all rows in one random order, and cuts it into a file for each rank."""
 
     kind = lineage.RANKS_KIND
-    version = 2
-    libraries = ()
+    version = 3
+    # Pillow decodes the pictures that are compared, and numpy draws the pairs.
+    libraries = ("pillow", "numpy")
 
     @classmethod
     def thread_bytes(cls, settings: ShuffleSettings) -> int:
@@ -79,10 +85,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         origins = context.inputs["source"].origins
         lineage.require_same_meaning(origins)
         if lineage.is_album(origins[0]):
-            name = _vocabulary_name(settings, context)
-            classes = context.inputs.add_vocabulary(name)
-            if settings.freeze_classes and classes.artifact is None:
-                raise MissingError(f"There is no {name} to freeze. Run once without freeze_classes.")
+            AlbumClasses.of(settings, context, lineage.holdout_rule(origins, settings)).add_inputs(context)
             return []
         if settings.classes_of or settings.freeze_classes or settings.restart_classes:
             raise SettingsError("classes_of, freeze_classes and restart_classes need an album as the source.")
@@ -92,14 +95,15 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         super().__init__(settings, context, plan)
         self._origins = context.inputs["source"].origins
         self._reads_albums = lineage.is_album(self._origins[0])
-        self._vocabulary_name = _vocabulary_name(settings, context)
         self._holdout_details = lineage.holdout_details(self._origins, settings)
         self._split_count = 1 if self._holdout_details is None else 2
+        self._wanted_pairs = lineage.wanted_pairs(self._origins, settings)
 
         holdout = lineage.holdout_rule(self._origins, settings)
+        self._classes = AlbumClasses.of(settings, context, holdout)
         self._source: RowSource
         if self._reads_albums:
-            self._source = AlbumRows(self._origins, holdout, self._split_count, self._vocabulary_name, settings)
+            self._source = AlbumRows(context.inputs, holdout, self._classes)
         else:
             self._source = TextRows(text_files(plan, settings, context.inputs), holdout, self._split_count)
         if self._source.whole_lines and settings.holdout and settings.holdout_by == "label":
@@ -107,8 +111,15 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         self._file_names = rank_file_names(settings.nranks, self._source.whole_lines)
 
     def stages(self) -> list[Stage]:
+        selecting: list[Stage] = []
+        if self._looks_for_duplicates():
+            selecting = [
+                Map("signatures", self.sign, self._source.files, rows="ignored"),
+                Reduce("select", self.select),
+            ]
         return [
             Reduce("prepare", self.prepare),
+            *selecting,
             Map("scatter", self.scatter, over=self._source.files),
             Reduce("layout", self.lay_out),
             Map("write", self.write, over=self.settings.nranks),
@@ -121,6 +132,19 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         buckets_per_split = budget.buckets_per_split(run.memory, size)
         scheme = BucketScheme(stream_key(self.settings.seed, "shuffle"), buckets_per_split, self._split_count)
         return ScatterPlan(size, scheme)
+
+    def sign(self, run: Run) -> None:
+        """Read the signatures of the shard's pictures."""
+        from feedmill.shuffle.inputs.album_duplicates import keep_signatures, sign_rows  # It loads Pillow.
+
+        assert isinstance(self._source, AlbumRows)
+        keep_signatures(run, self._source.map_rows(run, "Looking for duplicates", _SIGNED_BATCH_BYTES, sign_rows))
+
+    def select(self, run: Run) -> int:
+        """Find the duplicates that go to neither split, and return their count."""
+        from feedmill.shuffle.inputs.album_duplicates import select_duplicates
+
+        return select_duplicates(run, has_pairs=self._wanted_pairs > 0)
 
     def scatter(self, run: Run) -> ScatteredRows:
         """Put the shard's rows in their buckets."""
@@ -169,14 +193,18 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         buckets = run.exchange.buckets(_BUCKETS, wanted)
         budget.require_buckets_fit(run.memory, buckets.sizes[wanted], rows_by_bucket[wanted])
 
-        finish_lines = self._source.line_finisher(run)
+        def write_split(split: SplitLayout, labels: BinaryIO | None = None) -> dict[str, int]:
+            finish_lines = self._source.line_finisher(run, held_out=split is not splits[0])
 
-        def lines_of(records: Array, row_count: int) -> ShuffledLines:
-            return finish_lines(gather_bucket(records, row_count, scheme.stream_key))
+            def lines_of(records: Array, row_count: int) -> ShuffledLines:
+                return finish_lines(gather_bucket(records, row_count, scheme.stream_key))
 
-        padding_bytes: dict[str, int] = {}
-        for split in splits:
-            padding_bytes |= write_ranks(run, split, ranks, buckets, lines_of)
+            return write_ranks(run, split, ranks, buckets, lines_of, labels)
+
+        padding_bytes = write_split(splits[0])
+        for holdout in splits[1:]:
+            with run.exchange.create(_HOLDOUT_LABELS) if self._wanted_pairs else nullcontext() as labels:
+                write_split(holdout, labels)
         return padding_bytes
 
     def summarise(self, run: Run) -> Summary:
@@ -187,7 +215,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         padding_bytes: dict[str, int] = {}
         for shard_padding in run.results(self.write):
             padding_bytes |= shard_padding
-        outcome = ShuffleOutcome(splits, classes, padding_bytes)
+        outcome = ShuffleOutcome(splits, classes, padding_bytes, "holdout_classes" in self._meaning(run))
         stats = outcome.stats()
         details = outcome.details()
 
@@ -199,10 +227,15 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
             details["holdout"] = self._holdout_details
             if self._reads_albums:
                 stats["dropped_copies"] = contents.dropped_copies
+        if self._looks_for_duplicates():
+            stats["dropped_duplicates"] = run.result(self.select)
+        if self._wanted_pairs:
+            labels = b"".join(file.read() for file in run.exchange.files(_HOLDOUT_LABELS))
+            _, label_numbers = np.unique(np.frombuffer(labels, np.uint64), return_inverse=True)
+            stats["holdout_pairs"] = write_pairs(run.draft, label_numbers, self._wanted_pairs)
 
         if self._reads_albums:
-            vocabulary = run.inputs.vocabulary(self._vocabulary_name)
-            run.draft.write_side_file(CLASSES, json.dumps(list(vocabulary.numbers)).encode())
+            self._classes.write_names(run)
         else:
             lineage.copy_side_files(self._origins, run.draft)
         details |= self._meaning(run)
@@ -210,10 +243,18 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
             details[CLASS_SAMPLE] = msgspec.to_builtins(contents.class_profile.sample)
         return Summary(stats, details, self._statistics(contents, stats))
 
+    def _looks_for_duplicates(self) -> bool:
+        """Whether pictures may have duplicates where the holdout allows none. An album has seen to its own."""
+        if not self._reads_albums or self._holdout_details is None:
+            return False
+        album, *others = self._origins
+        has_new_pairs = self._wanted_pairs > 0 and not lineage.own_pairs(album)
+        return bool(others) or has_new_pairs or not lineage.own_holdout(album)
+
     def _meaning(self, run: Run) -> dict[str, Any]:
         """Return the details that say what the numbers in a row stand for."""
         if self._reads_albums:
-            return {"classes": run.inputs.vocabulary(self._vocabulary_name).lineage}
+            return self._classes.meaning(run)
         return lineage.meaning_of(self._origins[0])
 
     def _statistics(self, contents: BucketContents, stats: dict[str, int]) -> list[Statistic]:
@@ -223,20 +264,9 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         if contents.class_profile:
             statistics += class_statistics(contents.class_profile)
         if self.settings.holdout:
-            holdout_rows = Statistic(
-                name="holdout_rows",
-                value=stats["holdout_rows"],
-                required=Bounds(1, None),
-                basis=self._holdout_details,
-                hint="The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0.",
-            )
-            statistics.append(holdout_rows)
+            asked = HoldoutRule(self.settings.holdout, self.settings.holdout_by)
+            statistics.append(asked.statistic(stats["holdout_rows"]))
         return statistics
 
     def _splits(self, rows_by_bucket: np.ndarray) -> list[SplitLayout]:
         return lay_out_splits(self._file_names, self.settings.remainder, rows_by_bucket, self._split_count)
-
-
-def _vocabulary_name(settings: ShuffleSettings, context: Context) -> str:
-    """Return the name of the artifact that numbers an album's classes."""
-    return f"{settings.classes_of or context.name}.classes"

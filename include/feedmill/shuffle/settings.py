@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from feedmill.core.settings import JobSettings, Seed
+from feedmill.core.settings import Holdout, HoldoutBy, HoldoutPairs, JobSettings, Seed, group
 from feedmill.runtime.functions import job_function
 from feedmill.shuffle.file_names import FILE_LIST
 
@@ -14,34 +14,43 @@ class ShuffleSettings(JobSettings, kw_only=True):
 
     function = "shuffle_base64"
     job = "feedmill.shuffle.job:ShuffleJob"
-    sharded_stages: ClassVar = {"scatter": "map", "layout": "reduce", "write": "map"}
+    sharded_stages: ClassVar = {
+        "signatures": "map",
+        "select": "optional reduce",
+        "scatter": "map",
+        "layout": "reduce",
+        "write": "map",
+    }
 
-    nranks: Annotated[int, Meta(ge=1, le=65536, description="How many files to write.")] = 1
     layout: Annotated[
         Literal["auto", "label_first", "label_last", "lines"],
+        group("input"),
         Meta(description="Where a row's label is. With lines, rows are shuffled untouched."),
     ] = "auto"
+    file_list: Annotated[str, Meta(description="The file that, in a source folder, names the files to read.")] = (
+        FILE_LIST
+    )
+
+    nranks: Annotated[int, group("ranks"), Meta(ge=1, le=65536, description="How many files to write.")] = 1
     remainder: Annotated[
         Literal["pad", "drop", "uneven"],
         Meta(description="What to do when the rows do not divide evenly: repeat some, drop some, or neither."),
     ] = "pad"
-    file_list: Annotated[str, Meta(description="The file that, in a source folder, names the files to read.")] = (
-        FILE_LIST
-    )
-    holdout: Annotated[
-        float, Meta(ge=0, lt=1, description="The fraction to hold out for validation, such as 0.05.")
-    ] = 0.0
-    holdout_by: Annotated[
-        Literal["row", "label"], Meta(description="Hold out single rows (of an album, records), or whole classes.")
-    ] = "row"
+    seed: Seed = 0
+
+    holdout: Annotated[Holdout, group("holdout")] = 0.0
+    holdout_by: HoldoutBy = "row"
+    holdout_pairs: HoldoutPairs = 0
+
     classes_of: Annotated[
-        str | None, Meta(description="The name whose class numbers an album's labels take. Default: the artifact's.")
+        str | None,
+        group("an album's classes"),
+        Meta(description="The name whose class numbers an album's labels take. Default: the artifact's."),
     ] = None
     freeze_classes: Annotated[bool, Meta(description="Number no new label of an album: it is a bad row.")] = False
     restart_classes: Annotated[
         bool, Meta(description="Number an album's labels from 0 again. The result cannot be mixed with earlier ones.")
     ] = False
-    seed: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()

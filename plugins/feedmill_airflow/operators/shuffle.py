@@ -21,6 +21,7 @@ class Base64ShuffleOperator(JobOperator):
         file_list: str = "file_list.txt",
         holdout: float | str = 0.0,
         holdout_by: str = "row",
+        holdout_pairs: int | str = 0,
         classes_of: str | None = None,
         freeze_classes: bool | str = False,
         restart_classes: bool | str = False,
@@ -34,6 +35,7 @@ class Base64ShuffleOperator(JobOperator):
         self.file_list = file_list
         self.holdout = holdout
         self.holdout_by = holdout_by
+        self.holdout_pairs = holdout_pairs
         self.classes_of = classes_of
         self.freeze_classes = freeze_classes
         self.restart_classes = restart_classes

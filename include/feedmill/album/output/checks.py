@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from feedmill.album.output.parts import PartOutcome, record_outcomes
+from feedmill.album.output.splitting import holdout_rule
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.repeat_sample import SAMPLE_SIZE, RepeatSample
 from feedmill.runtime.checks.classes import ClassProfile, class_statistics
@@ -25,12 +26,17 @@ def album_statistics(settings: AlbumSettings, outcomes: list[PartOutcome], class
     distinct, counts = np.unique(hashes[hashes != 0], return_counts=True)
     repeats = RepeatSample(distinct[:SAMPLE_SIZE].tolist(), counts[:SAMPLE_SIZE].tolist())
     selection = selection_of(settings)
+    rows_basis = [selection, settings.faces, settings.copies]
+    if settings.leaves_records_out:
+        rows_basis += [settings.drop_duplicates, holdout_rule(settings).details]
     statistics = [
         amount("rows_in", record_count, basis=selection, is_main=True),
-        amount("rows_out", row_count, record_count, basis=[selection, settings.faces, settings.copies]),
+        amount("rows_out", row_count, record_count, basis=rows_basis),
         *class_statistics(classes),
         *repeat_statistics(repeats, record_count, basis=selection),
     ]
+    if settings.holdout:
+        statistics.append(holdout_rule(settings).statistic(sum(outcome.holdout_rows for outcome in outcomes)))
     if settings.works_off_backlog:
         return [replace(statistic, allows=None, is_exempt=True) for statistic in statistics]
     return statistics

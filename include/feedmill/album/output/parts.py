@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from feedmill.album.render.image_spec import ImageSpec
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.arrays import Array
 from feedmill.core.parquet_options import PLAIN_PARQUET
+from feedmill.runtime.training_set.holdout import in_holdout
 
 RECORD_INDEX = "_records.msgpack"
 
@@ -41,11 +42,28 @@ RECORD_OUTCOME = np.dtype(
 class PartOutcome(msgspec.Struct):
     """What became of a part's records. It is stored in the index."""
 
+    #: Those for training.
     rows: int = 0
-    #: The positions of the bad records in the part.
+    #: The positions of the bad records in the part, and of those that go to neither split.
     bad: list[int] = []
+    left_out: list[int] = []
     #: Each record's ``RECORD_OUTCOME``, end to end.
     records: bytes = b""
+    #: How often each label is in the plain rows for training.
+    training_classes: dict[str, int] = {}
+    #: The labels of each held-out row.
+    holdout_labels: list[list[str]] = []
+
+    @property
+    def holdout_rows(self) -> int:
+        return len(self.holdout_labels)
+
+
+class PartFiles(NamedTuple):
+    """The names of a part's files. A split that got no rows from it has none."""
+
+    training: str | None
+    holdout: str | None
 
 
 class AnnotatedColumns(msgspec.Struct):
@@ -90,6 +108,11 @@ def records_per_part(settings: AlbumSettings) -> int:
 
 def part_suffix(settings: AlbumSettings) -> str:
     return ".arrow" if settings.image_format == "raw" else ".parquet"
+
+
+def holdout_part_name(number: int, settings: AlbumSettings) -> str:
+    """Return the name of the file for a part's held-out rows. Shards need not agree on it, so numbers may have gaps."""
+    return in_holdout(f"part-{number:05d}{part_suffix(settings)}")
 
 
 def open_part_writer(file: BinaryIO, schema: pa.Schema, settings: AlbumSettings) -> Any:

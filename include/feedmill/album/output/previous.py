@@ -23,6 +23,7 @@ from feedmill.album.inputs.scanned import FINGERPRINT_BYTES, ScannedPart
 from feedmill.album.output.parts import (
     RECORD_INDEX,
     RECORD_OUTCOME,
+    PartFiles,
     PartOutcome,
     RecordIndex,
     read_part,
@@ -30,9 +31,10 @@ from feedmill.album.output.parts import (
 )
 from feedmill.compute.arrays import UInt64Array, offsets_of
 from feedmill.runtime.context import Run
+from feedmill.runtime.training_set.holdout import holdout_part_names
 from feedmill.store.artifact import Artifact
 
-#: Instead of the number of a previous file, for a record that is in none.
+#: Instead of the number of a previous part, for a record that is in none.
 NOT_FOUND = -1
 
 # The exchange files: each part's match in msgpack, end to end, and their offsets.
@@ -44,11 +46,13 @@ _OFFSET_BYTES = 8
 class PartMatch(msgspec.Struct, array_like=True):
     """What the previous version has of one part."""
 
-    #: For each record, the number of the previous data file that has its rows, if it had any.
-    files: list[int]
+    #: For each record, the number of the previous part that has it.
+    parts: list[int]
+    #: The files of each of those parts.
+    files: dict[int, PartFiles] = {}
     #: For each record that was found, its ``RECORD_OUTCOME``, end to end. The others' have no meaning.
     outcomes: bytes = b""
-    #: If one file has exactly these records and today's columns, what became of them.
+    #: If one part has exactly these records and today's columns, what became of them.
     identical: PartOutcome | None = None
 
 
@@ -64,20 +68,27 @@ class PreviousRows(NamedTuple):
 class _RecordFinder:
     """Finds the good records of a previous version by one key for each, which comes in the order of its index."""
 
-    def __init__(self, index: RecordIndex, keys: UInt64Array) -> None:
+    def __init__(self, artifact: Artifact, index: RecordIndex, keys: UInt64Array) -> None:
         parts = [outcome for _, outcome in index.parts]
-        file_numbers = offsets_of(np.array([part.rows > 0 for part in parts], np.int64))[:-1]
+        training = (file.path for file in artifact.manifest.files if file.role == "data")
+        holdout = iter(holdout_part_names(artifact))
+        self._files = [
+            PartFiles(next(training) if part.rows else None, next(holdout) if part.holdout_rows else None)
+            for part in parts
+        ]
         record_counts = [len(fingerprints) // FINGERPRINT_BYTES for fingerprints, _ in index.parts]
         order = np.argsort(keys)
         self._keys = keys[order]
         self._outcomes = record_outcomes(parts)[order]
-        self._files = np.repeat(file_numbers.astype(np.int32), record_counts)[order]
+        self._parts = np.repeat(np.arange(len(parts), dtype=np.int32), record_counts)[order]
 
     def find(self, wanted: UInt64Array) -> PartMatch:
         positions = self._keys.searchsorted(wanted).clip(max=len(self._keys) - 1)
         outcomes = self._outcomes[positions]
         is_found = (self._keys[positions] == wanted) & (outcomes["content_hash"] != 0)
-        return PartMatch(np.where(is_found, self._files[positions], NOT_FOUND).tolist(), outcomes.tobytes())
+        parts = np.where(is_found, self._parts[positions], NOT_FOUND).tolist()
+        files = {number: self._files[number] for number in set(parts) - {NOT_FOUND}}
+        return PartMatch(parts, files, outcomes.tobytes())
 
 
 def content_key(record: Record, picture_hash: int, written_back: Container[str]) -> int:
@@ -94,10 +105,11 @@ def content_key(record: Record, picture_hash: int, written_back: Container[str])
     return xxhash.xxh3_64_intdigest(description.encode(), picture_hash)
 
 
-def match_previous(run: Run, parts: list[ScannedPart], schema: pa.Schema, boxes: AlbumBoxes) -> str | None:
+def match_previous(
+    run: Run, artifact: Artifact, parts: list[ScannedPart], schema: pa.Schema, boxes: AlbumBoxes
+) -> str | None:
     """Leave each part's match in the exchange, and return the previous version. None if it has no rows to give."""
-    artifact = run.previous()
-    if artifact is None or not artifact.has(RECORD_INDEX):
+    if not artifact.has(RECORD_INDEX):
         return None
     index = _read_index(artifact)
     previous_schema = deserialize_schema(index.schema)
@@ -106,8 +118,11 @@ def match_previous(run: Run, parts: list[ScannedPart], schema: pa.Schema, boxes:
 
     whole_parts = {}
     if previous_schema.equals(schema):
-        whole_parts = {fingerprints: outcome for fingerprints, outcome in index.parts if outcome.rows}
-    finder = _RecordFinder(index, np.frombuffer(b"".join(fingerprints for fingerprints, _ in index.parts), np.uint64))
+        whole_parts = {
+            fingerprints: outcome for fingerprints, outcome in index.parts if outcome.rows or outcome.holdout_rows
+        }
+    keys = np.frombuffer(b"".join(fingerprints for fingerprints, _ in index.parts), np.uint64)
+    finder = _RecordFinder(artifact, index, keys)
     sizes = []
     with run.exchange.create(_MATCHES) as file:
         for part in parts:
@@ -155,7 +170,7 @@ class PreviousVersion:
         self._version = version
         self._schema = schema
         # Both versions are in the order of their ids, so one part at a time is enough.
-        self._cached_part = lru_cache(1)(self._read_part)
+        self._cached_files = lru_cache(1)(self._read_files)
         self.annotated = None
         if is_annotated:
             index = _read_index(self.artifact)
@@ -163,34 +178,35 @@ class PreviousVersion:
             self.annotated = index.annotated
             self._schema = with_columns(schema, index.annotated.types)
             content_keys = record_outcomes(outcome for _, outcome in index.parts)["content_key"]
-            self._by_content = _RecordFinder(index, content_keys)
+            self._by_content = _RecordFinder(self.artifact, index, content_keys)
 
     @cached_property
     def artifact(self) -> Artifact:
         return self._history.load(self._version)
 
-    @cached_property
-    def file_names(self) -> list[str]:
-        return [file.path for file in self.artifact.manifest.files if file.role == "data"]
-
     def rows_of(self, record_id: RecordId, match: PartMatch, position: int) -> PreviousRows | None:
         """Return what there is of the record at a position in a match, in today's columns, or None."""
-        if match.files[position] == NOT_FOUND:
+        if match.parts[position] == NOT_FOUND:
             return None
         outcome = np.frombuffer(match.outcomes, RECORD_OUTCOME)[position]
         if outcome["rows"] == 0:
             return PreviousRows(None, outcome)
-        table, rows_by_id = self._cached_part(match.files[position])
-        rows = rows_by_id.get(record_id)
-        return None if rows is None else PreviousRows(table.slice(rows.start, len(rows)), outcome)
+        found = []
+        for table, rows_by_id in self._cached_files(match.files[match.parts[position]]):
+            if rows := rows_by_id.get(record_id):
+                found.append(table.slice(rows.start, len(rows)))
+        return PreviousRows(pa.concat_tables(found), outcome) if found else None
 
     def rows_with_content(self, record_id: RecordId, key: int) -> PreviousRows | None:
         """Like ``rows_of``, for the record with a ``content_key``. Only an annotated version has those."""
         return self.rows_of(record_id, self._by_content.find(np.array([key], np.uint64)), 0)
 
-    def _read_part(self, number: int) -> tuple[pa.Table, dict[RecordId, range]]:
-        """Return a part in today's columns, and the rows of each of its ids."""
-        table = read_part(self.artifact.file(self.file_names[number]))
+    def _read_files(self, files: PartFiles) -> list[tuple[pa.Table, dict[RecordId, range]]]:
+        return [self._read_file(name) for name in files if name]
+
+    def _read_file(self, name: str) -> tuple[pa.Table, dict[RecordId, range]]:
+        """Return a file in today's columns, and the rows of each of its ids."""
+        table = read_part(self.artifact.file(name))
         rows_by_id = {}
         start = 0
         for record_id, row_count in Counter(table["id"].to_pylist()).items():

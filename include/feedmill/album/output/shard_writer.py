@@ -1,11 +1,15 @@
 """Writes one shard's parts. An unchanged part is carried over whole, and the others take what rows they can."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from itertools import groupby, starmap
-from typing import NamedTuple
+from functools import partial
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow as pa
 import xxhash
 
 from feedmill.album.inputs.columns import ColumnTypes
@@ -14,8 +18,17 @@ from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.album.inputs.scanned import ScannedAlbum, ScannedPart
 from feedmill.album.output.annotation import Annotator
 from feedmill.album.output.batches import BatchRenderer, RenderedBatch
+from feedmill.album.output.classes import plain_labels
 from feedmill.album.output.detection import FaceDetector
-from feedmill.album.output.parts import AnnotatedColumns, PartOutcome, open_part_writer, part_suffix
+from feedmill.album.output.parts import (
+    RECORD_OUTCOME,
+    AnnotatedColumns,
+    PartFiles,
+    PartOutcome,
+    holdout_part_name,
+    open_part_writer,
+    part_suffix,
+)
 from feedmill.album.output.previous import (
     NOT_FOUND,
     PartMatch,
@@ -24,10 +37,14 @@ from feedmill.album.output.previous import (
     content_key,
     read_matches,
 )
+from feedmill.album.output.splitting import split_rows
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.workers import Progress
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
+
+# A record that goes to neither split is not rendered, just as one that is known to give no row.
+_LEFT_OUT = PreviousRows(None, np.zeros(1, RECORD_OUTCOME)[0])
 
 
 class WrittenParts(msgspec.Struct):
@@ -39,13 +56,13 @@ class WrittenParts(msgspec.Struct):
 
     @property
     def rows(self) -> int:
-        return sum(outcome.rows for outcome in self.outcomes)
+        return sum(outcome.rows + outcome.holdout_rows for outcome in self.outcomes)
 
 
 class _CarriedPart(NamedTuple):
-    """A file that is taken over, and the errors of the records that it lacks."""
+    """Files that are taken over, and the errors of the records that they lack."""
 
-    file_number: int
+    files: PartFiles
     outcome: PartOutcome
     bad_rows: list[BadRow]
 
@@ -62,21 +79,49 @@ class _BatchRequest(NamedTuple):
         return [record for record, rows in zip(self.records, self.previous_rows, strict=True) if rows is None]
 
 
+class _PartFile(ExitStack):
+    """One of a part's files, which is named and made when it gets its first row. Use it in a ``with`` block."""
+
+    def __init__(self, run: Run, settings: AlbumSettings, name: Callable[[], str]) -> None:
+        super().__init__()
+        self._draft = run.draft
+        self._settings = settings
+        self._name = name
+        self._writer: Any = None
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        if len(rows) == 0:
+            return
+        if self._writer is None:
+            file = self.enter_context(self._draft.create(self._name()))
+            self._writer = self.enter_context(open_part_writer(file, rows.schema, self._settings))
+        self._writer.write_batch(rows)
+
+
 class AlbumShardWriter:
     """Writes the parts of ``run.shard``, in order.
 
     :param previous: The version that ``match_previous`` has returned.
+    :param left_out: By the number of a part, the positions of its records that go to neither split.
     """
 
     def __init__(
-        self, run: Run, settings: AlbumSettings, album: ScannedAlbum, renderer: BatchRenderer, previous: str | None
+        self,
+        run: Run,
+        settings: AlbumSettings,
+        album: ScannedAlbum,
+        renderer: BatchRenderer,
+        previous: str | None,
+        left_out: Mapping[int, list[int]],
     ) -> None:
         self._run = run
         self._settings = settings
         self._album = album
         self._renderer = renderer
         numbers = run.shard.of(album.part_count)
+        self._first_number = numbers.start
         self._parts = album.parts(numbers)
+        self._left_out = [left_out.get(number, []) for number in numbers]
         self._previous = None
         self._matches = [PartMatch([NOT_FOUND] * part.record_count) for part in self._parts]
         if previous is not None:
@@ -97,11 +142,11 @@ class AlbumShardWriter:
 
     def write(self) -> WrittenParts:
         """Write or carry over every part, and count its records."""
-        carried_parts = list(map(self._find_carried, self._parts, self._matches))
+        carried_parts = list(map(self._find_carried, self._parts, self._matches, self._left_out))
         changed_numbers = [number for number, carried in enumerate(carried_parts) if carried is None]
         rendered_parts = self._render_parts(changed_numbers)
-        for part, carried in zip(self._parts, carried_parts, strict=True):
-            outcome = self._carry(part, carried) if carried else self._write_part(next(rendered_parts))
+        for number, carried in enumerate(carried_parts):
+            outcome = self._carry(number, carried) if carried else self._write_part(number, next(rendered_parts))
             self._written.outcomes.append(outcome)
         self._progress.finish()
 
@@ -109,9 +154,9 @@ class AlbumShardWriter:
             self._written.annotated = self._annotator.columns
         return self._written
 
-    def _find_carried(self, part: ScannedPart, match: PartMatch) -> _CarriedPart | None:
-        """Return the previous file that holds a part's rows. Its bad records are tried again, to name them anew."""
-        if match.identical is None:
+    def _find_carried(self, part: ScannedPart, match: PartMatch, left_out: list[int]) -> _CarriedPart | None:
+        """Return the previous files that hold a part's rows. Its bad records are tried again, to name them anew."""
+        if match.identical is None or match.identical.left_out != left_out:
             return None
         records = self._album.records_of(part) if match.identical.bad else []
         bad_rows = []
@@ -120,17 +165,19 @@ class AlbumShardWriter:
             if error is None:
                 return None
             bad_rows.append(error)
-        return _CarriedPart(max(match.files), match.identical, bad_rows)  # A bad record is in no file.
+        return _CarriedPart(match.files[max(match.parts)], match.identical, bad_rows)  # A bad record is in no part.
 
-    def _carry(self, part: ScannedPart, carried: _CarriedPart) -> PartOutcome:
+    def _carry(self, number: int, carried: _CarriedPart) -> PartOutcome:
         assert self._previous
-        name = self._previous.file_names[carried.file_number]
-        self._run.draft.carry(self._previous.artifact, name, self._next_part_name())
-        self._count(part.record_count, carried.bad_rows)
+        if carried.files.training:
+            self._run.draft.carry(self._previous.artifact, carried.files.training, self._next_part_name())
+        if carried.files.holdout:
+            self._run.draft.carry(self._previous.artifact, carried.files.holdout, self._holdout_name(number))
+        self._count(self._parts[number].record_count, carried.bad_rows)
         return carried.outcome
 
-    def _render_parts(self, part_numbers: list[int]) -> Iterator[Iterator[RenderedBatch]]:
-        """Yield each part's batches. They are rendered as one stream, so that no thread waits at the end of a part."""
+    def _render_parts(self, part_numbers: list[int]) -> Iterator[Iterator[tuple[list[Record], RenderedBatch]]]:
+        """Yield each part's batches with their records. They are one stream, so no thread waits at a part's end."""
 
         def render(work: tuple[_BatchRequest, list[Record], ColumnTypes]) -> tuple[_BatchRequest, RenderedBatch]:
             request, records, detected_types = work
@@ -141,20 +188,24 @@ class AlbumShardWriter:
             requests = map(self._with_rows_by_content, requests)
         rendered = self._workers.map(render, map(self._with_records_to_render, requests))
         for _, group in groupby(rendered, lambda pair: pair[0].part_number):
-            yield starmap(self._complete, group)
+            yield ((request.records, self._complete(request, batch)) for request, batch in group)
 
     def _batch_requests(self, part_numbers: list[int]) -> Iterator[_BatchRequest]:
         parts = [self._parts[number] for number in part_numbers]
         for number, part_records in zip(part_numbers, self._album.records_by_part(parts), strict=True):
             match = self._matches[number]
+            left_out = set(self._left_out[number])
             start = 0
             for records in self._renderer.split(part_records):
                 previous_rows = [
-                    self._previous.rows_of(record.id, match, position) if self._previous else None
+                    _LEFT_OUT if position in left_out else self._previous_rows(record, match, position)
                     for position, record in enumerate(records, start)
                 ]
                 start += len(records)
                 yield _BatchRequest(number, records, previous_rows)
+
+    def _previous_rows(self, record: Record, match: PartMatch, position: int) -> PreviousRows | None:
+        return self._previous.rows_of(record.id, match, position) if self._previous else None
 
     def _with_remote_pictures(self, requests: Iterator[_BatchRequest]) -> Iterator[_BatchRequest]:
         """Yield the requests with the pictures that are to be rendered, if those lie on a server."""
@@ -211,25 +262,28 @@ class AlbumShardWriter:
             batch.outcomes["content_key"] = list(map(self._content_key, records, picture_hashes))
         return batch.with_previous(request.previous_rows)
 
-    def _write_part(self, batches: Iterable[RenderedBatch]) -> PartOutcome:
-        """Write batches to a new file, which is only made if they have a row."""
-        outcome = PartOutcome()
+    def _write_part(self, number: int, batches: Iterable[tuple[list[Record], RenderedBatch]]) -> PartOutcome:
+        """Write a part's batches to a new file for each split that they have a row for."""
+        outcome = PartOutcome(left_out=self._left_out[number])
         record_count = 0
-        writer = None
-        with ExitStack() as open_files:
-            for batch in batches:
+        classes: Counter[str] = Counter()
+        with (
+            _PartFile(self._run, self._settings, self._next_part_name) as training_file,
+            _PartFile(self._run, self._settings, partial(self._holdout_name, number)) as holdout_file,
+        ):
+            for records, batch in batches:
                 self._count(len(batch.errors), [error for error in batch.errors if error])
                 outcome.bad += [position for position, error in enumerate(batch.errors, record_count) if error]
-                outcome.rows += len(batch.rows)
                 outcome.records += batch.outcomes.tobytes()
                 record_count += len(batch.errors)
-                if len(batch.rows) == 0:
-                    continue
 
-                if writer is None:
-                    file = open_files.enter_context(self._run.draft.create(self._next_part_name()))
-                    writer = open_files.enter_context(open_part_writer(file, batch.rows.schema, self._settings))
-                writer.write_batch(batch.rows)
+                training, holdout = split_rows(batch.rows, records, self._settings, self._renderer.boxes)
+                training_file.write(training)
+                holdout_file.write(holdout)
+                outcome.rows += len(training)
+                classes.update(chain.from_iterable(plain_labels(training)))
+                outcome.holdout_labels += plain_labels(holdout)
+        outcome.training_classes = dict(classes)
         return outcome
 
     def _count(self, record_count: int, bad_rows: list[BadRow]) -> None:
@@ -238,3 +292,6 @@ class AlbumShardWriter:
 
     def _next_part_name(self) -> str:
         return self._run.next_part(part_suffix(self._settings))
+
+    def _holdout_name(self, number: int) -> str:
+        return holdout_part_name(self._first_number + number, self._settings)

@@ -2,50 +2,65 @@
 
 import base64
 import binascii
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+import xxhash
 
 from feedmill.compute.arrays import offsets_of
 from feedmill.errors import DataError
 from feedmill.runtime.context import Run
-from feedmill.shuffle.inputs.holdout import HoldoutRule
+from feedmill.runtime.training_set.holdout import HOLDOUT, HoldoutRule, distinct_labels, holdout_part_names
+from feedmill.shuffle.inputs.album_classes import AlbumClasses
 from feedmill.shuffle.inputs.row_source import RowSource, Scatter, SourceTotals
 from feedmill.shuffle.order.budget import InputSize
 from feedmill.shuffle.order.gather import ShuffledLines
 from feedmill.shuffle.order.scatter import RowPlaces, ScatteredBatch, ShuffleBatch
 from feedmill.shuffle.output.class_counts import ClassCounter
-from feedmill.shuffle.settings import ShuffleSettings
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.columnar import Batching, read_columns
 from feedmill.sources.files import InputFile
-from feedmill.sources.origins import Origin
+from feedmill.sources.inputs import Inputs
 from feedmill.sources.text.blocks import MAX_LINE_BYTES
 from feedmill.store.artifact import Artifact
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_COLUMNS = ("id", "label", "copy", "image")
+Result = TypeVar("Result")
+
+#: The exchange file with the ``AlbumRow.key`` of each picture that goes to neither split, if any were looked for.
+DUPLICATE_KEYS = "duplicate_keys"
+
+_COLUMNS = ("id", "face", "label", "copy", "image")
 _LABEL_COUNTS = "label_counts"
 # Only short rows bear on the budget, and no picture makes one.
 _SMALL_PICTURE_BYTES = 1000
 
 
-class _AlbumRow(NamedTuple):
+class AlbumRow(NamedTuple):
     """A row that has one label, and belongs to one of the splits."""
 
+    file_index: int
     #: In its file.
     number: int
     cells: dict[str, Any]
     label: str
     held_out: bool
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.cells.get("copy")
+
+    @property
+    def key(self) -> int:
+        """A hash that the copies of one picture share."""
+        return xxhash.xxh3_64_intdigest(ascii((self.file_index, self.cells["id"], self.cells.get("face"))).encode())
 
 
 class _LabelCounts(msgspec.Struct):
@@ -55,7 +70,7 @@ class _LabelCounts(msgspec.Struct):
     holdout: dict[str, int] = {}
     dropped_copies: int = 0
 
-    def add_row(self, row: _AlbumRow) -> None:
+    def add_row(self, row: AlbumRow) -> None:
         counts = self.holdout if row.held_out else self.training
         counts[row.label] = counts.get(row.label, 0) + 1
 
@@ -75,26 +90,17 @@ class AlbumRows(RowSource):
 
     whole_lines = False
 
-    def __init__(
-        self,
-        origins: list[Origin],
-        holdout: HoldoutRule,
-        split_count: int,
-        vocabulary_name: str,
-        settings: ShuffleSettings,
-    ) -> None:
+    def __init__(self, inputs: Inputs, holdout: HoldoutRule, classes: AlbumClasses) -> None:
         self._holdout = holdout
-        self._split_count = split_count
-        self._vocabulary_name = vocabulary_name
-        self._frozen = settings.freeze_classes
-        self._restart = settings.restart_classes
+        self._classes = classes
         self._album_of: dict[InputFile, Artifact] = {}
-        for origin in origins:
+        for origin in inputs["source"].origins:
             album = origin.artifact
             assert album is not None
-            if album.details["image_format"] == "raw":
-                raise DataError(f'{album} holds raw pixels. Make it with image_format="jpeg" or "png".')
-            self._album_of |= dict.fromkeys(origin.files, album)
+            if album.details["image_format"] not in ("jpeg", "png"):
+                raise DataError(f'{album} holds no encoded pictures. Make it with image_format="jpeg" or "png".')
+            holdout_files = [inputs.file_of(album, name) for name in holdout_part_names(album)]
+            self._album_of |= dict.fromkeys([*origin.files, *holdout_files], album)
         self.files = list(self._album_of)
         self._index_of = {file: index for index, file in enumerate(self.files)}
 
@@ -103,20 +109,34 @@ class AlbumRows(RowSource):
         total_bytes = sum(file.size for file in self.files) * 4 // 3
         return InputSize(total_bytes, _SMALL_PICTURE_BYTES)
 
-    def read(self, run: Run, block_bytes: int, scatter: Scatter) -> Iterator[ScatteredBatch]:
-        class_numbers = self._class_numbers(run) if self._frozen else {}
+    def map_rows(
+        self, run: Run, task: str, batch_bytes: int, function: Callable[[list[AlbumRow]], Result]
+    ) -> Iterator[Result]:
+        """Yield what a function makes of each batch of the shard's good rows, on any thread."""
+        class_numbers = self._classes.numbers(run) if self._classes.is_frozen else {}
 
-        def parse(batch: ColumnBatch) -> tuple[ScatteredBatch, _LabelCounts]:
-            rows = self._good_rows(batch, class_numbers)
-            kept = [row for row in rows if not _is_dropped_copy(row)]
+        def parse(batch: ColumnBatch) -> Result:
+            return function(self._good_rows(batch, class_numbers))
+
+        batching = Batching(batch_bytes=batch_bytes, large_cells=True, span_row_groups=True)
+        return read_columns(run, task, self.files, _present_columns, parse, batching)
+
+    def read(self, run: Run, block_bytes: int, scatter: Scatter) -> Iterator[ScatteredBatch]:
+        keys = b"".join(file.read() for file in run.exchange.files(DUPLICATE_KEYS))
+        duplicates = set(np.frombuffer(keys, np.uint64).tolist())
+
+        def scatter_rows(rows: list[AlbumRow]) -> tuple[ScatteredBatch, _LabelCounts]:
+            if duplicates:
+                rows = [row for row in rows if row.key not in duplicates]
+            # An augmented copy of a held-out record is fit neither to train nor to validate on.
+            kept = [row for row in rows if row.is_plain or not row.held_out]
             counts = _LabelCounts(dropped_copies=len(rows) - len(kept))
             for row in kept:
                 counts.add_row(row)
-            return scatter(_encode(kept, self._index_of[batch.file])), counts
+            return scatter(_encode(kept)), counts
 
         total = _LabelCounts()
-        batching = Batching(batch_bytes=block_bytes, large_cells=True, span_row_groups=True)
-        for scattered, counts in read_columns(run, "Encoding pictures", self.files, _present_columns, parse, batching):
+        for scattered, counts in self.map_rows(run, "Encoding pictures", block_bytes, scatter_rows):
             total.add(counts)
             yield scattered
         with run.exchange.create(_LABEL_COUNTS) as file:
@@ -126,35 +146,28 @@ class AlbumRows(RowSource):
         total = _LabelCounts()
         for file in run.exchange.files(_LABEL_COUNTS):
             total.add(msgspec.msgpack.decode(file.read(), type=_LabelCounts))
-        if not self._frozen:
-            vocabulary = run.inputs.vocabulary(self._vocabulary_name)
-            vocabulary.extend([*total.training, *total.holdout], run.workers, restart=self._restart)
+        self._classes.extend(run, total.training, total.holdout)
 
-        class_numbers = self._class_numbers(run)
-        counters = []
-        for counts in (total.training, total.holdout)[: self._split_count]:
-            numbers = np.array([class_numbers[label] for label in counts], np.uint64)
-            counters.append(ClassCounter(run.memory))
-            counters[-1].add(numbers, np.array(list(counts.values()), np.int64))
+        counters = [_count_classes(run, total.training, self._classes.numbers(run))]
+        if self._holdout.fraction:
+            counters.append(_count_classes(run, total.holdout, self._classes.numbers(run, held_out=True)))
         return SourceTotals(counters, total.dropped_copies)
 
-    def line_finisher(self, run: Run) -> Callable[[ShuffledLines], ShuffledLines]:
-        return partial(_with_class_numbers, self._class_numbers(run))
+    def line_finisher(self, run: Run, held_out: bool) -> Callable[[ShuffledLines], ShuffledLines]:
+        return partial(_with_class_numbers, self._classes.numbers(run, held_out))
 
-    def _class_numbers(self, run: Run) -> Mapping[str, int]:
-        return run.inputs.vocabulary(self._vocabulary_name).numbers
-
-    def _good_rows(self, batch: ColumnBatch, class_numbers: Mapping[str, int]) -> list[_AlbumRow]:
+    def _good_rows(self, batch: ColumnBatch, class_numbers: Mapping[str, int]) -> list[AlbumRow]:
         """Reject the rows whose labels cannot be used, and return the others."""
         album = self._album_of[batch.file]
+        file_index = self._index_of[batch.file]
         good_rows = []
         bad_rows: dict[int, BadRow] = {}
         for index, cells in enumerate(_rows_of(batch)):
-            labels = _normalised_labels(cells.get("label"))
-            error = self._label_error(labels, class_numbers)
+            labels = distinct_labels(cells.get("label"))
+            held_out = self._holdout.splits_of(cells["id"], labels) == HOLDOUT
+            error = self._label_error(labels, held_out, class_numbers)
             if error is None:
-                held_out = self._holdout.holds_record(cells["id"], labels[0])
-                good_rows.append(_AlbumRow(batch.row_numbers[index], cells, labels[0], held_out))
+                good_rows.append(AlbumRow(file_index, batch.row_numbers[index], cells, labels[0], held_out))
             else:
                 bad_rows[index] = BadRow(f"{album} record {cells['id']}", None, ", ".join(labels), error)
         is_bad = np.zeros(len(batch), np.bool_)
@@ -162,15 +175,23 @@ class AlbumRows(RowSource):
         batch.reject_as(is_bad, bad_rows.__getitem__)
         return good_rows
 
-    def _label_error(self, labels: list[str], class_numbers: Mapping[str, int]) -> str | None:
+    def _label_error(self, labels: list[str], held_out: bool, class_numbers: Mapping[str, int]) -> str | None:
         if len(labels) != 1:
             return f"expected one label, but found {len(labels)}"
-        if self._frozen and labels[0] not in class_numbers:
+        is_numbered_apart = held_out and self._classes.holdout_name is not None
+        if self._classes.is_frozen and not is_numbered_apart and labels[0] not in class_numbers:
             return "the classes are frozen, and this label is not among them"
         return None
 
 
-def _encode(rows: list[_AlbumRow], file_index: int) -> ShuffleBatch:
+def _count_classes(run: Run, rows_by_label: Mapping[str, int], class_numbers: Mapping[str, int]) -> ClassCounter:
+    counter = ClassCounter(run.memory)
+    numbers = np.array([class_numbers[label] for label in rows_by_label], np.uint64)
+    counter.add(numbers, np.array(list(rows_by_label.values()), np.int64))
+    return counter
+
+
+def _encode(rows: list[AlbumRow]) -> ShuffleBatch:
     """Return some rows of one file as a batch."""
     # The text has each row's body and then its label, with nothing between them.
     pieces = []
@@ -187,6 +208,7 @@ def _encode(rows: list[_AlbumRow], file_index: int) -> ShuffleBatch:
     label_ends = offsets[2::2].copy()
     held_out = np.array([row.held_out for row in rows], np.bool_)
     row_numbers = np.array([row.number for row in rows], np.uint32)
+    file_index = rows[0].file_index if rows else 0
     places = RowPlaces(np.array([file_index]), np.array([0]), np.array([0, len(rows)]), row_numbers)
     return ShuffleBatch(text, body_starts, label_starts, label_starts, label_ends, held_out, places)
 
@@ -216,23 +238,7 @@ def _rows_of(batch: ColumnBatch) -> list[dict[str, Any]]:
     return pa.record_batch(batch.columns).to_pylist()
 
 
-def _normalised_labels(cell: Any) -> list[str]:
-    """Return a cell's distinct labels, trimmed and in Unicode's composed form.
-
-    Labels that look the same must be one class, and macOS, for one, decomposes the accents in a folder's name.
-    """
-    values = cell if isinstance(cell, list) else [cell]
-    trimmed = [str(value).strip() for value in values if value is not None]
-    composed = [unicodedata.normalize("NFC", label) for label in trimmed if label]
-    return list(dict.fromkeys(composed))
-
-
-def _is_dropped_copy(row: _AlbumRow) -> bool:
-    """Whether a row is an augmented copy of a held-out record, which is fit neither to train nor to validate on."""
-    return row.held_out and bool(row.cells.get("copy"))
-
-
-def _picture_as_base64(row: _AlbumRow) -> bytes:
+def _picture_as_base64(row: AlbumRow) -> bytes:
     body = base64.b64encode(row.cells["image"])
     if len(body) + len(row.label) >= MAX_LINE_BYTES:
         raise DataError(f"The picture of record {row.cells['id']} makes a line longer than the limit of 64 MiB.")

@@ -1,52 +1,28 @@
-"""Which rows are held out for validation. That depends on the row alone, never on the seed or on other rows."""
-
-from dataclasses import dataclass
+"""Which rows of text are held out for validation."""
 
 import numpy as np
-import xxhash
 
 from feedmill.compute.arrays import BoolArray, ByteArray, Padded, UInt32Array, UInt64Array
 from feedmill.compute.intrinsics import load_word
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.compute.random_numbers import random_bits
-
-# "holdout" in ASCII. Changing this, or a hash below, would move rows that users have validated on into training.
-_HASH_KEY = 0x686F6C646F7574
+from feedmill.runtime.training_set.holdout import HASH_KEY, HoldoutRule
 
 _WORD_BYTES = 8
 
 
-@dataclass(frozen=True)
-class HoldoutRule:
-    """Holds out the rows whose hash is in the lowest ``fraction`` of all hashes, so a larger one only adds rows."""
-
-    fraction: float
-    #: As the setting ``holdout_by``.
-    by: str
-
-    @property
-    def _threshold(self) -> int:
-        """The least hash of a training row. Only 63 bits of a hash count, so that this fits an int64."""
-        return int(self.fraction * 2**63)
-
-    def mark_rows(
-        self, text: Padded[ByteArray], body_starts: UInt32Array, body_ends: UInt32Array, labels: UInt64Array
-    ) -> BoolArray:
-        """Return which rows of text are held out. By row, equal bodies share a split whatever their labels."""
-        held_out = np.zeros(len(body_starts), np.bool_)
-        if self.fraction == 0:
-            return held_out
-        if self.by == "label":
-            _mark_by_label(labels, self._threshold, held_out)
-        else:
-            _mark_by_text(text, body_starts, body_ends, self._threshold, held_out)
+def mark_held_out(
+    rule: HoldoutRule, text: Padded[ByteArray], body_starts: UInt32Array, body_ends: UInt32Array, labels: UInt64Array
+) -> BoolArray:
+    """Return which rows are held out. By row, equal bodies share a split whatever their labels."""
+    held_out = np.zeros(len(body_starts), np.bool_)
+    if rule.fraction == 0:
         return held_out
-
-    def holds_record(self, record_id: int | str, label: str) -> bool:
-        """Whether an album's record is held out. An id of 7 and one of "7" are the same."""
-        name = label if self.by == "label" else str(record_id)
-        digest = xxhash.xxh3_64_intdigest(name.encode(), _HASH_KEY)
-        return digest >> 1 < self._threshold
+    if rule.by == "label":
+        _mark_by_label(labels, rule.threshold, held_out)
+    else:
+        _mark_by_text(text, body_starts, body_ends, rule.threshold, held_out)
+    return held_out
 
 
 @inline
@@ -82,5 +58,5 @@ def _mark_by_text(
 @kernel
 def _mark_by_label(labels: UInt64Array, threshold: int, held_out: BoolArray) -> None:
     for row in range(len(labels)):
-        digest = random_bits(_HASH_KEY, labels[row])
+        digest = random_bits(HASH_KEY, labels[row])
         held_out[row] = _is_below(digest, threshold)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from feedmill.core.settings import PAIRS_NEED_LABELS
 from feedmill.errors import DataError, SettingsError
+from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
 from feedmill.shuffle.file_names import CLASSES, DATA_FEED_PROTO
-from feedmill.shuffle.inputs.holdout import HoldoutRule
 from feedmill.shuffle.settings import ShuffleSettings
 from feedmill.sources.origins import Origin
 from feedmill.store.draft import Draft
@@ -15,7 +16,7 @@ RANKS_KIND = "ranks"
 # The kinds of artifact whose details say how their text is written and what it means.
 _DESCRIBED_KINDS = ("multislot", RANKS_KIND)
 # The details that say what the numbers in a row stand for.
-_MEANING_KEYS = ("slots", "classes")
+_MEANING_KEYS = ("slots", "classes", "holdout_classes")
 
 
 def is_album(origin: Origin) -> bool:
@@ -46,14 +47,30 @@ def require_same_meaning(origins: list[Origin]) -> None:
 
 
 def holdout_details(origins: list[Origin], settings: ShuffleSettings) -> dict[str, Any] | None:
-    """Describe the result's holdout: the one asked for, or else the first that an earlier shuffle made."""
-    if settings.holdout:
-        return {"fraction": settings.holdout, "by": settings.holdout_by}
-    for origin in origins:
-        earlier = text_details(origin).get("holdout")
-        if earlier:
-            return earlier
-    return None
+    """Describe the result's holdout: the one asked for, or else the first that a source has."""
+    asked = HoldoutRule(settings.holdout, settings.holdout_by).details
+    return asked or next(filter(None, map(own_holdout, origins)), None)
+
+
+def own_holdout(origin: Origin) -> dict[str, Any] | None:
+    """Describe the holdout of an album or an earlier shuffle, if it has one."""
+    details = origin.artifact.details if origin.artifact and is_album(origin) else text_details(origin)
+    return details.get("holdout")
+
+
+def own_pairs(origin: Origin) -> int:
+    """Return how many verification pairs an album or an earlier shuffle has."""
+    return origin.artifact.stats.get("holdout_pairs", 0) if origin.artifact and own_holdout(origin) else 0
+
+
+def wanted_pairs(origins: list[Origin], settings: ShuffleSettings) -> int:
+    """Return how many verification pairs to list: those asked for, or else as many as a source has."""
+    holdout = holdout_details(origins, settings)
+    if holdout and holdout["by"] == "label":
+        return settings.holdout_pairs or max(map(own_pairs, origins))
+    if settings.holdout_pairs:
+        raise SettingsError(f"{PAIRS_NEED_LABELS}.")
+    return 0
 
 
 def keeps_splits(origins: list[Origin], settings: ShuffleSettings) -> bool:
@@ -74,7 +91,19 @@ def keeps_splits(origins: list[Origin], settings: ShuffleSettings) -> bool:
 
 
 def holdout_rule(origins: list[Origin], settings: ShuffleSettings) -> HoldoutRule:
-    """Return the rule that holds out rows in this shuffle. It takes none if the rows keep their splits."""
+    """Return the rule that holds out rows in this shuffle. It takes none if rows of text keep their splits.
+
+    An album's own holdout came from the same rule, so applying that again keeps it.
+    """
+    holdout = holdout_details(origins, settings)
+    if holdout and is_album(origins[0]):
+        for origin in origins:
+            if own_holdout(origin) not in (None, holdout):
+                raise SettingsError(
+                    f"{_name_of(origin)} has the holdout {own_holdout(origin)}, which a shuffle keeps, and cannot be "
+                    f"given {holdout}. Set the holdout in one place, and the same for all albums."
+                )
+        return HoldoutRule(**holdout)
     fraction = 0.0 if keeps_splits(origins, settings) else settings.holdout
     return HoldoutRule(fraction, settings.holdout_by)
 
@@ -82,11 +111,16 @@ def holdout_rule(origins: list[Origin], settings: ShuffleSettings) -> HoldoutRul
 def copy_side_files(origins: list[Origin], draft: Draft) -> None:
     """Give the draft the sources' files that explain the rows."""
     artifacts = [origin.artifact for origin in origins if origin.artifact and text_details(origin)]
-    for name in (DATA_FEED_PROTO, CLASSES):
+    for name in (DATA_FEED_PROTO, CLASSES, in_holdout(CLASSES)):
         contents = [artifact.read(name) for artifact in artifacts if artifact.has(name)]
-        if contents:
-            # A list of classes only grows, so the longest explains them all.
-            draft.write_side_file(name, max(contents, key=len))
+        if not contents:
+            continue
+        longest = max(contents, key=len)  # A list of classes only grows, so the longest explains them all.
+        if name == DATA_FEED_PROTO:
+            draft.write_side_file(name, longest)
+        else:
+            with draft.create(name) as file:
+                file.write(longest)
 
 
 def _name_of(origin: Origin) -> str:

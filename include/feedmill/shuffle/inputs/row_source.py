@@ -46,6 +46,6 @@ class RowSource(ABC):
     def add_up(self, run: Run) -> SourceTotals:
         """Add up what the shards have counted, and number any labels that are not numbers yet."""
 
-    def line_finisher(self, run: Run) -> Callable[[ShuffledLines], ShuffledLines]:
-        """Return what turns the lines that were scattered into those of the output, on any thread."""
+    def line_finisher(self, run: Run, held_out: bool) -> Callable[[ShuffledLines], ShuffledLines]:
+        """Return what turns a split's lines that were scattered into those of the output, on any thread."""
         return lambda lines: lines

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from feedmill.errors import SettingsError
-from feedmill.shuffle.file_names import in_holdout
+from feedmill.runtime.training_set.holdout import in_holdout
 from feedmill.shuffle.inputs.file_lists import apply_file_lists, files_named_by_lists
 from feedmill.shuffle.inputs.lineage import keeps_splits, text_details
 from feedmill.shuffle.settings import ShuffleSettings

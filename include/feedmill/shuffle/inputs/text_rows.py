@@ -8,8 +8,9 @@ import numpy as np
 from feedmill.compute.arrays import BoolArray, UInt64Array
 from feedmill.runtime.context import Run
 from feedmill.runtime.exchange_files import ExchangeFile
+from feedmill.runtime.training_set.holdout import HoldoutRule
 from feedmill.shuffle.inputs.base64_rows import check_rows
-from feedmill.shuffle.inputs.holdout import HoldoutRule
+from feedmill.shuffle.inputs.holdout import mark_held_out
 from feedmill.shuffle.inputs.row_source import RowSource, Scatter, SourceTotals
 from feedmill.shuffle.inputs.text_files import TextFile
 from feedmill.shuffle.inputs.text_layout import BODY, LABEL, LayoutDetector
@@ -110,7 +111,7 @@ class TextRows(RowSource):
             label_starts = np.zeros(len(rows), np.uint32)
             label_ends = label_starts
 
-        held_out = self._holdout.mark_rows(text, body_starts, body_ends, labels)
+        held_out = mark_held_out(self._holdout, text, body_starts, body_ends, labels)
         places = self._places_of(rows)
         in_held_out_file = self._is_held_out[places.files]
         if in_held_out_file.any():

@@ -1,8 +1,9 @@
 """Writing the ranks' files from the buckets."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from feedmill.compute.arrays import Array
 from feedmill.compute.spill import BucketLoader
@@ -48,11 +49,17 @@ class _LineStream:
 
 
 def write_ranks(
-    run: Run, split: SplitLayout, ranks: range, buckets: FilledBuckets, lines_of: Callable[[Array, int], ShuffledLines]
+    run: Run,
+    split: SplitLayout,
+    ranks: range,
+    buckets: FilledBuckets,
+    lines_of: Callable[[Array, int], ShuffledLines],
+    labels: BinaryIO | None = None,
 ) -> dict[str, int]:
     """Write some of a split's files, one at a time, while all threads sort the buckets that come next.
 
     :param lines_of: Returns a bucket's lines, given its records and their count.
+    :param labels: Takes the label of each row that is written, padding aside, as uint64.
     :return: The size in bytes of the padding row, by the name of each file that has one.
     """
 
@@ -87,6 +94,8 @@ def write_ranks(
         with run.draft.create(name) as file:
             for text in stream.read(split.positions_of_rank(rank)):
                 file.write(text)
+                if labels:
+                    labels.write(array("Q", [int(line.rpartition(b"\t")[2]) for line in bytes(text).splitlines()]))
             if rank in split.padded_ranks:
                 padding = padding_row(rank)
                 file.write(padding)

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedmill.compute.arrays import Int64Array, offsets_of
 from feedmill.errors import DataError
-from feedmill.shuffle.file_names import in_holdout
+from feedmill.runtime.training_set.holdout import in_holdout
 
 
 class SplitLayout:

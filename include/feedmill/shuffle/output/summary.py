@@ -17,6 +17,8 @@ class ShuffleOutcome:
     classes: Sequence[ClassStatistics] | None
     #: The size of the padding row, by the name of each file that has one.
     padding_bytes: dict[str, int]
+    #: Whether the holdout's classes are numbered apart, so that a classifier needs no outputs for them.
+    has_holdout_classes: bool
 
     def stats(self) -> dict[str, int]:
         training, *holdouts = self.splits
@@ -31,7 +33,8 @@ class ShuffleOutcome:
         }
         if self.classes is not None:
             stats["classes"] = self.classes[0].count
-            stats["max_label"] = max(classes.max_label for classes in self.classes)
+            classified = self.classes[:1] if self.has_holdout_classes else self.classes
+            stats["max_label"] = max(classes.max_label for classes in classified)
         if holdouts:
             stats["holdout_rows"] = holdouts[0].row_count
             if self.classes is not None:

@@ -1,0 +1,84 @@
+"""Which records are held out for validation, and where an artifact keeps them."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+from feedmill.runtime.checks.statistics import Bounds, Statistic
+from feedmill.store.artifact import Artifact
+
+#: "holdout" in ASCII. Changing this, or a hash, would move rows that users have validated on into training.
+HASH_KEY = 0x686F6C646F7574
+
+#: The splits. Each is a bit, as a photo of several people can give faces to both.
+TRAINING = 1
+HOLDOUT = 2
+
+# Its files are side files, so nothing that reads the artifact's data meets them.
+_FOLDER = "_holdout"
+
+
+@dataclass(frozen=True)
+class HoldoutRule:
+    """Holds out what has a hash in the lowest ``fraction`` of all hashes, so a larger fraction only adds rows.
+
+    A row's split depends on the row alone, never on the seed or on other rows.
+    """
+
+    fraction: float
+    #: As the setting ``holdout_by``.
+    by: str
+
+    @property
+    def threshold(self) -> int:
+        """The least hash of a training row. Only 63 bits of a hash count, so that this fits an int64."""
+        return int(self.fraction * 2**63)
+
+    @property
+    def details(self) -> dict[str, Any] | None:
+        """What a manifest's details say under ``holdout``."""
+        return {"fraction": self.fraction, "by": self.by} if self.fraction else None
+
+    def splits_of(self, record_id: int | str, labels: list[str]) -> int:
+        """Return the bits of the splits that an album's record belongs to. An id of 7 and one of "7" are the same.
+
+        :param labels: As ``distinct_labels`` gives them. By label, a record that has none is for training.
+        """
+        splits = 0
+        for name in labels if self.by == "label" else [str(record_id)]:
+            digest = xxhash.xxh3_64_intdigest(name.encode(), HASH_KEY)
+            splits |= HOLDOUT if digest >> 1 < self.threshold else TRAINING
+        return splits or TRAINING
+
+    def statistic(self, holdout_rows: int) -> Statistic:
+        """Return the check that the holdout is not empty."""
+        return Statistic(
+            name="holdout_rows",
+            value=holdout_rows,
+            required=Bounds(1, None),
+            basis=self.details,
+            hint="The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0.",
+        )
+
+
+def distinct_labels(cell: Any) -> list[str]:
+    """Return a cell's distinct labels, trimmed and in Unicode's composed form.
+
+    Labels that look the same must be one class, and macOS, for one, decomposes the accents in a folder's name.
+    """
+    values = cell if isinstance(cell, list) else [cell]
+    trimmed = [str(value).strip() for value in values if value is not None]
+    composed = [unicodedata.normalize("NFC", label) for label in trimmed if label]
+    return list(dict.fromkeys(composed))
+
+
+def in_holdout(name: str) -> str:
+    """Return the name of the holdout's counterpart of a file."""
+    return f"{_FOLDER}/{name}"
+
+
+def holdout_part_names(album: Artifact) -> list[str]:
+    """Return the names of the files with an album's held-out rows, in order."""
+    return [file.path for file in album.manifest.files if file.path.startswith(in_holdout("part-"))]
