@@ -163,7 +163,9 @@ def test_a_rerun_reads_only_new_pictures_and_equals_a_full_run(store, add, small
 
 
 def test_a_photo_of_both_splits_gives_each_its_faces_and_else_goes_to_neither(store, add):
-    held, trained = (next(name for name in "abcdefgh" if is_held(name, 0.5) == wanted) for wanted in (True, False))
+    held, trained = (
+        next(name for name in "abcdefghijklmnopqrstuvwxyz" if is_held(name, 0.5) == wanted) for wanted in (True, False)
+    )
     one_box = [10, 10, 50, 50]
     add(0, label=[held, trained, held], _boundingBoxes=one_box * 3)
     add(1, label=[held], _boundingBoxes=one_box)
