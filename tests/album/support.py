@@ -43,3 +43,7 @@ def encoded(picture, picture_format="PNG", orientation=1, **options):
 
 def record_of(source, id=0):
     return json.loads((source / f"{id}.json").read_text())
+
+
+def skipped_in(artifact):
+    return {entry["what"]: entry["count"] for entry in artifact.manifest.reading["skipped"]}

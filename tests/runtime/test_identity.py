@@ -94,6 +94,9 @@ class Variants:
         schemas = self.files(json.dumps({"columns": image}), json.dumps({"columns": image | label}))
         return {"source": self.album("album", 0), "crop": 8}, *schemas
 
+    def augment_album_exclude(self):
+        return {"source": SAMPLES / "album", "crop": 8}, *self.files("1\n", "2\n")
+
     def augment_album_data_root(self):
         records = self.write("records/0.json", '{"image": "0.jpg"}').parent
         return {"source": records, "crop": 8}, self.album("first", 0), self.album("second", 1)

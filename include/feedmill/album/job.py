@@ -1,6 +1,5 @@
 """The job of ``augment_album``. Its plan scans the album once, and each shard then renders some of the parts."""
 
-import os
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,11 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from feedmill.album.inputs.columns import serialize_schema
-from feedmill.album.inputs.listing import AlbumListing, archive_identities, list_album, locate_album
-from feedmill.album.inputs.loading import RecordLoader
-from feedmill.album.inputs.scan import AlbumScan, describe_reading, load_records, scan_records
-from feedmill.album.inputs.scanned import ScannedAlbum, ScanWriter
-from feedmill.album.inputs.schema import read_schema
+from feedmill.album.inputs.scan import AlbumScan, scan_album
+from feedmill.album.inputs.scanned import ScannedAlbum
 from feedmill.album.output.batches import BatchRenderer
 from feedmill.album.output.budget import BatchSize
 from feedmill.album.output.checks import album_statistics, selection_of
@@ -34,14 +30,13 @@ from feedmill.album.output.write_back import write_back
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
 from feedmill.album.settings import AlbumSettings
-from feedmill.errors import DataError, SettingsError
+from feedmill.errors import DataError
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.runtime.training_set.pairs import write_pairs
 from feedmill.store.artifact import Artifact
-from feedmill.store.credentials import without_credentials
 
 if TYPE_CHECKING:
     from feedmill.album.selection.selector import RecordSelector
@@ -74,30 +69,9 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
     @classmethod
     def plan(cls, settings: AlbumSettings, context: Context) -> AlbumScan:
-        """Scan the album, and leave its records in exchange files.
-
-        A scan that chooses no record is no error yet, as a retry of ``write_back`` may have nothing left to do.
-        """
-        inputs = context.inputs
+        """Scan the album, and leave its records in exchange files."""
         parse_background(settings.background)  # A misspelt colour should not wait for the scan.
-        schema_source = inputs.get("schema")
-        schema = read_schema(schema_source.only_file()) if schema_source else None
-        listing = list_album(settings.source, context)
-        fs = listing.location.fs
-        loader = RecordLoader(fs, schema, settings, inputs.locate, archive_identities(inputs), listing.files)
-        if settings.write_back:
-            _require_writable(listing, inputs.artifacts)
-
-        records = load_records(listing, loader, settings, context.workers)
-        writer = ScanWriter(context.exchange, listing.location)
-        scan = scan_records(records, schema, settings, records_per_part(settings), writer)
-        scan.is_glob = listing.location.is_glob
-        scan.reading = describe_reading(listing, loader, scan)
-        inputs.add_folder("source", listing.location.url, scan.total_bytes, scan.digest)
-        if settings.data_root is not None:
-            # The files that were found there are in the scan's digest.
-            inputs.add_value("data_root", without_credentials(os.fspath(settings.data_root)))
-        return scan
+        return scan_album(settings, context, records_per_part(settings))
 
     def stages(self) -> list[Stage]:
         selecting: list[Stage] = []
@@ -198,8 +172,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
     @cached_property
     def _album(self) -> ScannedAlbum:
-        location = locate_album(self.settings.source, self.context.inputs, self.planned.is_glob)
-        return ScannedAlbum(self.context.exchange, location)
+        return ScannedAlbum(self.settings, self.context, self.planned.source_kind)
 
     @property
     def _selects(self) -> bool:
@@ -240,7 +213,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         return {
             "image_format": self.settings.image_format,
             "layout": self.settings.layout,
-            "box_format": self.settings.box_format,
+            "box_format": self.planned.box_format,
             "mean": normalisation.mean if normalisation else None,
             "std": normalisation.std if normalisation else None,
             "annotated": list(annotated.types) if annotated else [],
@@ -255,11 +228,3 @@ def _annotated_columns(shards: list[WrittenParts]) -> AnnotatedColumns | None:
         if first.types != other.types:
             raise DataError(f"annotate gave one shard the columns {first.types}, and another {other.types}.")
     return answers[0] if answers else None
-
-
-def _require_writable(listing: AlbumListing, input_artifacts: list[Artifact]) -> None:
-    """Raise SettingsError unless ``write_back`` can change the album's records."""
-    if not listing.has_json_records or not listing.location.is_local:
-        raise SettingsError("write_back needs an album of <id>.json records on a local or mounted disk.")
-    if input_artifacts:
-        raise SettingsError(f"write_back would change {input_artifacts[0]}, and an artifact never changes.")

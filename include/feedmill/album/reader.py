@@ -11,9 +11,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from feedmill.album.inputs.album_files import AlbumFiles, AlbumLocation, locate_data_root
 from feedmill.album.inputs.box_columns import BoxColumnFinder, candidate_lengths
 from feedmill.album.inputs.columns import FACE_COUNT, FOR_TRAINING, STANDARD_TYPES, ColumnTypes, coerce, to_array
-from feedmill.album.inputs.listing import AlbumListing, AlbumLocation, ListedRecord
+from feedmill.album.inputs.detection import open_folder
+from feedmill.album.inputs.entries import Entry
+from feedmill.album.inputs.formats.json_records import is_record_path, record_entry
 from feedmill.album.inputs.loading import RecordLoader
 from feedmill.album.inputs.records import BadRecord, Record, RecordId, require_box_format
 from feedmill.album.inputs.schema import read_schema
@@ -28,7 +31,10 @@ from feedmill.sources.finding import files_under
 from feedmill.sources.lookup import is_file, is_folder
 from feedmill.store.remote import default_file_system
 
-_JOB_ONLY_SETTINGS = {"ids", "where", "annotate", "write_back"}
+_JOB_ONLY_SETTINGS = {
+    *("format", "split", "ids", "exclude", "where", "annotate", "write_back"),
+    *("drop_duplicates", "holdout", "holdout_by", "holdout_pairs"),
+}
 # Stands for any embedding, where only its type matters.
 _SAMPLE_EMBEDDING = [0.5]
 # So many records show which columns have values for each box.
@@ -42,7 +48,7 @@ def _schema_of(settings: AlbumSettings) -> ColumnTypes | None:
     return read_schema(InputFile.at(fs, path))
 
 
-def _check_type(record_id: int, column: str, value: Any) -> None:
+def _check_type(record_id: RecordId, column: str, value: Any) -> None:
     """Raise DataError if one of MindSpore's columns cannot hold a value."""
     column_type = STANDARD_TYPES.get(column)
     if column_type is not None and to_array([coerce(value, column_type)], column_type) is None:
@@ -61,8 +67,8 @@ class Album:
         self._fs, self._folder = default_file_system(os.fspath(folder))
         if not is_folder(self._fs, self._folder):
             raise MissingError(f"There is no folder at {self._folder}.")
-        #: Each record's path, as of the last listing.
-        self._paths: dict[RecordId, str] = {}
+        #: As of the last listing.
+        self._entries: dict[RecordId, Entry] = {}
         self._sampled_records: list[Record] | None = None
 
     def ids(self) -> list[int | str]:
@@ -70,9 +76,9 @@ class Album:
         self._fs.invalidate_cache()
         files = files_under(self._fs, self._folder, pictures=True)
         with Workers() as workers:
-            listing = AlbumListing(AlbumLocation(self._fs, [self._folder]), files, workers)
-        self._paths = {record.id: record.path for record in listing}
-        return list(self._paths)
+            dataset = open_folder(AlbumFiles(self._location(self._settings), files, self._settings, workers))
+            self._entries = {entry.id: entry for entry in dataset.entries()}
+        return list(self._entries)
 
     def read(self, id: int | str, **settings: Any) -> dict[str, Any]:
         """Return a record's plain row, with its picture as ``image``. Settings given here replace the album's."""
@@ -84,9 +90,9 @@ class Album:
     def rows(self, id: int | str, **settings: Any) -> list[dict[str, Any]]:
         """Return the rows that ``augment_album`` would make of a record: each face, and each copy."""
         parsed = self._parse_settings(settings)
-        listed = self._find(id)
+        entry = self._find(id)
         schema = _schema_of(parsed)
-        record = self._load(listed, schema, parsed)
+        record = self._load(entry, schema, parsed)
         renderer = Renderer(parsed)
         try:
             planned = RecordPlanner(parsed, self._box_columns(record, schema, parsed)).plan(record)
@@ -103,32 +109,32 @@ class Album:
             rows.append(row)
         return rows
 
-    def update_embedding(self, id: int, column: str, vector: ArrayLike) -> None:
+    def update_embedding(self, id: int | str, column: str, vector: ArrayLike) -> None:
         """Write float32 values to ``<storage>/<id><column>.bin``, and give the record that path."""
         record_id, path = self._find_writable(id)
         _check_type(record_id, column, _SAMPLE_EMBEDDING)
         update_record(record_id, path, {}, {column: vector}, self._settings)
 
-    def update_strings(self, id: int, column: str, texts: Iterable[str]) -> None:
+    def update_strings(self, id: int | str, column: str, texts: Iterable[str]) -> None:
         """Set a column to a list of text."""
         items = [texts] if isinstance(texts, str) else list(texts)
         if not all(isinstance(item, str) for item in items):
             raise DataError(f"Expected only text for {column} of record {id}.")
         self._update_value(id, column, items)
 
-    def update_floats(self, id: int, column: str, numbers: ArrayLike) -> None:
+    def update_floats(self, id: int | str, column: str, numbers: ArrayLike) -> None:
         """Set a column to a flat list of numbers."""
         self._update_value(id, column, np.asarray(numbers, np.float64).ravel().tolist())
 
-    def update_is_for_train(self, id: int, is_for_train: int) -> None:
+    def update_is_for_train(self, id: int | str, is_for_train: int) -> None:
         """Set ``_isForTrain``."""
         self._update_value(id, FOR_TRAINING, int(is_for_train))
 
-    def update_face_count(self, id: int, count: int) -> None:
+    def update_face_count(self, id: int | str, count: int) -> None:
         """Set ``_noOfFaces``."""
         self._update_value(id, FACE_COUNT, int(count))
 
-    def _update_value(self, id: int, column: str, value: Any) -> None:
+    def _update_value(self, id: int | str, column: str, value: Any) -> None:
         record_id, path = self._find_writable(id)
         _check_type(record_id, column, value)
         update_record(record_id, path, {column: value}, {}, self._settings)
@@ -139,13 +145,15 @@ class Album:
             raise SettingsError(f"{min(refused)} is a setting of augment_album, and not of Album.")
         return AlbumSettings.parse(given)
 
-    def _load(self, listed: ListedRecord, schema: ColumnTypes | None, settings: AlbumSettings) -> Record:
+    def _location(self, settings: AlbumSettings) -> AlbumLocation:
+        return AlbumLocation(self._fs, [self._folder], locate_data_root(settings, default_file_system))
+
+    def _load(self, entry: Entry, schema: ColumnTypes | None, settings: AlbumSettings) -> Record:
         """Return a record, or raise DataError if it is bad."""
-        loader = RecordLoader(self._fs, schema, settings, default_file_system)
-        if isinstance(listed.id, int):
-            record = loader.load_json(listed.id, listed.path)
-        else:
-            record = loader.load_picture(listed.id, listed.path, label=posixpath.dirname(listed.id))
+        if is_record_path(str(entry.file)):  # These settings may read it otherwise than the album's do.
+            entry = record_entry(entry.id, str(entry.file), settings)
+        with Workers(1) as workers:
+            record = RecordLoader(AlbumFiles(self._location(settings), [], settings, workers), schema).load(entry)
         assert record  # Only ``where`` leaves records out.
         if record.error:
             raise DataError(str(record.error))
@@ -172,21 +180,24 @@ class Album:
                 records.append(self._load(self._find(record_id), schema, replace(settings, columns=None)))
         return records
 
-    def _find(self, record_id: RecordId) -> ListedRecord:
-        """Return a record's id as the album has it, and its path."""
+    def _find(self, record_id: RecordId) -> Entry:
+        """Return a record's entry, which has its id as the album has it."""
         text = str(record_id)
-        if text.isdecimal() and text not in self._paths:
-            record_id = int(record_id)
+        if text.isdecimal() and not self._entries:
             # Most records lie where their id says, which spares listing the album.
-            path = posixpath.join(self._folder, f"{record_id}.json")
+            path = posixpath.join(self._folder, f"{int(text)}.json")
             if is_file(self._fs, path):
-                return ListedRecord(record_id, path)
-        if record_id not in self._paths and record_id not in self.ids():
-            raise MissingError(f"The album at {self._folder} has no record {record_id!r}.")
-        return ListedRecord(record_id, self._paths[record_id])
+                return record_entry(int(text), path, self._settings)
+        spellings = [text, int(text)] if text.isdecimal() else [text]
+        if self._entries.keys().isdisjoint(spellings):
+            self.ids()
+        for spelling in spellings:
+            if spelling in self._entries:
+                return self._entries[spelling]
+        raise MissingError(f"The album at {self._folder} has no record {record_id!r}.")
 
-    def _find_writable(self, id: RecordId) -> tuple[int, str]:
-        record_id, path = self._find(id)
-        if isinstance(record_id, str) or "file" not in self._fs.protocol:
+    def _find_writable(self, id: RecordId) -> tuple[RecordId, str]:
+        entry = self._find(id)
+        if not is_record_path(str(entry.file)) or "file" not in self._fs.protocol:
             raise SettingsError("Only <id>.json records on a local or mounted disk can be updated.")
-        return record_id, path
+        return entry.id, str(entry.file)

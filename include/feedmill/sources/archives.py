@@ -11,7 +11,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import IO, Any
@@ -25,6 +25,7 @@ from feedmill.sources.fetch_cache import FetchCache
 from feedmill.sources.files import InputFile
 from feedmill.sources.lookup import Info
 from feedmill.sources.stat_cache import StatCache
+from feedmill.sources.tables import decompress_whole
 from feedmill.store.credentials import without_credentials
 from feedmill.store.remote import FileSystems
 
@@ -32,6 +33,7 @@ CHAIN = "::"
 
 _DAMAGE = (*DECOMPRESSION_ERRORS, tarfile.TarError, zipfile.BadZipFile, zlib.error, RuntimeError)
 _CHUNK_BYTES = 1 << 20
+_MAX_REWINDS = 4
 
 
 class Archive(AbstractFileSystem):
@@ -46,7 +48,6 @@ class Archive(AbstractFileSystem):
         self._entries: dict[str, Info] = {"": {"name": "", "type": "directory", "size": 0}}
         self._children: dict[str, list[str]] = {"": []}
         self._openers: dict[str, Callable[[], IO[bytes] | None]] = {}
-        self._codec = file.codec
         stored = file.open_stored()
         weakref.finalize(self, stored.close)
         with self.damage_as_data_error():
@@ -81,16 +82,8 @@ class Archive(AbstractFileSystem):
         with self.damage_as_data_error():
             return _Member(self._openers[path](), self)
 
-    @contextmanager
-    def damage_as_data_error(self) -> Iterator[None]:
-        try:
-            yield
-        except _DAMAGE as error:
-            # zipfile says "not a zip file" if it could not read one.
-            for cause in (error, error.__context__):
-                if cause is not None and is_from_storage(cause):
-                    raise cause from None
-            raise DataError(f"{self.file.url} is not a whole {self.protocol} archive: {error}.") from None
+    def damage_as_data_error(self) -> AbstractContextManager[None]:
+        return _damage_as_data_error(self.file, str(self.protocol))
 
     def _read_index(self, stored: io.BufferedReader) -> None:
         raise NotImplementedError
@@ -117,23 +110,34 @@ class TarArchive(Archive):
     protocol = "tar"
 
     def _read_index(self, stored: io.BufferedReader) -> None:
-        codec = self._codec
-        if codec not in compr:
-            raise DataError(f"{self.file.url} is compressed with {codec}. Decompress it first.")
-        content = compr[codec](stored, mode="rb") if codec else stored
-        tar = tarfile.TarFile(fileobj=content)
+        tar = _open_tar(self.file, stored)
+        self._tar = tar
+        self._last_offset = 0
+        self._rewinds = 0
         links = []
         for member in tar:
             self.file.cache.raise_if_cancelled()
             if member.isdir():
                 self._add_folder(member.name)
             elif member.isfile():
-                self._add_file(member.name, partial(tar.extractfile, member), size=member.size, mtime=member.mtime)
+                self._add_file(member.name, partial(self._extract, member), size=member.size, mtime=member.mtime)
             elif member.issym() or member.islnk():
                 links.append(member)
-        _check_end(content, tar.offset)
+        _check_end(tar)
         for link in links:
             self._add_link(link)
+
+    def _extract(self, member: tarfile.TarInfo) -> IO[bytes] | None:
+        """Each step back in a compressed tar decompresses it from the start. After a few, it is kept decompressed."""
+        if self.file.codec and member.offset < self._last_offset:
+            self._rewinds += 1
+            if self._rewinds == _MAX_REWINDS:
+                import pyarrow as pa
+
+                content = decompress_whole(self.file)
+                self._tar.fileobj = pa.BufferReader(content)
+        self._last_offset = member.offset
+        return self._tar.extractfile(member)
 
     def _add_link(self, link: tarfile.TarInfo) -> None:
         """Add a link to a file. One to a folder is left out, as the folder's files are there anyway."""
@@ -221,9 +225,45 @@ def _normalised(path: str) -> str:
     return posixpath.normpath(f"/{path}").lstrip("/")
 
 
-def _check_end(content: IO[bytes], offset: int) -> None:
+def tar_members(
+    file: InputFile, is_wanted: Callable[[tarfile.TarInfo], bool]
+) -> Iterator[tuple[tarfile.TarInfo, bytes | None]]:
+    """Yield a tar's members in one pass, each with its content if it is a file that is wanted."""
+    with file.open_stored() as stored, _damage_as_data_error(file, "tar"):
+        tar = _open_tar(file, stored)
+        while member := tar.next():
+            file.cache.raise_if_cancelled()
+            content = None
+            if member.isreg() and not member.issparse() and is_wanted(member):
+                tar.fileobj.seek(member.offset_data)
+                content = tar.fileobj.read(member.size)
+            yield member, content
+            tar.members.clear()  # type: ignore[attr-defined]
+        _check_end(tar)
+
+
+def _open_tar(file: InputFile, stored: io.BufferedReader) -> tarfile.TarFile:
+    if file.codec not in compr:
+        raise DataError(f"{file.url} is compressed with {file.codec}. Decompress it first.")
+    return tarfile.TarFile(fileobj=compr[file.codec](stored, mode="rb") if file.codec else stored)
+
+
+@contextmanager
+def _damage_as_data_error(file: InputFile, protocol: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        # zipfile says "not a zip file" if it could not read one.
+        for cause in (error, error.__context__):
+            if cause is not None and is_from_storage(cause):
+                raise cause from None
+        raise DataError(f"{file.url} is not a whole {protocol} archive: {error}.") from None
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
     """Raise an error unless only zeros follow a tar's last member. Reading to the end also checks any compression."""
-    content.seek(offset)
+    content = tar.fileobj
+    content.seek(tar.offset)
     rest = content.read(_CHUNK_BYTES)
     if len(rest) < tarfile.BLOCKSIZE:
         raise tarfile.ReadError("it is cut off")

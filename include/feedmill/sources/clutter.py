@@ -17,6 +17,8 @@ _PICTURE_SUFFIXES = (
     *(".heic", ".heif", ".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 _DATA_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".orc", ".arrow", ".gz", ".zst")
+# What describes _DSC0002.JPG is named after it, and Roboflow writes _annotations.coco.json.
+_ANNOTATION_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".labels")
 _UNFINISHED_SUFFIX = (
     r"\.(?:_copying_|te?mp|part|partial|filepart|crdownload|download|opdownload|incomplete|aria2|!qb|"
     r"inprogress(?:\.[0-9a-f-]+)?)|_\.gstmp"
@@ -73,6 +75,8 @@ def file_reason(name: str, pictures: bool = False) -> str | None:
     # Most names end at one of these two tests, which cost a tenth of the rules.
     if pictures and is_picture_name(name):
         return APPLE_DOUBLE if name.startswith("._") else None
+    if pictures and name.startswith("_") and name.endswith(_ANNOTATION_SUFFIXES):
+        return None
     if name.endswith(_DATA_SUFFIXES) and not name.startswith((".", "_", "~$")):
         return None
     return _FILES.reason(name)

@@ -226,6 +226,18 @@ class InputFile:
         finally:
             os.close(descriptor)
 
+    def read_range(self, start: int, stop: int) -> bytes:
+        """Return some of the bytes as they are stored, with at most one request."""
+        if not self.is_local:
+            with self.open_ranges("ranges") as stored:
+                stored.seek(start)
+                return stored.read(stop - start)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, stop - start, start)
+        finally:
+            os.close(descriptor)
+
     @contextmanager
     def open(self, stop: int | None = None) -> Iterator[BufferedReader]:
         """Open the content, decompressed and in UTF-8.

@@ -32,6 +32,8 @@ NUMPY = FileFormat(
     "Load it with numpy.load, and save its rows as Parquet or text. "
     "For vectors, swap_params also takes the arrays themselves: (keys, vectors)",
 )
+ZIP = FileFormat("a zip archive", 'Read the files in it with the source "zip://::{url}"')
+TAR = FileFormat("a tar archive", 'Read the files in it with the source "tar://::{url}"')
 _EXCEL = FileFormat("an Excel workbook or another spreadsheet", "Save the sheet as CSV")
 _HTML = FileFormat(
     "an HTML page",
@@ -57,8 +59,8 @@ _FORMAT_SIGNATURES = {
     ARROW_STREAM: rb"\xff\xff\xff\xff",
     NUMPY: rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,80}\.npy(?:\x01\0|\x93)",
     _EXCEL: rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(?:\[Content_Types\]\.xml|xl/|docProps/|opendocument\.spreadsheet)",
-    FileFormat("a zip archive", 'Read the files in it with the source "zip://::{url}"'): rb"PK\x03\x04|PK\x05\x06",
-    FileFormat("a tar archive", 'Read the files in it with the source "tar://::{url}"'): rb".{257}ustar(?:\0|  \0)",
+    ZIP: rb"PK\x03\x04|PK\x05\x06",
+    TAR: rb".{257}ustar(?:\0|  \0)",
     FileFormat("a 7z or RAR archive", _UNPACK): rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07",
     FileFormat("an Avro file", _AS_TABLE): rb"Obj\x01.{0,512}avro\.",
     FileFormat("an HDF5 file", _AS_TABLE): rb"\x89HDF\r\n",

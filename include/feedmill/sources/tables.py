@@ -51,7 +51,7 @@ class TableBytes:
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
-        self._content = _decompress(file, file.codec) if file.codec else file.kept_bytes()
+        self._content = decompress_whole(file) if file.codec else file.kept_bytes()
 
     @contextmanager
     def open_parquet(
@@ -291,8 +291,10 @@ def bytes_in_memory(column: "pa.Array") -> int:
     return max(column.nbytes, _MIN_CELL_BYTES * len(column))
 
 
-def _decompress(file: InputFile, codec: str) -> bytes | mmap.mmap:
-    """Return a compressed table's content, which is not read in order. That of a large one lies in a scratch file."""
+def decompress_whole(file: InputFile) -> bytes | mmap.mmap:
+    """Return a compressed file's content, to be read in any order. That of a large one lies in a scratch file."""
+    codec = file.codec
+    assert codec
     with file.open_kept() as stored:
         read_chunk = partial(decompressed(stored, codec, file.url).read, _CHUNK_BYTES)
         first_chunk = read_chunk()

@@ -14,7 +14,7 @@ from PIL import Image
 
 import feedmill
 from feedmill.errors import DataError, InputChangedError, MissingError
-from tests.album.support import encoded, noise, pixels_of, rows_of
+from tests.album.support import encoded, noise, pixels_of, rows_of, skipped_in
 from tests.support import run_sharded
 
 CASES = Path(__file__).with_name("cases")
@@ -23,10 +23,6 @@ PICTURE = encoded(noise(8, 8))
 
 def ids_of(artifact):
     return [row["id"] for row in rows_of(artifact, "id")]
-
-
-def skipped(artifact):
-    return {entry["what"]: entry["count"] for entry in artifact.manifest.reading["skipped"]}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +36,7 @@ def skipped(artifact):
 def test_folders_as_cameras_and_tools_leave_them(store, case, ids, skipped_count):
     artifact = feedmill.augment_album(CASES / case, store=store)
     assert ids_of(artifact) == feedmill.Album(CASES / case).ids() == ids
-    assert sum(skipped(artifact).values()) == skipped_count
+    assert sum(skipped_in(artifact).values()) == skipped_count
 
 
 def test_a_float_tiff_on_the_scale_of_bytes_is_a_ramp(store):
@@ -79,8 +75,8 @@ def test_no_picture_is_skipped_for_its_name_and_all_else_is_counted(store, write
     run = partial(run_sharded, feedmill.augment_album, 2) if form == "shards" else feedmill.augment_album
     artifact = run(source=source, store=store)
     assert sorted(ids_of(artifact)) == sorted(pictures)
-    assert skipped(artifact)["sidecars and other files that are no pictures"] == len(sidecars)
-    assert sum(skipped(artifact).values()) == len(sidecars) + 5
+    assert skipped_in(artifact)["sidecars and other files that are no pictures"] == len(sidecars)
+    assert sum(skipped_in(artifact).values()) == len(sidecars) + 5
     assert [(form["format"], form["files"]) for form in artifact.manifest.reading["forms"]] == [("plain pictures", 8)]
 
 
@@ -97,7 +93,7 @@ def test_records_beside_their_pictures_stay_records(store, write):
     write("p/notes.json", "{}")
     artifact = feedmill.augment_album(record.parent, columns=["score"], where={"score": [0, 2]}, store=store)
     assert ids_of(artifact) == [0, 2]
-    assert skipped(artifact) == {"JSON files that are not named <id>.json": 1, "records that ids or where leave out": 1}
+    assert skipped_in(artifact) == {"JSON files that are no records": 1, "records that ids or where leave out": 1}
     (form,) = artifact.manifest.reading["forms"]
     assert (form["format"], form["files"]) == ("album of JSON records", 2)
     assert {"image": "picture", "score": "kept", "note": "skipped"}.items() <= dict(form["columns"]).items()

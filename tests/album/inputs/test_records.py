@@ -104,7 +104,7 @@ def test_a_choice_that_finds_nothing_says_so(store, album):
     assert rows_of(feedmill.augment_album(source, columns=["note"], store=store)) == [{"id": 0, "note": "a"}]
     for choice, message in [
         ({"columns": ["notes"]}, "No record has a column 'notes'"),
-        ({"ids": [0, 5]}, "lacks 1 of the ids that were asked for, such as 5"),
+        ({"ids": [0, 5], "columns": ["note"]}, "lacks 1 of the ids that were asked for, such as 5"),
         ({"where": {"note": "b"}}, "No record of the album is chosen"),
         ({"box_format": "xyxy"}, "the key 'copy', which is a column of feedmill's own"),
     ]:

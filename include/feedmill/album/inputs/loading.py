@@ -1,20 +1,20 @@
-"""Loads a record from a MindSpore ``<id>.json`` file or from a plain picture."""
+"""Turns an entry of any format into a record, with the columns that the settings and the schema choose."""
 
-import json
-import os
 import posixpath
-from collections.abc import Mapping, Sequence
+import secrets
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import xxhash
-from fsspec import AbstractFileSystem
+from msgspec.structs import replace
 
+from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import (
     ADDED_TYPES,
-    BOXES,
     DERIVED_COLUMNS,
     FLOAT_LIST,
-    LANDMARKS,
+    POINT_COLUMNS,
     STANDARD_TYPES,
     ColumnTypes,
     as_list,
@@ -22,36 +22,16 @@ from feedmill.album.inputs.columns import (
     embedding_file_name,
     numeric_item_dtype,
 )
-from feedmill.album.inputs.paths import remote_path
-from feedmill.album.inputs.records import ArrayFile, BadRecord, Record, RecordId, fingerprint_of, read_whole
-from feedmill.album.settings import AlbumSettings
-from feedmill.core.text_options import TextOptions
-from feedmill.errors import MissingError, SettingsError
+from feedmill.album.inputs.entries import Description, Entry
+from feedmill.album.inputs.json_fields import TOO_DEEP
+from feedmill.album.inputs.named_files import NamedFiles
+from feedmill.album.inputs.paths import folder_and_parent
+from feedmill.album.inputs.records import ArrayFile, BadRecord, Embedded, Record, RecordId, fingerprint_of
+from feedmill.album.inputs.splits import SPLIT
+from feedmill.album.inputs.stale_geometry import without_geometry
+from feedmill.errors import SettingsError
+from feedmill.sources.archives import Archive
 from feedmill.sources.files import MAX_DEPTH, InputFile
-from feedmill.sources.lookup import url_of
-from feedmill.sources.stat_cache import StatCache
-from feedmill.store.remote import FileSystems
-
-_QUOTED_BYTES = 200
-_TOO_DEEP = f"a value is nested more than {MAX_DEPTH} deep"
-
-
-def parse_record(data: bytes, text_options: TextOptions) -> dict[str, Any]:
-    """Return the fields of a record's JSON, or raise BadRecord."""
-    try:
-        fields = json.loads(data.decode(text_options.encoding) if text_options.is_transcoded else data)
-    except json.JSONDecodeError as error:
-        line = error.doc.split("\n")[error.lineno - 1]
-        raise BadRecord(f"expected JSON: {error.msg}", line, error.lineno) from None
-    except UnicodeError:
-        raise BadRecord(f"expected JSON in {text_options.encoding.upper()} (for another, set encoding)") from None
-    except RecursionError:
-        raise BadRecord(_TOO_DEEP) from None
-    except ValueError as error:
-        raise BadRecord(f"expected JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise BadRecord("expected a JSON object", data[:_QUOTED_BYTES].decode(errors="replace"))
-    return fields
 
 
 def _is_deeper_than(value: Any, depth: int) -> bool:
@@ -63,92 +43,48 @@ def _is_deeper_than(value: Any, depth: int) -> bool:
     return any(_is_deeper_than(item, depth - 1) for item in items if isinstance(item, list | dict))
 
 
-def _find_data_root(settings: AlbumSettings, fs: AbstractFileSystem, locate: FileSystems) -> str | None:
-    if settings.data_root is None:
-        return None
-    root_fs, root = locate(os.fspath(settings.data_root))
-    if type(root_fs) is not type(fs):
-        raise SettingsError("data_root must lie on the same file system as the album.")
-    return root
-
-
-def _columns_to_read(settings: AlbumSettings) -> set[str] | None:
-    """Return None for all of them."""
-    if settings.columns is None:
-        return None
-    columns = set(settings.columns)
-    # Boxes decide which faces stay, even where they are not kept themselves.
-    if settings.box_format or settings.faces:
-        columns |= {BOXES, LANDMARKS}
-    return columns
-
-
 class RecordLoader:
-    """Loads records from one file system, with the columns that the settings and the schema choose.
+    """Loads the entries of one dataset. It is safe on threads.
 
-    :param listed: The files that need no stat, by path.
+    :param has_clean_fields: As ``Dataset`` has it.
     """
 
-    def __init__(
-        self,
-        fs: AbstractFileSystem,
-        schema: ColumnTypes | None,
-        settings: AlbumSettings,
-        locate: FileSystems,
-        archive_identities: Sequence[str] = (),
-        listed: Mapping[str, InputFile] | None = None,
-    ) -> None:
+    def __init__(self, files: AlbumFiles, schema: ColumnTypes | None, has_clean_fields: bool = False) -> None:
         #: The keys of records that the schema or ``columns`` has left out.
         self.skipped_columns: set[str] = set()
-        self._listed = listed or {}
-        self._fs = fs
+        self._files = files
+        self._named_files = NamedFiles(files)
+        self._settings = files.settings
         self._schema = schema
         self._types = STANDARD_TYPES if schema is None else schema
-        self._columns = _columns_to_read(settings)
-        self._where = settings.where or {}
-        self._text_options = settings.text_options()
-        self._data_root = _find_data_root(settings, fs, locate)
-        self._stat_cache = StatCache()
+        self._has_clean_fields = has_clean_fields and schema is None
+        # An archive can change while the dates of its members do not.
+        archives = [fs.file for fs in files.location.file_systems if isinstance(fs, Archive)]
+        identities = [archive.identity or secrets.token_hex(8) for archive in archives]
         # Another schema or archive gives every record another fingerprint.
-        self._fingerprint_seed = xxhash.xxh3_64_intdigest(ascii((schema, *archive_identities)).encode())
+        self._fingerprint_seed = xxhash.xxh3_64_intdigest(ascii((schema, *identities)).encode())
 
-    def load_json(self, record_id: int, path: str) -> Record | None:
+    def load(self, entry: Entry) -> Record | None:
         """Return a record, which says if it is bad, or None if ``where`` leaves it out."""
-        record = Record(record_id, self._listed_file(path))
-        data = b""
+        file = self._files.at(entry.file) if isinstance(entry.file, str) else entry.file
+        record = Record(entry.id, file, line=entry.line)
+        picture_identity = None
         try:
-            data = read_whole(record.file)
-            fields = parse_record(data, self._text_options)
-            if not self._matches_where(record_id, fields):
+            description = entry.describe(file)
+            if entry.split:
+                description.fields[SPLIT] = entry.split
+            if not self._matches_where(entry.id, description.fields):
                 return None
-            self._fill(record, fields)
+            self._fill(record, description)
+            picture_identity = description.picture_identity
         except BadRecord as error:
             record.error = record.as_bad_row(error)
-        record.fingerprint = fingerprint_of(record, data, self._fingerprint_seed)
+        record.fingerprint = fingerprint_of(record, self._fingerprint_seed, picture_identity)
         return record
-
-    def load_picture(self, record_id: str, path: str, label: str) -> Record | None:
-        """Return a plain picture as a record, or None if ``where`` leaves it out."""
-        file = self._listed_file(path)
-        values = {"label": [label] if label else []}
-        if not self._matches_where(record_id, values):
-            return None
-        record = Record(record_id, file, picture=file, values=values)
-        record.fingerprint = fingerprint_of(record, os.fsencode(label), self._fingerprint_seed)
-        return record
-
-    def _listed_file(self, path: str) -> InputFile:
-        file = self._find(path)
-        if file is None:
-            raise MissingError(f"{url_of(self._fs, path)} is gone, or is not a file.")
-        return file
-
-    def _find(self, path: str) -> InputFile | None:
-        return self._listed.get(path) or self._stat_cache.find(self._fs, path)
 
     def _matches_where(self, record_id: RecordId, fields: dict[str, Any]) -> bool:
         """Return whether ``where`` chooses a record. A list, on either side, matches by any of its items."""
-        for column, wanted in self._where.items():
+        for column, wanted in (self._settings.where or {}).items():
             column_type = self._types.get(column)
             value = record_id if column == "id" else fields.get(column)
             found_items = as_list(coerce(value, column_type))
@@ -157,26 +93,53 @@ class RecordLoader:
                 return False
         return True
 
-    def _fill(self, record: Record, fields: dict[str, Any]) -> None:
+    def _fill(self, record: Record, description: Description) -> None:
         """Give a record its picture and its columns."""
-        picture_path = fields.get("image")
-        if not isinstance(picture_path, str):
-            cause = 'expected the picture\'s path as "image" (any file named <id>.json makes this an album of records)'
-            raise BadRecord(cause, ascii(picture_path))
-        picture = self._find_named_file(record, "image", picture_path)
-        for column, value in fields.items():
-            if self._is_read(column):
-                self._add_column(record, column, value)
+        picture = description.picture
+        if isinstance(picture, Embedded):
+            record.embedded = picture
+            picture = record.file
+        elif isinstance(picture, str):
+            picture = self._find_named_file(record, "image", picture, description.folders)
+
+        layout = description.box_layout
+        moves_boxes = bool(layout or self._settings.box_format or self._settings.faces)
+        fields = {}
+        for column, value in description.fields.items():
+            if self._is_read(column, moves_boxes):
+                fields[column] = value
             elif column not in DERIVED_COLUMNS:
                 self.skipped_columns.add(column)
+
+        record.left_out = description.left_out
+        if self._has_clean_fields:
+            record.values = fields
+        else:
+            self._add_columns(record, fields)
+        if layout and layout.columns and not record.values.keys() >= set(layout.columns):
+            layout = replace(layout, columns=tuple(column for column in layout.columns if column in record.values))
+        record.box_layout = layout
+        record.stated_size = description.stated_size
         record.picture = picture
 
-    def _is_read(self, column: str) -> bool:
+    def _is_read(self, column: str, moves_boxes: bool) -> bool:
         if column in DERIVED_COLUMNS:
             return False
         if self._schema is not None and column not in self._schema:
             return False
-        return self._columns is None or column in self._columns
+        # Boxes decide which labels and faces stay, even where they are not kept themselves.
+        chosen = self._settings.columns
+        return chosen is None or column in chosen or (moves_boxes and column in POINT_COLUMNS)
+
+    def _add_columns(self, record: Record, fields: dict[str, Any]) -> None:
+        """Check and convert fields as users write them."""
+        for column, value in fields.items():
+            if _is_deeper_than(value, MAX_DEPTH):
+                raise BadRecord(TOO_DEEP, column)
+        left_out = Counter(record.left_out)
+        for column, value in without_geometry(fields, left_out).items():
+            self._add_column(record, column, value)
+        record.left_out = left_out
 
     def _add_column(self, record: Record, column: str, value: Any) -> None:
         if column in ADDED_TYPES:
@@ -189,8 +152,6 @@ class RecordLoader:
             if value:
                 record.array_files[column] = ArrayFile(self._find_named_file(record, column, value), dtype)
             return
-        if _is_deeper_than(value, MAX_DEPTH):
-            raise BadRecord(_TOO_DEEP, column)
         if not column.isprintable():
             raise BadRecord("expected a printable key", ascii(column))
         record.values[column] = coerce(value, self._types.get(column))
@@ -207,20 +168,16 @@ class RecordLoader:
             column_type = FLOAT_LIST
         return numeric_item_dtype(column_type)
 
-    def _find_named_file(self, record: Record, column: str, path: str) -> InputFile:
-        """Find a file that a record names: in ``data_root``, in the record's folder or in the one above."""
-        folder = posixpath.dirname(record.file.path)
-        is_local = record.file.is_local
-        bases = [folder, posixpath.dirname(folder) if is_local else remote_path(folder, "..")]
-        if self._data_root is not None:
-            bases.insert(0, self._data_root)
-
-        # An album that was made on Windows has its backslashes.
-        for spelling in (path, path.replace("\\", "/")):
-            for base in bases:
-                candidate = posixpath.join(base, spelling) if is_local else remote_path(base, spelling)
-                if file := self._find(candidate):
-                    return file
-
-        searched = "the record's folder" if self._data_root is None else "data_root, the record's folder"
+    def _find_named_file(
+        self, record: Record, column: str, path: str, folders: Sequence[str] | None = None
+    ) -> InputFile:
+        """Find a file that a record names: in ``data_root``, and then in the given folders or the usual two."""
+        file = self._named_files.find(path, folders or folder_and_parent(record.file))
+        if file:
+            return file
+        if "://" in path:
+            raise BadRecord(f"its {column} is missing, or lies on a server that data_root does not name", path)
+        if folders:
+            raise BadRecord(f"its {column} is not in the dataset's folders (if it lies elsewhere, set data_root)", path)
+        searched = "the record's folder" if self._settings.data_root is None else "data_root, the record's folder"
         raise BadRecord(f"its {column} is not in {searched} or the one above", path)

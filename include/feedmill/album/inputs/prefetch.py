@@ -7,10 +7,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from feedmill.album.inputs.records import Record
+from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.core.memory import MemoryBudget
 from feedmill.core.workers import Workers
-from feedmill.sources.files import InputFile
 
 Batch = TypeVar("Batch")
 
@@ -43,16 +42,23 @@ class PicturePrefetcher:
 
     def with_pictures(self, records: list[Record], wanted: list[bool]) -> list[Record]:
         """Return a batch's records, with the bytes of as many of the wanted pictures as fit."""
-        pictures = {
-            position: record.picture
+        sizes = {
+            position: record.picture_bytes
             for position, record in enumerate(records)
             if wanted[position] and record.picture and not record.error
         }
-        totals = accumulate(picture.size for picture in pictures.values())
-        positions = [position for position, total in zip(pictures, totals, strict=True) if total <= self._batch_bytes]
+        totals = accumulate(sizes.values())
+        positions = [position for position, total in zip(sizes, totals, strict=True) if total <= self._batch_bytes]
 
         fetched = list(records)
-        contents = self._readers.map(InputFile.read_stored, [pictures[position] for position in positions])
+        contents = self._readers.map(_read_picture, [records[position] for position in positions])
         for position, content in zip(positions, contents, strict=True):
             fetched[position] = replace(records[position], picture_content=content)
         return fetched
+
+
+def _read_picture(record: Record) -> bytes | None:
+    try:
+        return record.read_picture()
+    except BadRecord:
+        return None  # The thread that renders it will name it.

@@ -1,8 +1,10 @@
 """A record: one picture and its columns, whatever format the album has."""
 
 import secrets
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import xxhash
 from msgspec import Struct
@@ -56,13 +58,27 @@ class BoxLayout(Struct, frozen=True, array_like=True):
     mirrored_landmarks: tuple[int, ...] | None = None
 
 
+class Embedded(Struct, frozen=True, array_like=True):
+    """Where a picture lies inside a table or a tar."""
+
+    #: Its row in its row group, or its first byte in the tar.
+    position: int
+    #: In a table it is an estimate.
+    size: int
+    #: None in a tar.
+    column: str | None = None
+    row_group: int = 0
+    #: Whether the tar is compressed.
+    is_compressed: bool = False
+
+
 class Record(Struct):
     """A record that has been loaded. Its picture and its array files have been found, but not read."""
 
     id: RecordId
     #: The file that describes it, and names it in messages. For a plain picture that is the picture.
     file: InputFile
-    #: None only in a bad record.
+    #: The picture's file, or the one that it is embedded in. None only in a bad record.
     picture: InputFile | None = None
     values: dict[str, Any] = {}
     #: The columns whose numbers lie in a file of their own.
@@ -77,25 +93,25 @@ class Record(Struct):
     box_layout: BoxLayout | None = None
     #: The width and height of the picture that its boxes were drawn on, if its annotation gives them.
     stated_size: tuple[int, int] | None = None
-
-    @property
-    def files(self) -> list[InputFile]:
-        """Every file that its rows depend on."""
-        files = [self.file]
-        if self.picture and self.picture.path != self.file.path:
-            files.append(self.picture)
-        files.extend(array.file for array in self.array_files.values())
-        return files
+    #: Its line or row, in a file that describes many.
+    line: int | None = None
+    embedded: Embedded | None = None
+    #: Is given once the record has come back from the scan's files.
+    read_embedded: Callable[[InputFile, Embedded], bytes] | None = None
+    #: How many things of each kind were left out when it was loaded. Only the scan sees it.
+    left_out: dict[str, int] = {}
 
     @property
     def picture_bytes(self) -> int:
         """The size of its picture's file."""
-        return self.picture.size if self.picture else 0
+        place = self.embedded or self.picture
+        return place.size if place else 0
 
     @property
     def needs_requests(self) -> bool:
         """Whether reading it waits for a server."""
-        return not self.file.is_local and (self.picture_content is None or bool(self.array_files))
+        is_remote = self.picture is not None and not self.picture.is_local
+        return is_remote and (self.picture_content is None or bool(self.array_files))
 
     @property
     def box_count(self) -> int:
@@ -110,6 +126,9 @@ class Record(Struct):
         if self.picture_content is not None:
             return self.picture_content
         assert self.picture
+        if self.embedded:
+            assert self.read_embedded
+            return self.read_embedded(self.picture, self.embedded)
         return read_whole(self.picture, _MAX_PICTURE_BYTES)
 
     def read_values(self) -> dict[str, Any]:
@@ -126,25 +145,36 @@ class Record(Struct):
     def as_bad_row(self, error: BadRecord) -> BadRow:
         """Return the bad row for an error. Unless that quotes something else, it quotes the picture's URL."""
         text = error.text
-        if not text and self.picture and self.picture.path != self.file.path:
+        if not text and self.embedded:
+            text = f"id {self.id}"
+        elif not text and self.picture and self.picture.path != self.file.path:
             text = self.picture.url
-        return BadRow(self.file.url, error.line, text, str(error))
+        return BadRow(self.file.url, self.line or error.line, text, str(error))
 
 
-def fingerprint_of(record: Record, description: bytes, seed: int) -> int:
+def fits_int64(value: Any) -> bool:
+    """Whether a value can be an id that is a number."""
+    return type(value) is int and -(2**63) <= value < 2**63
+
+
+def fingerprint_of(record: Record, seed: int, picture_identity: str | None = None) -> int:
     """Hash all that a record's rows depend on, apart from the settings.
 
-    The ``description``, such as its JSON, counts by content, so that a record that is only saved again is not redone.
-    Its other files count by their identity. One that has none never matches.
+    Its values count by content, so that a record that is only saved again is not redone. Its other files count by
+    their identity. One that has none never matches.
     """
-    parts = [f"{record.id} {record.file.path} {record.error}"]
-    array_files = [array.file for array in record.array_files.values()]
-    for file in (record.picture, *array_files):
-        if file:
-            identity = file.identity or secrets.token_hex(8)
-            parts.append(f"{file.path} {file.size} {identity}")
-    text = " ".join(parts).encode(errors="surrogatepass")
-    return xxhash.xxh3_64_intdigest(text + description, seed)
+    parts = [record.id, record.error, record.values, record.box_layout, record.stated_size, record.embedded]
+    parts.append(picture_identity or (record.picture and _identity_of(record.picture)))
+    parts += [(column, _identity_of(array.file)) for column, array in record.array_files.items()]
+    try:
+        encoded = msgspec.msgpack.encode(parts)
+    except (OverflowError, UnicodeEncodeError):
+        encoded = ascii(parts).encode()
+    return xxhash.xxh3_64_intdigest(encoded, seed)
+
+
+def _identity_of(file: InputFile) -> str:
+    return f"{file.path} {file.size} {file.identity or secrets.token_hex(8)}"
 
 
 def require_box_format(record: Record, settings: AlbumSettings) -> None:

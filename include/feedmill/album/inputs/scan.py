@@ -1,13 +1,16 @@
 """The one pass over an album's records, which infers their columns and cuts them into parts."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import msgspec
 import pyarrow as pa
 import xxhash
 
+from feedmill.album.inputs.album_files import AlbumFiles, SourceKind
 from feedmill.album.inputs.box_columns import AlbumBoxes, BoxColumnFinder
 from feedmill.album.inputs.columns import (
     ADDED_TYPES,
@@ -22,13 +25,22 @@ from feedmill.album.inputs.columns import (
     serialize_schema,
     widen_type,
 )
-from feedmill.album.inputs.listing import REQUESTS_IN_FLIGHT, AlbumListing, ListedRecord
+from feedmill.album.inputs.detection import open_dataset
+from feedmill.album.inputs.entries import Dataset, Entry
+from feedmill.album.inputs.formats.json_records import JsonRecords
 from feedmill.album.inputs.loading import RecordLoader
+from feedmill.album.inputs.prefetch import REQUESTS_IN_FLIGHT
+from feedmill.album.inputs.record_codec import RecordCodec
 from feedmill.album.inputs.records import Record, require_box_format
 from feedmill.album.inputs.scanned import ScanWriter
-from feedmill.album.settings import AlbumSettings
-from feedmill.core.workers import Workers
-from feedmill.sources.reading_log import SKIPPED, Form, ReadingLog
+from feedmill.album.inputs.schema import read_schema
+from feedmill.album.inputs.selection import Selection, read_exclusions
+from feedmill.album.inputs.stale_geometry import is_always_geometry
+from feedmill.album.settings import AlbumSettings, BoxFormat
+from feedmill.errors import MissingError, SettingsError
+from feedmill.runtime.context import Context
+from feedmill.sources.reading_log import SKIPPED, ReadingLog
+from feedmill.store.credentials import without_credentials
 
 _RECORDS_PER_GROUP = 16
 # A part has from a quarter of the usual count of records to four times that count.
@@ -42,7 +54,7 @@ class AlbumScan(msgspec.Struct):
     #: The records' columns, without ``id``, as a serialized Arrow schema.
     columns: bytes
     has_text_ids: bool
-    #: The size of all the records' files.
+    #: The size of all the records' pictures.
     total_bytes: int
     #: Changes whenever the rows of any record may.
     digest: str
@@ -50,8 +62,9 @@ class AlbumScan(msgspec.Struct):
     first_bad_part: int | None
     record_count: int = 0
     boxes: AlbumBoxes = AlbumBoxes()
-    #: As in ``AlbumLocation``.
-    is_glob: bool = False
+    #: How boxes come out: as the setting says, or else as the dataset has them.
+    box_format: BoxFormat | None = None
+    source_kind: SourceKind = SourceKind()
     #: How the album was read, and what was skipped.
     reading: ReadingLog = msgspec.field(default_factory=ReadingLog)
 
@@ -63,26 +76,66 @@ class AlbumScan(msgspec.Struct):
         return types
 
 
-def load_records(
-    listing: AlbumListing, loader: RecordLoader, settings: AlbumSettings, workers: Workers
-) -> Iterator[Record]:
-    """Yield the records that ``ids`` and ``where`` choose, in order."""
+def scan_album(settings: AlbumSettings, context: Context, records_per_part: int) -> AlbumScan:
+    """Read a source of any format, add it to the run's inputs, and leave its records in exchange files.
 
-    def load(record: ListedRecord) -> Record | None:
-        if isinstance(record.id, int):
-            return loader.load_json(record.id, record.path)
-        return loader.load_picture(record.id, record.path, listing.label_of(record.path))
+    A scan that chooses no record is no error yet, as a retry of ``write_back`` may have nothing left to do.
+    """
+    inputs = context.inputs
+    schema_source = inputs.get("schema")
+    schema = read_schema(schema_source.only_file()) if schema_source else None
+    excluded = read_exclusions(settings, context)
+    files, splits, dataset = open_dataset(settings, context)
+    location = files.location
+    if settings.write_back:
+        _require_writable(files, dataset)
 
-    def load_group(group: list[ListedRecord]) -> list[Record]:
-        workers.raise_if_cancelled()
-        return [record for record in map(load, group) if record]
+    selection = Selection(files, splits, excluded)
+    loader = RecordLoader(files, schema, dataset.has_clean_fields)
+    records = _load_records(files, selection, dataset, loader)
+    writer = ScanWriter(context.exchange, RecordCodec(location, context))
+    scan = _scan_records(records, schema, dataset, settings, records_per_part, writer)
+    if not selection.has_seen_entries:
+        raise MissingError(f"There are no records and no pictures at {location.url}.")
 
-    listed = listing if settings.ids is None else listing.select(settings.ids)
-    for records in listing.location.map(workers, load_group, _in_groups(listed)):
+    scan.source_kind = location.kind
+    scan.reading = _describe_reading(files, dataset, loader, scan)
+    scan.reading.skip("records that ids or where leave out", selection.candidates - scan.record_count)
+    inputs.add_folder("source", location.url, scan.total_bytes, scan.digest)
+    if settings.data_root is not None:
+        # The files that were found there are in the scan's digest.
+        inputs.add_value("data_root", without_credentials(os.fspath(settings.data_root)))
+    return scan
+
+
+def _require_writable(files: AlbumFiles, dataset: Dataset) -> None:
+    """Raise SettingsError unless ``write_back`` can change the album's records."""
+    for artifact in files.artifacts.values():
+        raise SettingsError(f"write_back would change {artifact}, and an artifact never changes.")
+    if not isinstance(dataset, JsonRecords) or not files.location.is_local:
+        raise SettingsError("write_back needs an album of <id>.json records on a local or mounted disk.")
+    if len(as_list(files.settings.split)) > 1:
+        raise SettingsError("write_back takes one split at a time.")
+
+
+def _load_records(files: AlbumFiles, selection: Selection, dataset: Dataset, loader: RecordLoader) -> Iterator[Record]:
+    """Yield the records that the settings choose, in order, and count what they have left out."""
+
+    def load_group(group: list[Entry]) -> list[Record]:
+        files.workers.raise_if_cancelled()
+        return [record for record in map(loader.load, group) if record]
+
+    for records in files.location.map(files.workers, load_group, _in_groups(selection.entries(dataset))):
+        for record in records:
+            selection.note_taken(record)
+            for what, count in record.left_out.items():
+                if count:
+                    files.reading.skip(what, count, None if what in files.reading.skipped else record.file.url)
         yield from records
+    selection.finish()
 
 
-def _in_groups(records: Iterable[ListedRecord]) -> Iterator[list[ListedRecord]]:
+def _in_groups(records: Iterable[Entry]) -> Iterator[list[Entry]]:
     remaining = iter(records)
     # The first go one by one, or a small remote album would be fetched by one thread.
     for record in islice(remaining, REQUESTS_IN_FLIGHT):
@@ -91,9 +144,10 @@ def _in_groups(records: Iterable[ListedRecord]) -> Iterator[list[ListedRecord]]:
         yield group
 
 
-def scan_records(
+def _scan_records(
     records: Iterable[Record],
     schema: ColumnTypes | None,
+    dataset: Dataset,
     settings: AlbumSettings,
     records_per_part: int,
     writer: ScanWriter,
@@ -101,6 +155,7 @@ def scan_records(
     """Write records of any source to the exchange files that ``ScannedAlbum`` reads, and return what they hold."""
     scan = AlbumScan(part_count=0, columns=b"", has_text_ids=False, total_bytes=0, digest="", first_bad_part=None)
     types = {"label": STANDARD_TYPES["label"], **(schema or {})}
+    scan.box_format = settings.box_format
     digest = xxhash.xxh3_128()
     records_by_label: Counter[str] = Counter()
     box_columns = BoxColumnFinder(settings)
@@ -112,16 +167,17 @@ def scan_records(
             for record in good_records:
                 require_box_format(record, settings)
                 box_columns.add(record)
+                scan.has_text_ids |= isinstance(record.id, str)
+                scan.total_bytes += record.picture_bytes
+                if record.box_layout and scan.box_format is None:
+                    scan.box_format = record.box_layout.format
             records_by_label.update(chain.from_iterable(map(_labels_of, good_records)))
             if schema is None:
-                _infer_types(good_records, types)
+                _infer_types(good_records, STANDARD_TYPES | dataset.column_types(), types)
 
             digest.update(writer.write_part(part))
             scan.part_count += 1
             scan.record_count += len(part)
-            scan.has_text_ids = isinstance(part[0].id, str)
-            for record in part:
-                scan.total_bytes += sum(file.size for file in record.files)
         writer.write_classes(records_by_label)
 
     scan.columns = serialize_schema(pa.schema(_output_types(types)))
@@ -130,19 +186,15 @@ def scan_records(
     return scan
 
 
-def describe_reading(listing: AlbumListing, loader: RecordLoader, scan: AlbumScan) -> ReadingLog:
-    """Return how an album was read: as records or as plain pictures, each column's role, and what was skipped."""
-    if listing.has_json_records:
-        kept = [(column, "kept") for column in scan.column_types() if column not in ("id", "label")]
-        skipped = [(ascii(column)[1:-1], SKIPPED) for column in sorted(loader.skipped_columns)]
-        roles = (("file name", "id"), ("image", "picture"), ("label", "label"), *kept, *skipped)
-        form = Form("album of JSON records", columns=roles)
-    else:
-        form = Form("plain pictures", columns=(("path", "id"), ("folder", "label")))
+def _describe_reading(files: AlbumFiles, dataset: Dataset, loader: RecordLoader, scan: AlbumScan) -> ReadingLog:
+    """Return how an album was read: its format, each column's role, and what was skipped."""
+    form = dataset.form()
+    with_roles = {"id", "label", *(role for _, role in form.columns)}
+    kept = [(column, "kept") for column in scan.column_types() if column not in with_roles]
+    skipped = [(ascii(column)[1:-1], SKIPPED) for column in sorted(loader.skipped_columns)]
     reading = ReadingLog()
-    reading.add_folder(listing.location.url, form, scan.record_count)
-    reading.merge(listing.reading)
-    reading.skip("records that ids or where leave out", len(listing) - scan.record_count)
+    reading.add_folder(files.location.url, replace(form, columns=(*form.columns, *kept, *skipped)), scan.record_count)
+    reading.merge(files.reading)
     return reading
 
 
@@ -169,7 +221,7 @@ def _cut_into_parts(records: Iterable[Record], usual_count: int) -> Iterator[lis
         yield part
 
 
-def _infer_types(records: list[Record], types: ColumnTypes) -> None:
+def _infer_types(records: list[Record], known_types: ColumnTypes, types: ColumnTypes) -> None:
     """Add these records' columns to ``types``, or widen them there. They keep the order in which they first came."""
     columns: dict[str, object] = {}
     in_array_files: set[str] = set()
@@ -179,8 +231,8 @@ def _infer_types(records: list[Record], types: ColumnTypes) -> None:
         in_array_files.update(record.array_files)
 
     for column in columns:
-        if column in STANDARD_TYPES:
-            types[column] = STANDARD_TYPES[column]
+        if column in known_types:
+            types[column] = known_types[column]
         elif column in in_array_files:
             types[column] = FLOAT_LIST
         else:
@@ -195,6 +247,6 @@ def _output_types(types: ColumnTypes) -> ColumnTypes:
         if column in (BOXES, LANDMARKS):
             # Points that were whole numbers are no longer so once they have moved.
             output_types[column] = FLOAT_LIST
-        elif column not in DERIVED_COLUMNS and column not in ADDED_TYPES:
+        elif column not in DERIVED_COLUMNS and column not in ADDED_TYPES and not is_always_geometry(column):
             output_types[column] = column_type
     return output_types

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feedmill.album.inputs.columns import DERIVED_COLUMNS, embedding_file_name
-from feedmill.album.inputs.loading import parse_record
+from feedmill.album.inputs.json_fields import parse_record
 from feedmill.album.inputs.records import BadRecord, RecordId
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.text_options import TextOptions

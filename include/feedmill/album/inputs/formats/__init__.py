@@ -1,0 +1,1 @@
+"""One reader for each format of a dataset. All yield the same entries."""

@@ -1,0 +1,215 @@
+"""Reads a table with a row for each picture, which holds the picture's file or its path."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any
+
+import pyarrow as pa
+
+from feedmill.album.inputs.album_files import AlbumFiles
+from feedmill.album.inputs.columns import STANDARD_TYPES, ColumnTypes
+from feedmill.album.inputs.entries import Dataset, Description, Entry
+from feedmill.album.inputs.formats.table_columns import (
+    ID_NAMES,
+    LABEL_NAMES,
+    first_named,
+    holds_bytes,
+    hugging_face_features,
+    name_label_and_boxes,
+    path_in,
+    picture_column,
+    with_class_names,
+)
+from feedmill.album.inputs.formats.table_rows import Row, binary_rows, text_rows
+from feedmill.album.inputs.paths import folder_and_parent, joined
+from feedmill.album.inputs.records import BadRecord, Embedded, RecordId, fits_int64
+from feedmill.album.inputs.splits import OTHER, SPLIT, SplitChoice, split_named, split_of_file
+from feedmill.album.inputs.stale_geometry import left_out_as
+from feedmill.core.ordering import natural_sorted
+from feedmill.errors import DataError
+from feedmill.runtime.context import Context
+from feedmill.sources.files import InputFile
+from feedmill.sources.formats import PARQUET
+from feedmill.sources.partitions import partitions_of
+from feedmill.sources.reading_log import Form
+from feedmill.sources.tables import TableBytes, read_first_rows
+
+_ROWS_PEEKED_AT = 8
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# What a cell is taken to hold, where its file does not say how many rows it has.
+_USUAL_PICTURE_BYTES = 100_000
+
+
+def plain_types(schemas: list[pa.Schema]) -> ColumnTypes:
+    """Return the columns that hold numbers or lists of them, of one type in all files. Python would widen those."""
+    types: dict[str, set[pa.DataType]] = {}
+    for field in chain.from_iterable(schemas):
+        types.setdefault(field.name, set()).add(field.type)
+    agreed = {name: next(iter(found)) for name, found in types.items() if len(found) == 1}
+    return {name: found for name, found in agreed.items() if _holds_numbers(found) and name not in STANDARD_TYPES}
+
+
+def _holds_numbers(data_type: pa.DataType) -> bool:
+    if isinstance(data_type, pa.ListType | pa.FixedSizeListType):
+        return _holds_numbers(data_type.value_type)
+    return pa.types.is_integer(data_type) or data_type in (pa.float32(), pa.float64())
+
+
+def cell_bytes(file: InputFile) -> int:
+    """Estimate the size of a table's pictures."""
+    if file.format is not PARQUET:
+        return _USUAL_PICTURE_BYTES
+    with TableBytes(file).open_parquet("peek") as parquet:
+        return file.size // max(parquet.metadata.num_rows, 1) + 1
+
+
+class Tables(Dataset):
+    """The rows of some tables, in the order of their files."""
+
+    def __init__(self, files: AlbumFiles, splits: SplitChoice, names: list[str], context: Context) -> None:
+        self._files = files
+        self._splits = splits
+        self._context = context
+        self._split_by_name = {name: split_of_file(name) for name in natural_sorted(names)}
+        #: Whether only a column can tell the splits apart.
+        self._has_one_split = len(set(self._split_by_name.values())) == 1
+        if not self._has_one_split:
+            self._split_by_name = splits.among(self._split_by_name)
+        self._schemas: list[pa.Schema] = []
+        self._named_classes: set[str] = set()
+        self._roles: tuple[tuple[str, str], ...] = ()
+
+    def entries(self) -> Iterator[Entry]:
+        for name, file_split in self._split_by_name.items():
+            table = _Table(self._files, name, self._context)
+            self._note(table)
+            for row in table.rows():
+                split = self._split_of(row, file_split)
+                is_bad = isinstance(row.fields, BadRecord)
+                if self._has_one_split and not is_bad and not self._splits.choose([split]):
+                    self._files.reading.skip("rows of other splits", 1, table.file.url)
+                    continue
+                yield Entry(table.id_of(row), table.file, partial(table.describe, row), row.line, split)
+        self._splits.raise_if_missing()
+
+    def form(self) -> Form:
+        return Form("table", columns=self._roles)
+
+    def column_types(self) -> ColumnTypes:
+        return {name: found for name, found in plain_types(self._schemas).items() if name not in self._named_classes}
+
+    def _split_of(self, row: Row, file_split: str) -> str:
+        """Return what a row's column ``split`` says, unless ``where`` already chooses by that column."""
+        if isinstance(row.fields, BadRecord):
+            return file_split
+        stated = row.fields.get(SPLIT)
+        if not self._has_one_split or not isinstance(stated, str) or SPLIT in (self._files.settings.where or {}):
+            return file_split
+        return split_named(stated) or OTHER
+
+    def _note(self, table: "_Table") -> None:
+        if table.schema and table.schema not in self._schemas:
+            self._schemas.append(table.schema)
+        self._named_classes.update(name for name, feature in table.features.items() if "'names'" in str(feature))
+        self._roles = self._roles or table.roles
+
+
+class _Table:
+    """One file, and the roles of its columns."""
+
+    def __init__(self, files: AlbumFiles, name: str, context: Context) -> None:
+        self.file = files.as_text(files.named(name))
+        self._name = name
+        self._box_format = files.settings.box_format
+        self._partitions = partitions_of(name)
+        self.schema: pa.Schema | None = None
+        self.features: dict[str, Any] = {}
+        if self.file.is_table:
+            first = read_first_rows(self.file, _ROWS_PEEKED_AT)
+            self.schema = first.schema
+            self.features = hugging_face_features(first.schema)
+            first_rows = first.to_pylist()
+        else:
+            self._text_rows = text_rows(self.file, context)
+            peeked = list(islice(self._text_rows, _ROWS_PEEKED_AT))
+            self._text_rows = chain(peeked, self._text_rows)
+            first_rows = [row.fields for row in peeked if isinstance(row.fields, dict)]
+
+        self._names = list(dict.fromkeys(column for row in first_rows for column in row))
+        self._picture = picture_column(first_rows, self.file.url) if first_rows else ""
+        self._id = first_named(self._names, ID_NAMES)
+        #: The columns with pictures' files. All but one are masks, depth maps and the like.
+        self._binary = [column for column in self._names if any(holds_bytes(row.get(column)) for row in first_rows)]
+        self._cell_bytes = cell_bytes(self.file) if self._binary else 0
+        self._has_row_for_each_box = set(_CORNERS) <= set(self._names)
+        near = folder_and_parent(self.file)
+        self._folders = [*near, joined(self.file.fs, near[0], "images")]
+
+    @property
+    def roles(self) -> tuple[tuple[str, str], ...]:
+        label = first_named(self._names, LABEL_NAMES)
+        id_name = self._id or ("row" if self._binary else self._picture)
+        return (id_name, "id"), (self._picture, "picture"), *([(label, "label")] if label else [])
+
+    def rows(self) -> Iterator[Row]:
+        if self.schema is None:
+            rows = self._text_rows
+        else:
+            columns = [name for name in self._names if name not in self._binary and name not in self.file.partitions]
+            rows = binary_rows(self.file, columns) if self._names else iter(())
+        return self._merged(rows) if self._has_row_for_each_box and not self._binary else rows
+
+    def id_of(self, row: Row) -> RecordId:
+        """Return a row's own id, or else its picture's path, or else its place."""
+        place = f"{self._name}:{row.line}"
+        if isinstance(row.fields, BadRecord):
+            return place
+        if self._id is None or self._has_row_for_each_box:
+            return path_in(row.fields.get(self._picture)) or place
+        given = row.fields.get(self._id)
+        if given is None:
+            return place
+        return given if fits_int64(given) else str(given)
+
+    def describe(self, row: Row, _: InputFile) -> Description:
+        if isinstance(row.fields, BadRecord):
+            raise row.fields
+        fields = self._partitions | (with_class_names(row.fields, self.features) if self.features else row.fields)
+        if self._id and fields.pop(self._id, None) is None and not self._has_row_for_each_box:
+            raise BadRecord(f"the row has no {self._id}")
+        picture: Embedded | str | None
+        if self._binary:
+            picture = Embedded(row.position, self._cell_bytes, self._picture, row.row_group)
+        else:
+            picture = path_in(fields.pop(self._picture, None))
+        if picture is None:
+            raise BadRecord(f"expected a picture's path in {self._picture}")
+
+        left_out = Counter(left_out_as(column) for column in self._binary if column != self._picture)
+        layout = name_label_and_boxes(fields, "xyxy" if self._has_row_for_each_box else self._box_format)
+        return Description(fields, picture, self._folders, layout, left_out=left_out)
+
+    def _merged(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Join the rows of one picture's boxes, as TensorFlow's CSV has them. Each other column becomes a box's."""
+
+        def picture_of(row: Row) -> Any:
+            return row.fields.get(self._picture) if isinstance(row.fields, dict) else row
+
+        for _, group in groupby(rows, picture_of):
+            first, *others = group
+            if isinstance(first.fields, BadRecord):
+                # Its picture is not known, and would otherwise come out with a box too few.
+                raise DataError(f"{self.file.url} line {first.line}: {first.fields}.")
+            objects = []
+            for fields in (first.fields, *(row.fields for row in others if isinstance(row.fields, dict))):
+                box = [fields.get(corner) for corner in _CORNERS]
+                cells = {name: cell for name, cell in fields.items() if name not in (*_CORNERS, *self._of_picture)}
+                objects += [{"bbox": box, **cells}] if any(corner is not None for corner in box) else []
+            shared = {name: cell for name, cell in first.fields.items() if name in self._of_picture}
+            yield first._replace(fields=shared | {"objects": objects})
+
+    @property
+    def _of_picture(self) -> tuple[str, ...]:
+        return self._picture, SPLIT, "width", "height"

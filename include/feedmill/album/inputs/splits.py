@@ -1,0 +1,83 @@
+"""Recognises a dataset's splits, such as train and val, by their names, and never mixes them unasked."""
+
+import re
+from collections.abc import Iterable
+
+from feedmill.album.inputs.album_files import AlbumFiles
+from feedmill.album.inputs.columns import as_list
+from feedmill.errors import SettingsError, question, setting
+
+#: The column that has a row's split, where several are chosen.
+SPLIT = "split"
+#: The split of what is named after none.
+OTHER = "other"
+
+#: Each split, and what datasets call it.
+SPELLINGS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+    "trainval": ("trainval",),
+}
+_SPLIT_OF_WORD = {word: split for split, words in SPELLINGS.items() for word in words}
+_WORD = re.compile(r"[a-z]+")
+_FOLDER = re.compile(r"(?:(?:split|seg|images?)[-_ =])?([a-z]+)(?:[-_ ]?(?:[0-9]+|set|data|images?))?")
+
+
+def split_of_folder(name: str) -> str | None:
+    """Return the split that a folder such as ``valid`` or ``train2017`` stands for. ``train_station`` is none."""
+    match = _FOLDER.fullmatch(name.lower())
+    return _SPLIT_OF_WORD.get(match[1]) if match else None
+
+
+def split_of_folders(name: str) -> str:
+    """Return the split of a file by the first of its folders that is named after one."""
+    return next(filter(None, map(split_of_folder, name.split("/")[:-1])), OTHER)
+
+
+def split_of_file(name: str) -> str:
+    """Return the split of a file that describes many pictures: by its folders, or as in ``instances_val2017.json``."""
+    words = _WORD.findall(name.rpartition("/")[2].lower())
+    by_name = next((_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD), OTHER)
+    by_folders = split_of_folders(name)
+    return by_name if by_folders == OTHER else by_folders
+
+
+def split_named(word: str) -> str:
+    return _SPLIT_OF_WORD.get(word.lower(), word)
+
+
+class SplitChoice:
+    """Says which splits are taken. Without the setting ``split``, the source may have only one."""
+
+    def __init__(self, files: AlbumFiles) -> None:
+        self._files = files
+        given = files.settings.split
+        self.wanted = [] if given is None else list(dict.fromkeys(map(split_named, as_list(given))))
+        self._seen: dict[str, None] = {}
+
+    def choose(self, splits: Iterable[str]) -> set[str]:
+        """Note some of the source's splits, and return those of them that are taken."""
+        found = dict.fromkeys(splits)
+        self._seen |= found
+        if self.wanted:
+            return found.keys() & self.wanted
+        if len(self._seen) > 1:
+            names = sorted(self._seen, key=lambda split: (split != "train", split))
+            advice = f"Take one with {setting(SPLIT, names[0])}, or several with {setting(SPLIT, names)}."
+            raise question(self._files.location.url, None, None, f"it has the splits {', '.join(names)}", advice)
+        return set(found)
+
+    def among(self, split_by_name: dict[str, str]) -> dict[str, str]:
+        """Return the files of the splits that are taken, each with its split, and count the others."""
+        taken = self.choose(split_by_name.values())
+        self.raise_if_missing()
+        self._files.skip("files of other splits", [name for name, split in split_by_name.items() if split not in taken])
+        return {name: split for name, split in split_by_name.items() if split in taken}
+
+    def raise_if_missing(self) -> None:
+        """Raise SettingsError if a split is asked for that has not been seen."""
+        missing = [split for split in self.wanted if split not in self._seen]
+        if missing:
+            known = f"It has {', '.join(self._seen)}." if self._seen.keys() - {OTHER} else "It has no splits."
+            raise SettingsError(f"{self._files.location.url} has no split {missing[0]!r}. {known}")
