@@ -17,7 +17,3 @@ def album(write, tmp_path):
         return tmp_path / "album" / "records"
 
     return album
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "torch: runs PyTorch in the environment that make torch installs")

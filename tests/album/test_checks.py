@@ -9,7 +9,7 @@ import pytest
 
 import feedmill
 from feedmill.album.output.checks import album_statistics
-from feedmill.album.output.parts import PartOutcome
+from feedmill.album.output.parts import RECORD_OUTCOME, PartOutcome
 from feedmill.album.settings import AlbumSettings
 from feedmill.runtime.checks.classes import profile_classes
 from tests.album.support import encoded, noise, record_of
@@ -30,9 +30,10 @@ def test_a_year_of_healthy_days_raises_no_alarm(classes):
     def run_day(day):
         labels = labels_of_day(generator, day, 5000, classes)
         # Some photos are uploaded more than once.
-        hashes = generator.integers(1, 50_000, len(labels)).astype(np.uint64)
+        records = np.zeros(len(labels), RECORD_OUTCOME)
+        records["content_hash"] = generator.integers(1, 50_000, len(labels))
         profile = profile_classes(*np.unique(labels, return_counts=True), series.baseline, basis=None)
-        outcomes = [PartOutcome(rows=len(labels), content_hashes=hashes.tobytes())]
+        outcomes = [PartOutcome(rows=len(labels), records=records.tobytes())]
         series.judge(album_statistics(settings, outcomes, profile), profile)
 
     assert false_alarms(run_day, healthy_year(classes)) == []

@@ -1,65 +1,89 @@
-"""The contact sheet of an album."""
+"""The figures in the report of an album: its classes, and samples of its pictures."""
 
-import math
-from collections.abc import Iterator
-from itertools import islice
+import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image, ImageDraw
 
-from feedmill.album.inputs.columns import BOXES, LANDMARKS, as_list
-from feedmill.report.figures import Figure, KindReport, Picture, data_names, fit_picture, open_picture
+from feedmill.album.inputs.columns import BOXES, LANDMARKS, MISSING_COORDINATE, as_list
+from feedmill.album.output.classes import CLASS_COUNTS
+from feedmill.album.output.row_sample import sample_rows
+from feedmill.report import charts
+from feedmill.report.duplicates import duplicates
+from feedmill.report.figures import (
+    Figure,
+    FigureTable,
+    KindReport,
+    Picture,
+    PictureLabel,
+    data_names,
+    fit_picture,
+    open_picture,
+)
 from feedmill.report.versions import Subject
+from feedmill.runtime.training_set.holdout import holdout_part_names
 from feedmill.store.artifact import Artifact
 
 _SHOWN_PICTURES = 24
-_SAMPLED_PARTS = 4
-_READ_BUFFER_BYTES = 1 << 20
+_SHOWN_HOLDOUT_PICTURES = 6
+_CHARTED_CLASSES = 30
+_LISTED_CLASSES = 500
+_CAPTION_LABELS = 4
 _BOX_COLOUR = "#00ff66"
 _BOX_LINE_WIDTH = 2
 _LANDMARK_COLOUR = "#ffee00"
 _LANDMARK_RADIUS = 3
 
 
-def contact_sheet(subject: Subject) -> Figure:
-    """Return a sample of the pictures, with their boxes and landmarks."""
+def class_counts(subject: Subject) -> Figure | None:
+    """Chart and list how often each label occurs, from the commonest."""
     artifact = subject.artifact
-    pictures = [_thumbnail(row, artifact.details) for row in _sample_rows(artifact)]
-    caption = f"{len(pictures)} of {artifact.stats['rows_out']:,} pictures, as a trainer gets them."
+    if not artifact.has(CLASS_COUNTS):
+        return None
+    counts = json.loads(artifact.read(CLASS_COUNTS))
+    labels = list(counts)
+    charted = labels[:_CHARTED_CLASSES]
+    series = {"Training": ([counts[label][0] for label in charted], charts.BLUE)}
+    if "holdout" in artifact.details:
+        series["Holdout"] = [counts[label][1] for label in charted], charts.GREEN
+    chart = charts.stacked_bars(charted, series, "", "labels")
+    rows = [[label, *counts[label][: len(series)]] for label in labels[:_LISTED_CLASSES]]
+
+    caption = (
+        f"Classes: {len(labels):,}. The commonest is “{labels[0]}”, with {sum(counts[labels[0]]):,}, and the rarest "
+        f"“{labels[-1]}”, with {sum(counts[labels[-1]]):,}. Each labelled box counts, and no augmented copy."
+    )
+    if len(labels) > len(charted):
+        caption += f" The chart has the first {len(charted)}, and the table {len(rows)}."
+    return Figure("Class counts", caption, chart, table=FigureTable(["Class", *series], rows), folded=True)
+
+
+def contact_sheet(subject: Subject) -> Figure | None:
+    """Show a sample of the pictures for training, with their boxes and landmarks."""
+    artifact = subject.artifact
+    return _sheet("Contact sheet", artifact, data_names(artifact), artifact.stats["rows_out"], _SHOWN_PICTURES)
+
+
+def holdout_sheet(subject: Subject) -> Figure | None:
+    """Show a sample of the held-out pictures."""
+    artifact = subject.artifact
+    row_count = artifact.stats.get("holdout_rows", 0)
+    return _sheet("Holdout", artifact, holdout_part_names(artifact), row_count, _SHOWN_HOLDOUT_PICTURES)
+
+
+def _sheet(title: str, artifact: Artifact, parts: list[str], row_count: int, wanted: int) -> Figure | None:
+    if not parts or artifact.details["image_format"] == "none":
+        return None
+    pictures = [_thumbnail(row, artifact.details) for row in sample_rows(artifact, parts, row_count, wanted)]
+    caption = f"{len(pictures)} of {row_count:,} pictures, as a trainer gets them."
     if artifact.details["box_format"]:
         caption += " Boxes are drawn in green, and landmarks in yellow."
-    return Figure("Contact sheet", caption, pictures=pictures, wide=True)
+    return Figure(title, caption, pictures=pictures, wide=True)
 
 
-def _sample_rows(artifact: Artifact) -> list[pa.RecordBatch]:
-    """Return the first rows of a few parts that are spread over the album."""
-    parts = data_names(artifact)
-    step = math.ceil(len(parts) / _SAMPLED_PARTS)
-    sampled_parts = parts[::step]
-    rows_per_part = math.ceil(_SHOWN_PICTURES / len(sampled_parts))
-    rows: list[pa.RecordBatch] = []
-    for part in sampled_parts:
-        rows += islice(_read_rows(artifact, part), rows_per_part)
-    return rows[:_SHOWN_PICTURES]
-
-
-def _read_rows(artifact: Artifact, part: str) -> Iterator[pa.RecordBatch]:
-    """Yield a part's rows one by one, reading no further than is asked."""
-    with artifact.open(part) as file:
-        if artifact.details["image_format"] != "raw":
-            yield from pq.ParquetFile(file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False).iter_batches(1)
-            return
-        reader = pa.ipc.open_file(file)
-        for number in range(reader.num_record_batches):
-            batch = reader.get_batch(number)
-            for row in range(len(batch)):
-                yield batch.slice(row, 1)
-
-
-def _thumbnail(row: pa.RecordBatch, details: dict[str, Any]) -> Picture:
+def _thumbnail(row: pa.Table, details: dict[str, Any]) -> Picture:
     values = row.drop_columns("image").to_pylist()[0]
     image = _to_image(row["image"][0], details)
     box_format = details["box_format"] or ""
@@ -68,7 +92,8 @@ def _thumbnail(row: pa.RecordBatch, details: dict[str, Any]) -> Picture:
     image = fit_picture(image)
     scale = np.divide(image.size, full_size)
     boxes = np.reshape(values.get(BOXES) or [], (-1, 2, 2)) * scale
-    landmarks = np.reshape(values.get(LANDMARKS) or [], (-1, 2)) * scale
+    landmarks = np.reshape(values.get(LANDMARKS) or [], (-1, 2))
+    landmarks = landmarks[(landmarks != MISSING_COORDINATE).any(axis=1)] * scale
 
     canvas = ImageDraw.Draw(image)
     for corner, second_point in boxes:
@@ -76,7 +101,14 @@ def _thumbnail(row: pa.RecordBatch, details: dict[str, Any]) -> Picture:
         canvas.rectangle([*corner, *far_corner], outline=_BOX_COLOUR, width=_BOX_LINE_WIDTH)
     for landmark in landmarks:
         canvas.circle(landmark.tolist(), _LANDMARK_RADIUS, fill=_LANDMARK_COLOUR, outline="black")
-    return Picture.of(image, _caption(values))
+
+    labels = as_list(values.get("label"))
+    box_labels = []
+    if len(labels) == len(boxes):
+        for (x, y), label in zip(boxes[:, 0], labels, strict=True):
+            if label is not None:
+                box_labels.append(PictureLabel(round(x), round(y), str(label)))
+    return Picture.of(image, _caption(values), box_labels)
 
 
 def _to_image(cell: pa.Scalar, details: dict[str, Any]) -> Image.Image:
@@ -94,14 +126,16 @@ def _to_image(cell: pa.Scalar, details: dict[str, Any]) -> Image.Image:
 
 def _caption(values: dict[str, Any]) -> str:
     caption = str(values["id"])
-    if "face" in values:
+    if values.get("face") is not None:
         caption += f" face {values['face']}"
     if values["copy"]:
         caption += f" copy {values['copy']}"
-    labels = [str(label) for label in as_list(values.get("label")) if label is not None]
+    labels = list(dict.fromkeys(str(label) for label in as_list(values.get("label")) if label is not None))
     if labels:
-        caption += f": {', '.join(labels)}"
+        caption += f": {', '.join(labels[:_CAPTION_LABELS])}"
+    if len(labels) > _CAPTION_LABELS:
+        caption += f" and {len(labels) - _CAPTION_LABELS} more"
     return caption
 
 
-REPORTS = {"album": KindReport(unit="pictures", figures=[contact_sheet])}
+REPORTS = {"album": KindReport(unit="pictures", figures=[class_counts, duplicates, contact_sheet, holdout_sheet])}

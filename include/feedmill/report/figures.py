@@ -8,7 +8,7 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from markupsafe import Markup
 from PIL import Image
@@ -47,20 +47,30 @@ class FigureTable:
         return columns
 
 
+class PictureLabel(NamedTuple):
+    """Text over a picture, with its top left corner at a pixel. The browser draws it, and so knows every script."""
+
+    x: int
+    y: int
+    text: str
+
+
 @dataclass(frozen=True)
 class Picture:
     """A captioned picture, whose bytes are in its ``data:`` URL."""
 
     url: str
     caption: str
+    size: tuple[int, int]
+    labels: Sequence[PictureLabel]
 
     @classmethod
-    def of(cls, image: Image.Image, caption: str) -> Self:
+    def of(cls, image: Image.Image, caption: str, labels: Sequence[PictureLabel] = ()) -> Self:
         """Encode an RGB image. Its colours keep their full resolution, so that thin boxes stay sharp."""
         jpeg = io.BytesIO()
         image.save(jpeg, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
         encoded = base64.b64encode(jpeg.getvalue()).decode()
-        return cls(f"data:image/jpeg;base64,{encoded}", caption)
+        return cls(f"data:image/jpeg;base64,{encoded}", caption, image.size, labels)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from PIL import Image
 
 from feedmill.report import charts
+from feedmill.report.duplicates import duplicates
 from feedmill.report.figures import Figure, FigureTable, KindReport, Picture, data_names, fit_picture, open_picture
 from feedmill.report.versions import Subject
 from feedmill.shuffle.file_names import CLASSES
@@ -122,4 +123,4 @@ def _class_namer(artifact: Artifact) -> Callable[[int | str], str]:
     return name_of
 
 
-REPORTS = {"ranks": KindReport(figures=[class_balance, rank_balance, sample_rows])}
+REPORTS = {"ranks": KindReport(figures=[class_balance, rank_balance, sample_rows, duplicates])}

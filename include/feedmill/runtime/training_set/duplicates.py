@@ -25,13 +25,15 @@ NO_ORIGINAL = -1
 # The tolerance, in levels of 255, grows with a thumbnail's contrast, as the traces of resizing do.
 _LEAST_TOLERANCE = 1.25
 _TOLERANCE_PER_CONTRAST = 1 / 16
+# In tolerances, as a root mean square. Copies stay below 0.45, and two pages of text in one layout above 0.9.
+_MAX_BRIGHTNESS_DIFFERENCE = 0.55
 # In tolerances: how far any one cell may differ, and the mean. JPEG's clipping darkens a white page.
 _MAX_CELL_DIFFERENCE = 4
 _MAX_MEAN_DIFFERENCE = 3
 # In levels, as a root mean square.
 _MAX_COLOUR_DIFFERENCE = 2.5
 
-# A picture at the edge of the tolerance shares a key with its original in 99 cases of 100, and a closer one in more.
+# There are so many tables that even the least similar duplicate nearly always shares a key with its original.
 _TABLES = 12
 _PROJECTIONS_PER_KEY = 8
 _STEPS_PER_TOLERANCE = 8
@@ -186,7 +188,7 @@ def _look_the_same(first: ByteArray, second: ByteArray) -> bool:
         if abs(difference - offset) > _MAX_CELL_DIFFERENCE * tolerance:
             return False
         squares += difference * difference
-    return squares / BRIGHTNESS_CELLS - offset**2 <= tolerance**2
+    return squares / BRIGHTNESS_CELLS - offset**2 <= (_MAX_BRIGHTNESS_DIFFERENCE * tolerance) ** 2
 
 
 @inline
