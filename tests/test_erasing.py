@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 from PIL import Image
 
 import feedmill
@@ -184,6 +185,38 @@ def test_the_manuals_steps_leave_no_byte_of_a_person(any_store, tmp_path, monkey
     assert versions_in(store, "unrelated") == set(unrelated)
     for row in store.ls():
         store.history(row["name"], row["partition"]).load().verify()
+
+
+def test_a_held_out_person_leaves_no_signature_and_no_line_among_the_duplicates(store, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDMILL_CACHE", str(tmp_path / "cache"))
+    for person in [*PEOPLE, "Uma", "Vic", "Yann"]:
+        for name, scene in [("1", person), ("2", f"{person} again"), ("copy", person)]:
+            photos = write(f"photos/{person}/{name}.png", picture_of(scene)[1]).parents[1]
+
+    def run():
+        settings = {"holdout": 0.63, "holdout_by": "label", "holdout_pairs": 2, "drop_duplicates": "near"}
+        album = feedmill.augment_album(photos, image_format="png", **settings, store=store, name="faces")
+        return album, feedmill.shuffle_base64(album, store=store, name="ranks")
+
+    album, _ = run()
+    pixels, png = picture_of(PERSON)
+    file_hash = xxhash.xxh3_64_intdigest(png).to_bytes(8, "little")
+    thumbnail = album.read("_signatures.bin").partition(file_hash)[2][:256]
+    traces = {PERSON.encode(): "name", pixels: "picture", file_hash: "hash", thumbnail: "thumbnail"}
+    assert PERSON.encode() in album.read("_duplicates.jsonl")
+    assert places_of(store, traces)["faces"] == set(traces.values())
+    numbers = numbers_in(store, "ranks.holdout_classes")
+
+    shutil.rmtree(photos / PERSON)
+    clean = datetime.now(UTC)
+    assert store.erase("faces", clean, dry_run=True)["vocabularies"] == ["ranks.classes", "ranks.holdout_classes"]
+    store.forget("ranks.holdout_classes", PERSON)
+    album, _ = run()
+    assert store.erase("faces", clean)["remaining"] == []
+    assert album.stats["redone_records"] == 0
+    assert places_of(store, traces) == {}
+    del numbers[PERSON]
+    assert numbers.items() <= numbers_in(store, "ranks.holdout_classes").items()
 
 
 @pytest.fixture

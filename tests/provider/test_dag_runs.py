@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageDraw
 
 import feedmill
 from tests.slots.criteo import criteo_recipe, slots_of
@@ -34,6 +34,24 @@ def test_face_training_set(airflow):
         assert np.median(np.asarray(picture)[40:72, 40:72], axis=(0, 1)) == pytest.approx(
             ImageColor.getrgb(colours[label]), abs=12
         )
+
+
+def test_face_training_set_aligns_the_faces_that_have_landmarks(airflow, write):
+    arcface = np.array([[38.3, 51.7], [73.5, 51.5], [56.0, 71.7], [41.5, 92.4], [70.7, 92.2]])
+    points = (arcface @ [1, 1j]) * 1.5 * np.exp(0.4j) + 90
+    photo = Image.new("RGB", (400, 300))
+    for point in points:
+        ImageDraw.Draw(photo).circle((point.real, point.imag), 4, "white")
+    face = {"label": "ann", "_boundingBoxes": [40, 60, 200, 200], "_landmarks": points.view(float).tolist()}
+    album = write("album/0.json", json.dumps({"image": "photo.png", **face})).parent
+    write("album/1.json", json.dumps({"image": "photo.png", "label": "bob"}))
+    photo.save(album / "photo.png")
+
+    conf = {"source": str(album), "box_format": "xyxy", "nranks": 1}
+    airflow.passes("dags", "test", "face_training_set", "--conf", json.dumps(conf))
+    pictures = pictures_in(airflow.store.verify("face_ranks"))
+    dots = {label: sum(picture.getpixel(tuple(point))[0] > 200 for point in arcface) for picture, label in pictures}
+    assert dots == {0: 5, 1: 0}
 
 
 def test_graph_embeddings_goes_on_from_the_last_run_unless_dim_has_changed(airflow):

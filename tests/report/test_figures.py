@@ -13,6 +13,7 @@ from PIL import Image, ImageColor
 from scipy.spatial.distance import cdist
 
 import feedmill
+from tests.album.support import encoded, noise
 from tests.report.pages import report_of
 from tests.support import SAMPLES, lines_of
 
@@ -44,6 +45,42 @@ def test_a_contact_sheet_has_boxes_and_landmarks_where_they_are(store, write, bo
     assert all(is_near(picture, edge, "#00ff66") for edge in [(52, 64), (152, 64), (100, 26), (100, 101)])
     assert is_near(picture, (205, 64), "#ffee00")
     assert all(is_near(picture, elsewhere, "navy") for elsewhere in [(100, 64), (20, 64), (175, 64), (100, 115)])
+
+
+def test_each_box_has_its_label_and_classes_are_counted(store, write):
+    boxes = [[20, 10, 60, 50], [100, 50, 180, 90], [120, 20, 150, 40]]
+    for number, labels in enumerate([AWKWARD, AWKWARD[1:], [AWKWARD[2]] * 2]):
+        record = {"image": "photo.png", "label": labels, "_boundingBoxes": np.ravel(boxes[: len(labels)]).tolist()}
+        album = write(f"album/{number}.json", json.dumps(record)).parent
+    Image.new("RGB", (256, 128), "navy").save(album / "photo.png")
+    settings = {"box_format": "xyxy", "store": store}
+    page = report_of(store, feedmill.augment_album(album, **settings))
+    assert page["Contact sheet"].texts["text"] == [*AWKWARD, *AWKWARD[1:], *[AWKWARD[2]] * 2]
+    assert re.findall(r'<text x="(\d+)" y="(\d+)" dx', page.html)[:3] == [(str(x), str(y)) for x, y, *_ in boxes]
+    assert "i" not in page.tags
+
+    counts = [["Class", "Training"], [AWKWARD[2], "4"], [AWKWARD[1], "2"], [AWKWARD[0], "1"]]
+    assert page["Class counts"].rows == counts
+    without_pictures = report_of(store, feedmill.augment_album(album, copies=3, image_format="none", **settings))
+    assert without_pictures["Class counts"].rows == counts
+    assert "Contact sheet" not in without_pictures.sections
+
+
+@pytest.mark.parametrize("image_format", ["raw", "png"])
+def test_an_albums_samples_come_from_all_of_it(store, write, image_format):
+    for number in range(480):
+        write(f"album/{number // 60}/{number:03d}.png", encoded(noise(16, 16, number % 470)))
+    album = write("album/README", "").parent
+    artifact = feedmill.augment_album(
+        album, crop=16, copies=2, holdout=0.2, drop_duplicates="exact", image_format=image_format, store=store
+    )
+    page = report_of(store, artifact)
+    captions = page["Contact sheet"].texts["figcaption"]
+    assert {caption[0] for caption in captions} == set("01234567")
+    assert {"copy 1" in caption for caption in captions} == {True, False}
+    assert len(page["Holdout"].pictures) == 6
+    assert sum(int(row[2]) for row in page["Class counts"].rows[1:]) == artifact.stats["holdout_rows"]
+    assert page["Duplicates"].rows[1:] == [[f"7/{470 + number}.png", f"0/{number:03d}.png"] for number in range(10)]
 
 
 def test_shuffled_pictures_keep_their_labels_names(store, write, tmp_path):

@@ -82,8 +82,9 @@ class Album:
 
     def read(self, id: int | str, **settings: Any) -> dict[str, Any]:
         """Return a record's plain row, with its picture as ``image``. Settings given here replace the album's."""
-        if self._parse_settings(settings).faces:
-            raise SettingsError("With faces=True a record has a row for each face. Call rows.")
+        parsed = self._parse_settings(settings)
+        if parsed.faces or parsed.align:
+            raise SettingsError("With faces=True or align a record has a row for each face. Call rows.")
         settings["copies"] = 1
         return self.rows(id, **settings)[0]
 

@@ -163,6 +163,9 @@ class AlbumSettings(JobSettings, kw_only=True):
         Meta(description="For each landmark of a face, its twin in a mirror. Default: known for 5, 17 and 68."),
     ] = None
     faces: Annotated[bool, Meta(description="Give a row for each face, aligned if it has five landmarks.")] = False
+    align: Annotated[
+        bool, Meta(description="Like faces for the records with five landmarks for each face. Other photos stay whole.")
+    ] = False
     face_margin: Annotated[
         float, Meta(ge=0, le=4, description="The room on each side of a face, as a fraction of its size.")
     ] = DEFAULT_FACE_MARGIN
@@ -215,6 +218,12 @@ class AlbumSettings(JobSettings, kw_only=True):
             raise ValueError("letterbox needs resize")
         if self.faces and not (resize or crop):
             raise ValueError("faces=True needs resize or crop, for the size of a face's picture")
+        if self.align and not crop:
+            raise ValueError("align needs crop, for the one size of faces and whole photos")
+        if self.align and self.faces:
+            raise ValueError("faces=True aligns too. Set faces to get only faces, or align to keep other photos whole")
+        if self.align and self.annotate is not None:
+            raise ValueError("align rules out annotate. Set faces=True instead, or annotate in a second job")
         needs_raw_pixels = self.normalisation() is not None or self.layout == "chw"
         if needs_raw_pixels and self.image_format in ("jpeg", "png"):
             raise ValueError(f'mean, std and layout="chw" are for raw pixels, which {self.image_format} cannot hold')

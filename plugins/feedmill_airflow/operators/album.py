@@ -48,6 +48,7 @@ class AlbumAugmentOperator(JobOperator):
         min_box_size: float | str = 1.0,
         mirrored_landmarks: list[int] | str | None = None,
         faces: bool | str = False,
+        align: bool | str = False,
         face_margin: float | str = DEFAULT_FACE_MARGIN,
         copies: int | str = 1,
         min_area: float | str | None = None,
@@ -95,6 +96,7 @@ class AlbumAugmentOperator(JobOperator):
         self.min_box_size = min_box_size
         self.mirrored_landmarks = mirrored_landmarks
         self.faces = faces
+        self.align = align
         self.face_margin = face_margin
         self.copies = copies
         self.min_area = min_area

@@ -191,6 +191,40 @@ def test_alignment_equals_insightfaces_norm_crop(write, scale, side):
     assert decibels(row["image"], expected) > 48
 
 
+def test_align_cuts_out_the_faces_that_have_landmarks_and_keeps_other_photos_whole(store, write):
+    import cv2
+    from skimage.transform import SimilarityTransform
+
+    picture = noise(400, 300)
+    source = write("album/picture.png", encoded(picture)).parent
+    points = [ARCFACE * 1.5 + 20, ARCFACE + 180]
+    boxes = [[40, 40, 170, 180], [190, 190, 280, 290]]
+    records = [
+        {"label": "a", "_boundingBoxes": boxes[0], "_landmarks": points[0]},
+        {"label": "a", "_landmarks": points[1]},
+        {"label": ["a", "b"], "_boundingBoxes": boxes, "_landmarks": points},
+        {"label": "a", "_boundingBoxes": boxes, "_landmarks": points},
+        {"label": "a", "_boundingBoxes": boxes[1]},
+        {"label": "a", "_landmarks": [-1] * 10},
+        {"label": "a", "_landmarks": [7] * 10},
+        {"label": "a"},
+    ]
+    for number, fields in enumerate(records):
+        numbers = {column: np.ravel(value).tolist() for column, value in fields.items()}
+        write(f"album/{number}.json", json.dumps({"image": "picture.png", **numbers}))
+    settings = {"resize": 128, "crop": 112, "box_format": "xyxy", "store": store}
+    aligned = feedmill.augment_album(source, align=True, **settings)
+    whole = feedmill.augment_album(source, **settings)
+
+    faces = [(0, 0), (1, None), (2, 0), (2, 1), *[(number, None) for number in range(3, 8)]]
+    assert [tuple(row.values()) for row in rows_of(aligned, "id", "face")] == faces
+    for pixels, landmarks in zip(pixels_of(aligned), points * 2, strict=False):
+        matrix = SimilarityTransform.from_estimate(landmarks, ARCFACE).params[:2]
+        assert decibels(pixels, cv2.warpAffine(np.asarray(picture), matrix, (112, 112))) > 48
+    assert np.array_equal(pixels_of(aligned)[4:], pixels_of(whole)[3:])
+    assert aligned.stats["unaligned_faces"] == 5
+
+
 def test_copies_of_an_aligned_face_stay_aligned_unless_asked(store, write):
     path = write("picture.png", encoded(noise(300, 300)))
     face = {"_boundingBoxes": [80, 80, 200, 220], "_landmarks": (ARCFACE * 1.5 + 60).tolist()}

@@ -12,6 +12,7 @@ from PIL import Image
 
 import feedmill
 from feedmill.errors import CheckError, DataError, SettingsError
+from tests.album.inputs import datasets
 from tests.album.support import encoded, noise
 from tests.shuffle.rows import all_files, held_lines
 from tests.support import lines_of, run_sharded
@@ -222,3 +223,53 @@ def test_a_holdout_that_cannot_serve_is_refused(store, add):
     ]:
         with pytest.raises(error, match=message):
             feedmill.augment_album(source, **SIZE, **settings, store=store)
+
+
+@pytest.mark.parametrize("writer", ["coco", "voc", "yolo", "parquet", "csv", "csv_of_boxes", "webdataset"])
+def test_datasets_have_holdouts_and_lose_their_duplicates(store, tmp_path, writer):
+    photos = [datasets.photo(number, (number % 3, [8, 8, 24, 24])) for number in range(10, 30)]
+    photos[18] = photos[18]._replace(content=photos[0].content)
+    photos[19] = photos[19]._replace(content=encoded(noise(datasets.WIDTH, datasets.HEIGHT, 11), "JPEG", quality=95))
+    source = getattr(datasets, f"write_{writer}")(tmp_path / "dataset", photos)
+    settings = {"source": source, **SIZE, "box_format": "xyxy", "store": store}
+    whole = trained_rows(feedmill.augment_album(**settings, name="whole"))
+
+    album = run_sharded(feedmill.augment_album, 2, **settings, holdout=0.4, drop_duplicates="near")
+    assert duplicates_of(album) == {whole[18]["id"]: whole[0]["id"], whole[19]["id"]: whole[1]["id"]}
+    assert held_rows(album) == [row for row in whole[:18] if is_held(row["id"], 0.4)]
+    assert trained_rows(album) == [row for row in whole[:18] if not is_held(row["id"], 0.4)]
+
+
+def test_a_later_job_reads_either_split_of_an_album(store, add):
+    *_, source = [add(number) for number in range(12)]
+    album = feedmill.augment_album(source, **SIZE, holdout=0.4, store=store)
+    for split, rows in [("train", trained_rows(album)), ("holdout", held_rows(album))]:
+        later = feedmill.augment_album(album, split=split, image_format="png", store=store, name=split)
+        assert [(row["id"], row["image"]) for row in trained_rows(later)] == [(row["id"], row["image"]) for row in rows]
+    with pytest.raises(SettingsError, match="has the splits train, holdout"):
+        feedmill.augment_album(album, store=store, name="either")
+
+
+def test_no_record_changes_its_split_as_the_album_and_the_fraction_grow(store, add):
+    nights = []
+    for night, fraction in enumerate([0.3, 0.3, 0.5]):
+        *_, source = [add(number, scene=number % 25) for number in range(20 * night, 20 * night + 20)]
+        album = feedmill.augment_album(source, **SIZE, holdout=fraction, store=store)
+        held, trained = ids_of(held_rows(album)), ids_of(trained_rows(album))
+        assert {number % 25 for number in held}.isdisjoint(number % 25 for number in trained)
+        nights.append((held, trained))
+    assert nights[0][0] < nights[1][0]
+    assert nights[0][1] < nights[1][1]
+    assert nights[1][0].isdisjoint(nights[2][1])
+
+
+def test_a_whole_photo_of_both_splits_goes_to_neither_beside_aligned_faces(store, add):
+    people = [f"person {number}" for number in range(8)]
+    held, trained = (next(name for name in people if is_held(name, 0.5) == wanted) for wanted in (True, False))
+    boxes = [25, 20, 75, 80] * 2
+    add(0, label=[held, trained], _boundingBoxes=boxes, _landmarks=[38, 42, 62, 40, 51, 55, 42, 68, 61, 66] * 2)
+    source = add(1, label=[held, trained], _boundingBoxes=boxes)
+    settings = {"crop": 24, "align": True, "box_format": "xyxy", "holdout": 0.5, "holdout_by": "label"}
+    album = feedmill.augment_album(source, **SIZE, **settings, store=store)
+    assert [(row["id"], row["label"]) for row in held_rows(album) + trained_rows(album)] == [(0, [held]), (0, [trained])]
+    assert album.stats["mixed_records"] == 1

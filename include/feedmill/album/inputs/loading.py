@@ -103,7 +103,7 @@ class RecordLoader:
             picture = self._find_named_file(record, "image", picture, description.folders)
 
         layout = description.box_layout
-        moves_boxes = bool(layout or self._settings.box_format or self._settings.faces)
+        moves_boxes = bool(layout or self._settings.box_format or self._settings.faces or self._settings.align)
         fields = {}
         for column, value in description.fields.items():
             if self._is_read(column, moves_boxes):

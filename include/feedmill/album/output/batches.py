@@ -15,6 +15,7 @@ from feedmill.album.output.budget import BATCH_INPUT_BYTES, PHOTOS_PER_DETECTION
 from feedmill.album.output.layout import check_records, row_schema
 from feedmill.album.output.parts import COUNTS, RECORD_OUTCOME
 from feedmill.album.output.previous import PreviousRows
+from feedmill.album.render.face_choice import gives_face_rows
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.planning import PlannedRecord, RecordPlanner
 from feedmill.album.render.renderer import Renderer
@@ -170,7 +171,7 @@ class BatchRenderer:
             yield group
 
     def _max_rows(self, record: Record) -> int:
-        subjects = record.box_count if self._settings.faces else 1
+        subjects = record.box_count if gives_face_rows(record, self._settings) else 1
         return subjects * self._settings.copies
 
     def _allocate_tensors(self, records: list[Record]) -> Array | None:

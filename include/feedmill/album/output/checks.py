@@ -27,6 +27,8 @@ def album_statistics(settings: AlbumSettings, outcomes: list[PartOutcome], class
     repeats = RepeatSample(distinct[:SAMPLE_SIZE].tolist(), counts[:SAMPLE_SIZE].tolist())
     selection = selection_of(settings)
     rows_basis = [selection, settings.faces, settings.copies]
+    if settings.align:
+        rows_basis.append("aligned")
     if settings.leaves_records_out:
         rows_basis += [settings.drop_duplicates, holdout_rule(settings).details]
     statistics = [

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from feedmill.album.inputs.box_columns import AlbumBoxes
 from feedmill.album.inputs.records import Record
+from feedmill.album.render.face_choice import gives_face_rows
 from feedmill.album.settings import AlbumSettings
 from feedmill.runtime.training_set.holdout import HOLDOUT, TRAINING, HoldoutRule, distinct_labels
 
@@ -29,7 +30,7 @@ def splits_of_record(record: Record, settings: AlbumSettings, boxes: AlbumBoxes)
     if record.error:
         return TRAINING  # It gives no row, and its values may be anything.
     splits = holdout_rule(settings).splits_of(record.id, distinct_labels(record.values.get("label")))
-    has_labelled_faces = settings.faces and not boxes.are_detected
+    has_labelled_faces = gives_face_rows(record, settings) and not boxes.are_detected
     return splits if splits in (TRAINING, HOLDOUT) or has_labelled_faces else 0
 
 

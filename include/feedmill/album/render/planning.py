@@ -5,12 +5,14 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import xxhash
+from msgspec.structs import replace
 
 from feedmill.album.inputs.box_columns import item_count
 from feedmill.album.inputs.columns import BOXES, LANDMARKS, NUMBERS_PER_BOX
 from feedmill.album.inputs.records import BadRecord, Record
 from feedmill.album.render.augmentation import Augmentation, CropBounds, augment
 from feedmill.album.render.decoding import JPEG_REDUCTIONS, EncodedPicture
+from feedmill.album.render.face_choice import gives_face_rows, is_face_without_box
 from feedmill.album.render.geometry import UPRIGHT, Affine, Box, Frame, View
 from feedmill.album.render.labels import Labels
 from feedmill.album.render.pillow_internals import MAX_PIXELS
@@ -74,7 +76,7 @@ class _Subject(NamedTuple):
 def row_columns(settings: AlbumSettings, record_columns: Iterable[str]) -> list[str]:
     """Return a row's columns in order, given those that the records have."""
     columns = ["id", "copy"] if settings.image_format == "none" else ["id", "image", "copy"]
-    if settings.faces:
+    if settings.faces or settings.align:
         columns.append("face")
     columns += record_columns if settings.columns is None else settings.columns
     if not settings.fix_orientation:
@@ -106,9 +108,12 @@ class RecordPlanner:
 
     def __init__(self, settings: AlbumSettings, box_columns: Sequence[str] = ()) -> None:
         self._settings = settings
+        self._face_settings = replace(settings, faces=True, align=False) if settings.align else settings
         self._box_columns = box_columns
         self._resize = parse_sides(settings.resize)
         self._crop = parse_sides(settings.crop)
+        # Beside whole photos, resize is theirs.
+        self._face_sides = self._crop if settings.align else self._resize or self._crop
         view_of_size = partial(
             picture_view, resize=self._resize, crop=self._crop, letterbox=settings.letterbox, rounding=settings.rounding
         )
@@ -116,7 +121,7 @@ class RecordPlanner:
 
     def plan(self, record: Record) -> PlannedRecord:
         """Read a record's files and plan its rows, or raise BadRecord."""
-        settings = self._settings
+        settings = self._face_settings if gives_face_rows(record, self._settings) else self._settings
         values = record.read_values()
         content = record.read_picture()
         picture = EncodedPicture(content, settings.fix_colours)
@@ -129,6 +134,8 @@ class RecordPlanner:
             labels = Labels(values, box_frame.size, settings, record.box_layout, self._box_columns)
         if labels and settings.faces:
             subjects = self._face_subjects(labels, box_frame.map_to(frame))
+        elif labels and is_face_without_box(record, self._settings):
+            subjects = [self._face_without_box(labels, box_frame.map_to(frame)) or self._whole_picture(frame)]
         else:
             subjects = [self._whole_picture(frame)]
 
@@ -150,11 +157,11 @@ class RecordPlanner:
             rows.append((view, row))
 
         crops = _with_reductions(rows)
-        if settings.rounding != "mindspore" and not settings.faces:
+        if settings.rounding != "mindspore" and not settings.faces and not subjects[0].is_aligned:
             crops[0] = crops[0]._replace(reduction=1, uses_pillow=True)
         picture_hash = xxhash.xxh3_64_intdigest(content)
         content_hash = xxhash.xxh3_64_intdigest(ascii(values.get("label")).encode(), picture_hash)
-        counts = self._count(labels, subjects, crops) if labels else {}
+        counts = self._count(len(labels.boxes) if labels else 0, subjects, crops)
         return PlannedRecord(picture, frame, crops, content_hash, picture_hash, counts)
 
     def _box_frame(self, record: Record, picture: EncodedPicture) -> Frame:
@@ -179,11 +186,11 @@ class RecordPlanner:
                 key = record.id, subject.face, copy
                 yield subject, copy, augment(subject.plain_view, subject.bounds, subject.augmentation, key)
 
-    def _count(self, labels: Labels, subjects: list[_Subject], crops: list[Crop]) -> dict[str, int]:
+    def _count(self, box_count: int, subjects: list[_Subject], crops: list[Crop]) -> dict[str, int]:
         """Return a record's share of the statistics."""
         kept_boxes = sum(item_count(crop.values.get(BOXES)) for crop in crops) // NUMBERS_PER_BOX
-        counts = {"removed_faces": len(labels.boxes) * self._settings.copies - kept_boxes}
-        if self._settings.faces:
+        counts = {"removed_faces": box_count * self._settings.copies - kept_boxes}
+        if self._settings.faces or self._settings.align:
             counts["photos_without_faces"] = 0 if crops else 1
             counts["unaligned_faces"] = len([subject for subject in subjects if not subject.is_aligned])
         return counts
@@ -199,24 +206,37 @@ class RecordPlanner:
         return _Subject(None, view, bounds, Augmentation.of(self._settings, is_aligned=False))
 
     def _face_subjects(self, labels: Labels, to_frame: Affine) -> list[_Subject]:
-        settings = self._settings
-        resized = as_rectangle(self._resize or self._crop)
-        cropped = as_rectangle(self._crop or self._resize)
         subjects = []
         for face, box in enumerate(labels.boxes):
-            if box is None or _short_side(box) < settings.min_box_size:
+            if box is None or _short_side(box) < self._settings.min_box_size:
                 continue
             corners = to_frame(box[0]), to_frame(box[1])
-            unaligned = face_view(corners, resized, settings.face_margin)
-            aligned = aligned_view(unaligned, labels.landmarks.moved_points([face], to_frame), settings.face_margin)
-            is_aligned = aligned is not None
-            augmentation = Augmentation.of(settings, is_aligned)
-            # A face fills its picture, so copies zoom out as far as they zoom in: by the root of the least side.
-            zoom_out = augmentation.min_area**-0.25
-            bounds = zoom_out * max(cropped[0], resized[0]), zoom_out * max(cropped[1], resized[1])
-            view = (aligned or unaligned)._replace(size=cropped)
-            subjects.append(_Subject(face, view, bounds, augmentation, is_aligned))
+            subjects.append(self._face_subject(face, corners, labels.landmarks.moved_points([face], to_frame)))
         return subjects
+
+    def _face_without_box(self, labels: Labels, to_frame: Affine) -> _Subject | None:
+        """Return the face that a record's five landmarks describe, or None if they cannot be aligned."""
+        landmarks = labels.landmarks.moved_points([0], to_frame)
+        xs = [point.real for point in landmarks if point is not None]
+        ys = [point.imag for point in landmarks if point is not None]
+        if not xs:
+            return None
+        subject = self._face_subject(None, (complex(min(xs), min(ys)), complex(max(xs), max(ys))), landmarks)
+        return subject if subject.is_aligned else None
+
+    def _face_subject(self, face: int | None, corners: Box, landmarks: list[complex | None]) -> _Subject:
+        settings = self._settings
+        resized = as_rectangle(self._face_sides)
+        cropped = as_rectangle(self._crop or self._resize)
+        unaligned = face_view(corners, resized, settings.face_margin)
+        aligned = aligned_view(unaligned, landmarks, settings.face_margin)
+        is_aligned = aligned is not None
+        augmentation = Augmentation.of(settings, is_aligned)
+        # A face fills its picture, so copies zoom out as far as they zoom in: by the root of the least side.
+        zoom_out = augmentation.min_area**-0.25
+        bounds = zoom_out * max(cropped[0], resized[0]), zoom_out * max(cropped[1], resized[1])
+        view = (aligned or unaligned)._replace(size=cropped)
+        return _Subject(face, view, bounds, augmentation, is_aligned)
 
 
 def _short_side(box: Box) -> float:

@@ -87,7 +87,7 @@ def aligned_view(unaligned: View, landmarks: list[complex | None], margin: float
 
     covariance = side * sum(offset.conjugate() * target for offset, target in zip(offsets, _TEMPLATE, strict=True))
     variance = sum(abs(offset) ** 2 for offset in offsets)
-    if not covariance:
+    if not covariance or not unaligned.steps[0]:
         return None
     # The regression's coefficient takes the photo to the output, and a view goes the other way.
     to_frame = variance / covariance

@@ -13,6 +13,7 @@ from feedmill.album.output.budget import BatchSize, RenderBudget
 from feedmill.album.output.layout import check_records
 from feedmill.album.output.splitting import splits_of_record
 from feedmill.album.render.decoding import JPEG_REDUCTIONS, EncodedPicture
+from feedmill.album.render.face_choice import gives_face_rows
 from feedmill.album.render.geometry import Frame, View
 from feedmill.album.render.pixels import render_view
 from feedmill.album.render.planning import RecordPlanner
@@ -40,7 +41,6 @@ class RecordSigner:
         self._needs_thumbnails = needs_thumbnails
         self._types = scan.column_types()
         self._boxes = scan.boxes
-        self._has_given_faces = settings.faces and not scan.boxes.are_detected
         self._planner = RecordPlanner(replace(settings, copies=1), scan.boxes.columns)
         self._background = parse_background(settings.background)
         self._budget = RenderBudget(run.memory, BatchSize.of(settings))
@@ -70,12 +70,13 @@ class RecordSigner:
 
     def _read_picture(self, record: Record, thumbnail: ByteArray) -> int:
         """Fill a record's thumbnail and return the hash of its picture's file, or 0 if it will give no row."""
-        if self._has_given_faces and not record.box_count:
+        has_given_faces = gives_face_rows(record, self._settings) and not self._boxes.are_detected
+        if has_given_faces and not record.box_count:
             return 0
         try:
             with self._budget.reading(record.picture_bytes):
                 planned = self._planner.plan(record)
-                if self._has_given_faces and not planned.crops:
+                if has_given_faces and not planned.crops:
                     return 0
                 if self._needs_thumbnails:
                     self._render_thumbnail(record, planned.picture, thumbnail)
