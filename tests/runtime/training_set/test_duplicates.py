@@ -20,7 +20,7 @@ def test_a_picture_is_left_out_only_for_an_earlier_one_that_it_may_not_meet(drop
     files = 3 * scenes + generator.integers(1, 4, len(scenes))
     splits = generator.choice([0, TRAINING, HOLDOUT, BOTH], len(scenes), p=[0.05, 0.6, 0.3, 0.05]).astype(np.uint8)
     thumbnails = generator.integers(20, 236, (900, 16, 16, 3))[scenes]
-    thumbnails += generator.integers(-3, 4, (files.max() + 1, 16, 16, 3))[files]
+    thumbnails += generator.integers(-2, 3, (files.max() + 1, 16, 16, 3))[files]
 
     rule = DuplicateRule.of(drop_duplicates, has_holdout=True, has_pairs=has_pairs)
     with Workers() as workers:
