@@ -29,18 +29,19 @@ def write_images(load, source, out, copies=1):
     in_threads(write, range(THREADS))
 
 
-def with_pillow(source, out):
+def load_with_pillow(file):
     """Antialiased, with DCT-scaled decoding."""
     import numpy as np
     from PIL import Image, ImageOps
 
-    def load(path):
-        with Image.open(path) as image:
-            image.draft("RGB", (256, 256))
-            small = ImageOps.exif_transpose(image.resize((256, 256), Image.Resampling.BILINEAR))
-        return [np.asarray(small.crop((16, 16, 240, 240)))]
+    with Image.open(file) as image:
+        image.draft("RGB", (256, 256))
+        small = ImageOps.exif_transpose(image.resize((256, 256), Image.Resampling.BILINEAR))
+    return np.asarray(small.crop((16, 16, 240, 240)))
 
-    write_images(load, source, out)
+
+def with_pillow(source, out):
+    write_images(lambda path: [load_with_pillow(path)], source, out)
 
 
 def with_opencv(source, out):

@@ -20,6 +20,10 @@ def rows_of(artifact, *columns):
     return table.drop(["image", "copy", "transform", "original_size"]).to_pylist()
 
 
+def ids_of(artifact):
+    return [row["id"] for row in rows_of(artifact, "id")]
+
+
 def noise(width, height, seed=0):
     """A smooth picture with no symmetry."""
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (9, 13, 3), np.uint8)).resize((width, height))

@@ -3,6 +3,7 @@
 import io
 import shutil
 
+import fsspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 import feedmill
 from feedmill.errors import AmbiguousInputError, DataError, SettingsError
 from tests.album.inputs.datasets import PHOTOS, WRITERS, photo, put, write_coco, write_parquet, write_voc
-from tests.album.support import pixels_of, rows_of, skipped_in
+from tests.album.support import ids_of, pixels_of, rows_of, skipped_in
 from tests.support import rejects_of, run_sharded
 
 each_format = pytest.mark.parametrize("writer", WRITERS.values(), ids=WRITERS)
@@ -26,10 +27,6 @@ PIXELS = np.array([np.asarray(Image.open(io.BytesIO(each.content)))[:, 16:48] fo
 def assert_cropped(artifact):
     assert rows_of(artifact, "label", "_boundingBoxes") == CROPPED
     assert (pixels_of(artifact) == PIXELS).all()
-
-
-def ids_of(artifact):
-    return [row["id"] for row in rows_of(artifact, "id")]
 
 
 @each_format
@@ -63,6 +60,16 @@ def test_shards_read_a_zip_of_it(store, tmp_path, monkeypatch, writer):
 
 
 @each_format
+def test_shards_read_it_from_a_server(store, tmp_path, monkeypatch, writer):
+    monkeypatch.setattr("feedmill.album.output.parts._MAX_RECORDS_PER_PART", 1)
+    server = fsspec.filesystem("memory")
+    server.put(f"{writer(tmp_path / 'set')}/", f"{tmp_path}/remote", recursive=True)
+    source = f"memory://{tmp_path}/remote"
+    assert_cropped(run_sharded(feedmill.augment_album, 2, source=source, crop=32, box_format="xyxy", store=store))
+    server.rm(str(tmp_path), recursive=True)
+
+
+@each_format
 def test_a_damaged_picture_is_one_bad_row_and_leaving_it_out_redoes_nothing(store, tmp_path, writer):
     damaged = PHOTOS[2]._replace(content=PHOTOS[2].content[:200])
     source = writer(tmp_path / "set", [*PHOTOS[:2], damaged, PHOTOS[3]])
@@ -89,6 +96,24 @@ def test_steps_chain(store, tmp_path, image_format):
     assert rows_of(second) == rows_of(feedmill.augment_album(source, crop=32, box_format="xyxy", store=store))
     assert skipped_in(second) == {"augmented copies": 4}
     assert [parent.version for parent in second.manifest.parents] == [first.version]
+
+
+def test_an_artifacts_holdout_is_a_split(any_store, tmp_path):
+    source = write_coco(tmp_path / "set", [photo(number) for number in range(12)])
+    first = feedmill.augment_album(source, holdout=0.4, name="first", store=any_store)
+    with pytest.raises(AmbiguousInputError, match="it has the splits train, holdout"):
+        feedmill.augment_album(first, store=any_store)
+    training = feedmill.augment_album(first, split="train", name="training", store=any_store)
+    held_out = run_sharded(feedmill.augment_album, 2, source=first, split="holdout", store=any_store)
+    assert ids_of(training) == ids_of(first)
+    assert sorted(ids_of(training) + ids_of(held_out)) == list(range(12))
+
+
+def test_an_artifact_is_not_mixed_with_files(store, tmp_path):
+    source = write_coco(tmp_path / "set")
+    first = feedmill.augment_album(source, name="first", store=store)
+    with pytest.raises(SettingsError, match="may have only those"):
+        feedmill.augment_album([first, source / "train2017"], store=store)
 
 
 def test_each_face_of_an_artifact_is_a_record(store, tmp_path):

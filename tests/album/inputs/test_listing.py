@@ -14,15 +14,11 @@ from PIL import Image
 
 import feedmill
 from feedmill.errors import DataError, InputChangedError, MissingError
-from tests.album.support import encoded, noise, pixels_of, rows_of, skipped_in
+from tests.album.support import encoded, ids_of, noise, pixels_of, rows_of, skipped_in
 from tests.support import run_sharded
 
 CASES = Path(__file__).with_name("cases")
 PICTURE = encoded(noise(8, 8))
-
-
-def ids_of(artifact):
-    return [row["id"] for row in rows_of(artifact, "id")]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from feedmill.album.settings import AlbumSettings
 from feedmill.core.workers import Workers
 from feedmill.errors import MissingError, SettingsError
 from feedmill.runtime.context import Context
+from feedmill.runtime.training_set.holdout import holdout_part_names
 from feedmill.sources.archives import CHAIN, Archive
 from feedmill.sources.files import InputFile
 from feedmill.sources.finding import Search, Target, before_wildcards, target_of
@@ -177,12 +178,25 @@ def list_source(settings: AlbumSettings, context: Context) -> AlbumFiles:
     source = inputs.add_source("source", settings.source, pictures=True)
     if len({file.fs for file in source.files}) > 1:
         raise SettingsError("An album's sources must all lie on one file system.")
-    files = AlbumFiles(locate_album(settings, inputs, SourceKind()), source.files, settings, context.workers)
+    files = AlbumFiles(locate_album(settings, inputs, SourceKind()), added_files(inputs), settings, context.workers)
     files.are_named = all([file.path for file in origin.files] == [origin.path] for origin in source.origins)
     for origin in source.origins:
         if origin.artifact:
-            files.artifacts.update(dict.fromkeys((file.path for file in origin.files), origin.artifact))
+            files.artifacts.update(dict.fromkeys((file.path for file in _files_of(origin, inputs)), origin.artifact))
     return files
+
+
+def added_files(inputs: Inputs) -> list[InputFile]:
+    """Return the files of a source that was added to the run's inputs, with the holdout of each album among them."""
+    source = inputs.get("source")
+    return [file for origin in source.origins for file in _files_of(origin, inputs)] if source else []
+
+
+def _files_of(origin: Origin, inputs: Inputs) -> list[InputFile]:
+    artifact = origin.artifact
+    if artifact is None or artifact.kind != "album":
+        return list(origin.files)
+    return [*origin.files, *(inputs.file_of(artifact, name) for name in holdout_part_names(artifact))]
 
 
 def list_archive(protocol: str, settings: AlbumSettings, context: Context) -> AlbumFiles:

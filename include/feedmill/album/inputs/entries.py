@@ -46,6 +46,8 @@ class Dataset(ABC):
 
     #: Whether the reader has made its fields itself, so that they need no conversion and hold no stale geometry.
     has_clean_fields: ClassVar[bool] = False
+    #: Whether a few files list the pictures, so that the source may have others.
+    lists_pictures: ClassVar[bool] = False
     #: Whether the reader has made sure that no two entries have the same id.
     has_distinct_ids: bool = False
 

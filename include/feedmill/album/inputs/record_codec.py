@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from fsspec.implementations.local import LocalFileSystem
 
-from feedmill.album.inputs.album_files import AlbumLocation, Folder
+from feedmill.album.inputs.album_files import AlbumLocation, Folder, added_files
 from feedmill.album.inputs.embedded import EmbeddedPictures
 from feedmill.album.inputs.records import ArrayFile, BoxLayout, Embedded, Record, RecordId
 from feedmill.runtime.context import Context
@@ -51,8 +51,7 @@ class RecordCodec:
         #: Where the files that describe records lie, and where those that they name do.
         self._own = _base_of(Folder(location.fs, location.folders[0]))
         self._named = _base_of(location.elsewhere) if location.elsewhere else self._own
-        source = context.inputs.get("source")
-        self._added = source.files if source and not location.kind.archive else []
+        self._added = [] if location.kind.archive else added_files(context.inputs)
         self._numbers = {file.path: number for number, file in enumerate(self._added)}
         self._read_embedded = EmbeddedPictures(context.memory).read
 

@@ -39,6 +39,7 @@ from feedmill.album.inputs.stale_geometry import is_always_geometry
 from feedmill.album.settings import AlbumSettings, BoxFormat
 from feedmill.errors import MissingError, SettingsError
 from feedmill.runtime.context import Context
+from feedmill.sources.clutter import is_picture_name
 from feedmill.sources.reading_log import SKIPPED, ReadingLog
 from feedmill.store.credentials import without_credentials
 
@@ -125,14 +126,18 @@ def _load_records(files: AlbumFiles, selection: Selection, dataset: Dataset, loa
         files.workers.raise_if_cancelled()
         return [record for record in map(loader.load, group) if record]
 
+    unused = set(filter(is_picture_name, files.names)) if dataset.lists_pictures else set()
     for records in files.location.map(files.workers, load_group, _in_groups(selection.entries(dataset))):
         for record in records:
             selection.note_taken(record)
+            if unused and record.picture:
+                unused.discard(files.name_of(record.picture.path.replace("/./", "/")))
             for what, count in record.left_out.items():
                 if count:
                     files.reading.skip(what, count, None if what in files.reading.skipped else record.file.url)
         yield from records
     selection.finish()
+    files.skip("pictures that no chosen record names", unused)
 
 
 def _in_groups(records: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -14,7 +14,8 @@ from feedmill.album.inputs.formats.table_rows import Row, binary_rows
 from feedmill.album.inputs.formats.tables import cell_bytes, plain_types
 from feedmill.album.inputs.records import BadRecord, BoxLayout, Embedded, Record
 from feedmill.album.inputs.splits import OTHER, SPLIT, SplitChoice
-from feedmill.errors import DataError
+from feedmill.errors import DataError, SettingsError
+from feedmill.runtime.training_set.holdout import in_holdout
 from feedmill.sources.files import InputFile
 from feedmill.sources.reading_log import Form
 from feedmill.sources.tables import read_schema
@@ -22,6 +23,8 @@ from feedmill.store.artifact import Artifact
 
 # The values of ``orientation`` that leave nothing to be applied.
 _UPRIGHT = (None, 0, 1)
+#: The split of the rows that the artifact holds out.
+_HOLDOUT = "holdout"
 
 
 class AlbumArtifacts(Dataset):
@@ -33,6 +36,9 @@ class AlbumArtifacts(Dataset):
         self._schemas: list[pa.Schema] = []
         for artifact in files.artifacts.values():
             _require_pictures(artifact)
+        for name in files.names:
+            if files.path_of(name) not in files.artifacts:
+                raise SettingsError(f"A source with an album artifact may have only those, and not {files.url_of(name)}.")
 
     def entries(self) -> Iterator[Entry]:
         for path, artifact in self._files.artifacts.items():
@@ -61,13 +67,16 @@ class AlbumArtifacts(Dataset):
         image_type = schema.field("image").type
         is_raw = isinstance(image_type, pa.FixedShapeTensorType)
         size = image_type.storage_type.list_size if is_raw else cell_bytes(file)
+        is_held_out = file.path.endswith(in_holdout(file.name))
+        usual_split = "train" if artifact.details.get("holdout") else OTHER
+        part_name = in_holdout(file.name) if is_held_out else file.name
         # A part that a new version has taken over is the same file under another path.
-        checksum = next(part.xxh3 for part in artifact.manifest.files if file.path.endswith(f"/{part.path}"))
+        checksum = next(part.xxh3 for part in artifact.manifest.files if part.path == part_name)
         box_format = artifact.details["box_format"]
         layout = BoxLayout(box_format, self._box_columns) if box_format else None
 
         for row, fields in _rows_of(file):
-            split = fields.get(SPLIT) or OTHER
+            split = _HOLDOUT if is_held_out else fields.get(SPLIT) or usual_split
             if fields["copy"]:
                 self._files.reading.skip("augmented copies", 1, file.url)
             elif not self._splits.choose([split]):

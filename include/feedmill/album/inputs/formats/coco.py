@@ -95,6 +95,7 @@ class Coco(Dataset):
     """The pictures of one COCO file for each split, in the order of their ids."""
 
     has_clean_fields = True
+    lists_pictures = True
 
     def __init__(self, files: AlbumFiles, splits: SplitChoice, names: list[str], memory: MemoryBudget) -> None:
         self._files = files

@@ -68,6 +68,8 @@ def cell_bytes(file: InputFile) -> int:
 class Tables(Dataset):
     """The rows of some tables, in the order of their files."""
 
+    lists_pictures = True
+
     def __init__(self, files: AlbumFiles, splits: SplitChoice, names: list[str], context: Context) -> None:
         self._files = files
         self._splits = splits

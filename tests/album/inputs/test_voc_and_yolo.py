@@ -1,0 +1,93 @@
+"""The formats with one file of boxes for each picture."""
+
+import re
+
+import numpy as np
+import pytest
+
+import feedmill
+from feedmill.errors import DataError
+from tests.album.inputs.datasets import PHOTOS, put, put_pictures, voc_xml, write_voc, write_yolo
+from tests.album.support import ids_of, rows_of, skipped_in
+
+
+def test_labelmes_export_of_voc(store, public_data):
+    folder = public_data / "album/voc"
+    artifact = feedmill.augment_album(folder, image_format="none", store=store)
+    assert ids_of(artifact) == ["2011_000003", "2011_000006", "2011_000025"]
+    for row in rows_of(artifact):
+        text = (folder / f"Annotations/{row['id']}.xml").read_text()
+        corners = np.float64(re.findall(r"<[xy]m(?:in|ax)>(.*?)<", text)).reshape(-1, 4) - [1, 1, 0, 0]
+        assert row["_boundingBoxes"] == pytest.approx(corners.clip(0).ravel(), abs=1e-3)
+        assert row["label"] == re.findall("<name>(.*?)<", text)
+    assert skipped_in(artifact)["pictures with no XML file of their name, such as masks"] == 3
+
+
+def test_a_renamed_picture_is_found_by_its_xml_files_name(store, tmp_path):
+    put_pictures(tmp_path / "set", PHOTOS[:2])
+    put(tmp_path / "set/p0.xml", voc_xml(PHOTOS[0]).replace("p0.png", "p1.png"))
+    artifact = feedmill.augment_album(tmp_path / "set", store=store)
+    assert ids_of(artifact) == ["p0"]
+    assert skipped_in(artifact) == {"pictures with no XML file of their name, such as masks": 1}
+
+
+def test_the_parts_of_a_person_are_no_boxes(store, tmp_path):
+    part = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
+    source = write_voc(tmp_path / "set")
+    put(source / "Annotations/p3.xml", voc_xml(PHOTOS[3]).replace("<object>", f"<object>{part}"))
+    artifact = feedmill.augment_album(source, ids=["p3"], store=store)
+    assert rows_of(artifact, "label", "_boundingBoxes") == [{"label": ["no"], "_boundingBoxes": [52, 4, 64, 20]}]
+    assert skipped_in(artifact)["values of part, which cannot move with the pixels"] == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("</annotation>", "", "expected XML"), (">53<", ">x<", "numbers in bndbox"), ("<name>no", "<name>", "name in")],
+)
+def test_a_bad_xml_file_is_named(store, tmp_path, old, new, cause):
+    source = write_voc(tmp_path / "set")
+    put(source / "Annotations/p3.xml", voc_xml(PHOTOS[3]).replace(old, new))
+    with pytest.raises(DataError, match=rf"p3\.xml.*{cause}"):
+        feedmill.augment_album(source, store=store)
+
+
+def yolo_row(store, folder, line, config=""):
+    source = write_yolo(folder)
+    put(source / "data.yaml", (source / "data.yaml").read_text() + config)
+    put(source / "labels/train/p1.txt", line)
+    artifact = feedmill.augment_album(source / "data.yaml", ids=["p1"], box_format="xyxy", store=store)
+    return rows_of(artifact)[0], skipped_in(artifact)
+
+
+def test_a_polygon_gives_the_box_around_it(store, tmp_path):
+    row, skipped = yolo_row(store, tmp_path / "set", "1 0.25 0.5 0.5 0.25 0.75 1\n")
+    assert (row["label"], row["_boundingBoxes"]) == (["dog"], [16, 8, 48, 32])
+    assert skipped["values of polygon, which cannot move with the pixels"] == 1
+
+
+def test_yolos_keypoints(store, tmp_path):
+    row, _ = yolo_row(store, tmp_path / "set", "0 0.5 0.5 1 1 0.25 0.5 2 0 0 0\n", "kpt_shape: [2, 3]\n")
+    assert (row["_landmarks"], row["_landmarkVisibility"]) == ([16, 16, -1, -1], [2, 0])
+
+
+def test_yolos_boxes_come_out_as_fractions(store, tmp_path):
+    artifact = feedmill.augment_album(write_yolo(tmp_path / "set"), store=store)
+    assert artifact.details["box_format"] == "xyxy_fraction"
+    assert rows_of(artifact)[3]["_boundingBoxes"] == [52 / 64, 4 / 32, 1, 20 / 32]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("3 0.5 0.5 1 1", "one of the 3 classes"), ("0 32 16 8 8", "fractions"), ("0 0.5 0.5", "a box or a polygon")],
+)
+def test_a_bad_line_is_named(store, tmp_path, line, cause):
+    with pytest.raises(DataError, match=rf"p1\.txt line 2: .*{cause}"):
+        yolo_row(store, tmp_path / "set", f"0 0.5 0.5 1 1\n{line}\n")
+
+
+def test_data_yaml_may_name_a_list_of_pictures(store, tmp_path):
+    source = write_yolo(tmp_path / "set")
+    put(source / "data.yaml", "names: {0: cat, 1: dog, 2: 007}\ntrain: train.txt\n")
+    put(source / "train.txt", "./images/train/p3.png\n/content/set/images/train/p1.png\n")
+    rows = rows_of(feedmill.augment_album(source, store=store), "id", "label")
+    assert rows == [{"id": "p1", "label": []}, {"id": "p3", "label": ["007"]}]
