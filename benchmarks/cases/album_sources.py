@@ -97,7 +97,9 @@ def write_coco(folder, count, side):
     generator = random.Random(0)
     link_pictures(folder / "train2017", count, side, side)
     urls = {"coco_url": "http://example.org/train2017/000000000000.jpg", "date_captured": "2013-11-14 11:18:45"}
-    images = [{"id": number, "file_name": f"{number}.jpg", "width": side, "height": side, **urls} for number in range(count)]
+    images = [
+        {"id": number, "file_name": f"{number}.jpg", "width": side, "height": side, **urls} for number in range(count)
+    ]
     categories = [{"id": number, "name": f"class {number}"} for number in range(CATEGORIES)]
     (folder / "annotations").mkdir()
     with (folder / "annotations" / "instances_train2017.json").open("w") as file:

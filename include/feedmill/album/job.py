@@ -172,7 +172,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
     @cached_property
     def _album(self) -> ScannedAlbum:
-        return ScannedAlbum(self.settings, self.context, self.planned.source_kind)
+        return ScannedAlbum(self.settings, self.context, self.planned.source_kind, self.planned.has_text_ids)
 
     @property
     def _selects(self) -> bool:

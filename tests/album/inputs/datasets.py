@@ -101,7 +101,8 @@ def write_voc(folder, photos=PHOTOS, split="train"):
 
 def yolo_text(each):
     return "".join(
-        f"{number} {(x + right) / 2 / WIDTH} {(y + bottom) / 2 / HEIGHT} {(right - x) / WIDTH} {(bottom - y) / HEIGHT}\n"
+        f"{number} {(x + right) / 2 / WIDTH} {(y + bottom) / 2 / HEIGHT} "
+        f"{(right - x) / WIDTH} {(bottom - y) / HEIGHT}\n"
         for number, (x, y, right, bottom) in each.objects
     )
 

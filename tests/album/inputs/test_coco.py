@@ -22,7 +22,7 @@ def write_document(folder, document):
 def test_boxes_equal_pycocotools(store, public_data, below):
     folder = public_data / "album/coco"
     coco = COCO(folder / "annotations/instances_train2017.json")
-    artifact = feedmill.augment_album(folder / below, image_format="none", min_box_size=0, store=store)
+    artifact = feedmill.augment_album(folder / below, image_format="jpeg", min_box_size=0, store=store)
     rows = rows_of(artifact)
     assert [row["id"] for row in rows] == sorted(coco.getImgIds())
     for row in rows:
@@ -98,6 +98,13 @@ def test_two_files_of_one_split_ask(store, tmp_path):
     source = write_coco(tmp_path / "set")
     put(source / "annotations/person_keypoints_train2017.json", json.dumps(coco_document()))
     with pytest.raises(AmbiguousInputError, match="Give one of them as the source"):
+        feedmill.augment_album(source, store=store)
+
+
+def test_an_empty_file_does_not_turn_the_dataset_into_plain_pictures(store, tmp_path):
+    source = write_coco(tmp_path / "set")
+    put(source / "annotations/instances_train2017.json", "")
+    with pytest.raises(DataError, match=r"instances_train2017\.json is empty"):
         feedmill.augment_album(source, store=store)
 
 

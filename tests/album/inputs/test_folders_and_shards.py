@@ -42,7 +42,10 @@ def test_folders_of_splits_are_no_labels_but_a_class_named_train_is(store, tmp_p
     source = put_all(tmp_path / "set", "train/bus/1.png", "train/train/1.png", "val/bus/1.png")
     rows = rows_of(feedmill.augment_album(source, split="train", store=store))
     assert [row["label"] for row in rows] == [["bus"], ["train"]]
-    assert [row["label"] for row in rows_of(feedmill.augment_album(source / "train", store=store))] == [["bus"], ["train"]]
+    assert [row["label"] for row in rows_of(feedmill.augment_album(source / "train", store=store))] == [
+        ["bus"],
+        ["train"],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_the_same_pictures_give_the_same_rows(store, tmp_path, writer):
 def test_splits_are_never_mixed_unasked(store, tmp_path, writer):
     source = writer(writer(tmp_path / "set"), [photo(7, (0, [20, 2, 30, 9])), photo(8), photo(9)], "val")
     settings = {"crop": 32, "box_format": "xyxy", "store": store}
-    with pytest.raises(AmbiguousInputError, match='it has the splits train, val.\n.*split="train"'):
+    with pytest.raises(AmbiguousInputError, match=r'it has the splits train, val.\n.*split="train"'):
         feedmill.augment_album(source, **settings)
     with pytest.raises(SettingsError, match="no split 'test'"):
         feedmill.augment_album(source, split="test", **settings)

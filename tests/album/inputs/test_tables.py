@@ -36,6 +36,25 @@ def test_a_csv_keeps_its_own_ids_and_columns(store, folder):
     assert {"ID": "id", "Path": "picture", "Class": "label", "zip": "kept"}.items() <= dict(form["columns"]).items()
 
 
+def test_a_csv_as_pandas_writes_it(store, folder):
+    lines = [
+        "id,image,labels,bbox,score,country",
+        """1.0,p0.png,"['cat', ""men's""]","[[1, 2, 3, 4], [5, 6, 7, 8]]",0.5,NA""",
+        "2.0,p1.png,['cat' 'dog'],[ 1.  2.  3.  4.5  5.  6.  7.  8. ],NaN,DE",
+        "3.0,p2.png,dog,[1 2 3 4],n/a,FR",
+        "4.0,p3.png,['cat',[],2,FR",
+    ]
+    source = put(folder / "list.csv", "\n".join(lines))
+    artifact = feedmill.augment_album(source, box_format="xyxy", max_bad_rows=1, store=store)
+    assert rows_of(artifact, "id", "label", "score", "country") == [
+        {"id": 1, "label": ["cat", "men's"], "score": 0.5, "country": "NA"},
+        {"id": 2, "label": ["cat", "dog"], "score": None, "country": "DE"},
+        {"id": 3, "label": ["dog"], "score": None, "country": "FR"},
+    ]
+    assert rows_of(artifact)[1]["_boundingBoxes"] == [1, 2, 3, 4.5, 5, 6, 7, 8]
+    assert "expected a list in labels" in str(rejects_of(artifact))
+
+
 def test_ids_that_are_partly_numbers_are_all_text(store, folder):
     source = put(folder / "list.jsonl", '{"id": 1, "image": "p0.png"}\n{"id": "a", "image": "p1.png"}\n')
     assert ids_of(feedmill.augment_album(source, store=store)) == ["1", "a"]
@@ -79,8 +98,9 @@ def test_rows_of_boxes_may_come_in_any_order(store, tmp_path):
     table = write_csv_of_boxes(tmp_path / "set") / "train/_annotations.csv"
     expected = rows_of(feedmill.augment_album(table, store=store))
     header, first, second, third, *others = table.read_text().splitlines()
+    header = header.replace("min", "_Min").replace("max", "_Max")
     put(table, "\n".join([header, first, second, *others, third]))
-    assert rows_of(feedmill.augment_album(table, store=store)) == expected
+    assert rows_of(feedmill.augment_album(table, store=store)) == [*expected[1:], expected[0]]
 
 
 def test_a_column_of_splits(store, folder):
@@ -109,8 +129,7 @@ def test_a_new_file_of_a_table_redoes_only_its_rows(store, tmp_path):
 
 
 def test_an_artifact_of_rows_is_a_table(store, folder):
-    pytest.importorskip("duckdb")
-    table = put(folder / "list.csv", "id,image,label\n1,p0.png,cat\n2,p1.png,dog\n3,p2.png,cat\n")
-    cats = feedmill.select_rows(table, sql="select * from source where label = 'cat' order by id", store=store)
-    artifact = run_sharded(feedmill.augment_album, 2, source=cats, data_root=folder, store=store)
+    with store.publish("cats") as draft:
+        write_table(draft.path / "part-00000.parquet", id=[1, 3], image=["p0.png", "p2.png"], label=["cat", "cat"])
+    artifact = run_sharded(feedmill.augment_album, 2, source=draft.artifact, data_root=folder, store=store)
     assert rows_of(artifact) == [{"id": 1, "label": ["cat"]}, {"id": 3, "label": ["cat"]}]

@@ -7,13 +7,13 @@ import pytest
 
 import feedmill
 from feedmill.errors import DataError
-from tests.album.inputs.datasets import PHOTOS, put, put_pictures, voc_xml, write_voc, write_yolo
+from tests.album.inputs.datasets import PHOTOS, put, put_pictures, voc_xml, write_darknet, write_voc, write_yolo
 from tests.album.support import ids_of, rows_of, skipped_in
 
 
 def test_labelmes_export_of_voc(store, public_data):
     folder = public_data / "album/voc"
-    artifact = feedmill.augment_album(folder, image_format="none", store=store)
+    artifact = feedmill.augment_album(folder, image_format="jpeg", store=store)
     assert ids_of(artifact) == ["2011_000003", "2011_000006", "2011_000025"]
     for row in rows_of(artifact):
         text = (folder / f"Annotations/{row['id']}.xml").read_text()
@@ -83,6 +83,15 @@ def test_yolos_boxes_come_out_as_fractions(store, tmp_path):
 def test_a_bad_line_is_named(store, tmp_path, line, cause):
     with pytest.raises(DataError, match=rf"p1\.txt line 2: .*{cause}"):
         yolo_row(store, tmp_path / "set", f"0 0.5 0.5 1 1\n{line}\n")
+
+
+def test_class_names_are_not_lost_to_line_ends_or_an_empty_file(store, tmp_path):
+    config = write_yolo(tmp_path / "set") / "data.yaml"
+    put(config, config.read_text().replace("\n", "\r"))
+    assert rows_of(feedmill.augment_album(config.parent, store=store))[0]["label"] == ["cat", "dog", "no"]
+    for empty in (put(config, ""), put(write_darknet(tmp_path / "darknet") / "train/classes.txt", "")):
+        with pytest.raises(DataError, match=f"{empty.name} is empty"):
+            feedmill.augment_album(empty.parent, store=store)
 
 
 def test_data_yaml_may_name_a_list_of_pictures(store, tmp_path):

@@ -16,7 +16,7 @@ from feedmill.album.inputs.formats.tables import Tables
 from feedmill.album.inputs.formats.webdataset import WebDataset, is_webdataset
 from feedmill.album.inputs.splits import SplitChoice
 from feedmill.album.settings import AlbumFormat, AlbumSettings
-from feedmill.errors import MissingError, question, setting
+from feedmill.errors import DataError, MissingError, question, setting
 from feedmill.runtime.context import Context
 from feedmill.sources import formats
 from feedmill.sources.clutter import is_picture_name
@@ -26,6 +26,8 @@ _TABLE = re.compile(r".*\.(?:parquet|pq|orc|arrow|feather|csv|tsv|jsonl|ndjson)(
 _JSON = re.compile(r".*\.json(?:\.(?:gz|zst|bz2|xz))?(?:\?.*)?", re.IGNORECASE)
 # Hugging Face and Roboflow give these names to the table that describes the pictures beside it.
 _PICTURES_TABLE = re.compile(r"(?:.*/)?(?:metadata\.(?:csv|jsonl|parquet)|_annotations\.csv|_classes\.csv)")
+_COCO_NAME = re.compile(r"(?:coco|instances|annotations|keypoints)[^/]*$")
+_YOLO_NAME = re.compile(r"(?:^|/)data(?:set)?\.ya?ml$")
 _NAMES_PICTURES = re.compile(rb"\.(?:jpe?g|png|webp|bmp|tiff?|gif|avif|heic)\b|\APAR1", re.IGNORECASE)
 _PEEKED_BYTES = 1 << 16
 _FILES_PEEKED_AT = 8
@@ -128,13 +130,13 @@ class _Signs:
     def _coco_files(self) -> list[str]:
         names = list(filter(_JSON.fullmatch, self._others))
         if len(names) > _MAX_DATASET_FILES:
-            names = [name for name in names if re.search("coco|instances|annotations", posixpath.basename(name))]
-        return [name for name in names[:_MAX_DATASET_FILES] if self._matches(name, coco.SIGNATURE)]
+            names = [name for name in names if _COCO_NAME.search(name)]
+        return [name for name in names[:_MAX_DATASET_FILES] if self._is_sign(name, coco.SIGNATURE, _COCO_NAME)]
 
     @cached_property
     def _yolo_configs(self) -> list[str]:
         names = self._files.ending_in(".yaml", ".yml")[:_MAX_DATASET_FILES]
-        return [name for name in names if self._matches(name, yolo_config.SIGNATURE)]
+        return [name for name in names if self._is_sign(name, yolo_config.SIGNATURE, _YOLO_NAME)]
 
     @cached_property
     def _tars(self) -> list[str]:
@@ -168,6 +170,12 @@ class _Signs:
                     f"give a glob that leaves it out, such as {posixpath.join(self._files.location.url, '**/*.jpg')}."
                 )
                 raise question(self._files.url_of(name), None, None, "it may describe the pictures beside it", advice)
+
+    def _is_sign(self, name: str, signature: re.Pattern[bytes], usual_name: re.Pattern[str]) -> bool:
+        """An empty file of the usual name is left by a failed export, and must not pass for no annotations."""
+        if usual_name.search(name) and self._files.named(name).size == 0:
+            raise DataError(f"{self._files.url_of(name)} is empty. Export it again.")
+        return self._matches(name, signature)
 
     def _any_matches(self, names: list[str], signature: re.Pattern[bytes]) -> bool:
         return any(self._matches(name, signature) for name in names[:: len(names) // _FILES_PEEKED_AT + 1])

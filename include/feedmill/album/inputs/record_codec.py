@@ -45,9 +45,13 @@ def _base_of(folder: Folder) -> Folder:
 
 
 class RecordCodec:
-    """Encodes and decodes the records of one album. It is safe on threads."""
+    """Encodes and decodes the records of one album. It is safe on threads.
 
-    def __init__(self, location: AlbumLocation, context: Context) -> None:
+    :param has_text_ids: Whether any id is text. All are then decoded as text.
+    """
+
+    def __init__(self, location: AlbumLocation, context: Context, has_text_ids: bool = False) -> None:
+        self._has_text_ids = has_text_ids
         #: Where the files that describe records lie, and where those that they name do.
         self._own = _base_of(Folder(location.fs, location.folders[0]))
         self._named = _base_of(location.elsewhere) if location.elsewhere else self._own
@@ -109,7 +113,7 @@ class RecordCodec:
         file = self._unpack_file(packed.file, self._own)
         picture = file if packed.picture is None else self._unpack_file(packed.picture, self._named)
         return Record(
-            packed.id,
+            str(packed.id) if self._has_text_ids else packed.id,
             file,
             None if packed.error else picture,
             packed.values,

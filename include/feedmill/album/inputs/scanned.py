@@ -95,7 +95,7 @@ class ScannedPart(NamedTuple):
 class ScannedAlbum:
     """Reads an album's records as the scan found them. It is safe on threads."""
 
-    def __init__(self, settings: AlbumSettings, context: Context, kind: SourceKind) -> None:
+    def __init__(self, settings: AlbumSettings, context: Context, kind: SourceKind, has_text_ids: bool) -> None:
         exchange = context.exchange
         self.location = locate_album(settings, context.inputs, kind)
         # The runner lists such a source again, and a server's listing shows any change to the records' own files.
@@ -104,7 +104,7 @@ class ScannedAlbum:
         )
         # The scan may then have run on another host, where files have other inodes.
         self._is_sharded = exchange.is_sharded
-        self._codec = RecordCodec(self.location, context)
+        self._codec = RecordCodec(self.location, context, has_text_ids)
         self._records = exchange.file(_RECORDS)
         self._fingerprints = exchange.file(_FINGERPRINTS)
         self._boundaries = exchange.file(_BOUNDARIES)

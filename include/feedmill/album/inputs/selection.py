@@ -123,11 +123,11 @@ def _as_number(text: str) -> str:
 
 
 def _distinct(entries: Iterable[Entry], files: AlbumFiles) -> Iterator[Entry]:
-    seen: set[RecordId] = set()
+    seen: set[str] = set()
     for entry in entries:
-        if entry.id in seen:
+        if str(entry.id) in seen:
             url = files.url_of(files.name_of(entry.file)) if isinstance(entry.file, str) else entry.file.url
             location = url if entry.line is None else f"{url} line {entry.line}"
             raise DataError(f"{location}: an earlier record has the same id, {entry.id}. Each picture needs its own.")
-        seen.add(entry.id)
+        seen.add(str(entry.id))
         yield entry

@@ -38,7 +38,9 @@ class AlbumArtifacts(Dataset):
             _require_pictures(artifact)
         for name in files.names:
             if files.path_of(name) not in files.artifacts:
-                raise SettingsError(f"A source with an album artifact may have only those, and not {files.url_of(name)}.")
+                raise SettingsError(
+                    f"A source with an album artifact may have only those, and not {files.url_of(name)}."
+                )
 
     def entries(self) -> Iterator[Entry]:
         for path, artifact in self._files.artifacts.items():

@@ -29,7 +29,7 @@ def landmark_fields(keypoints: list[Keypoint]) -> dict[str, list[float]]:
 
 
 def twins_by_name(names: Sequence[str]) -> tuple[int, ...]:
-    """Return each keypoint's twin in a mirror, such as ``left_eye`` for ``right_eye``. Empty if the names do not tell."""
+    """Return each keypoint's twin in a mirror, as ``left_eye`` is ``right_eye``'s. Empty if the names have none."""
     names = [name.lower() for name in names]
     mirrored = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in names]
     if mirrored == names or set(mirrored) != set(names) or len(set(names)) < len(names):

@@ -35,7 +35,7 @@ class PlainPictures(Dataset):
         if self._splits:
             self._names = list(splits.among({name: self._splits[posixpath.dirname(name)] for name in self._names}))
         taken_folders = dict.fromkeys(map(posixpath.dirname, self._names))
-        self._labels = {folder: self._label_of(folder, levels[folder]) for folder in taken_folders}
+        self._labels = {folder: label_of_folders(levels[folder], files, folder) for folder in taken_folders}
 
     def entries(self) -> Iterator[Entry]:
         for name in self._names:
@@ -53,23 +53,25 @@ class PlainPictures(Dataset):
         below = path.removeprefix(max(filter(path.startswith, prefixes), key=len))
         return below.split("/")[:-1]
 
-    def _label_of(self, folder: str, levels: list[str]) -> str:
-        depth = self._files.settings.label_depth
-        if depth is None and len(levels) > 1:
-            whole = "/".join(levels)
-            advice = (
-                f"Set {setting('label_depth', 1)} for the label {levels[0]!r}, {setting('label_depth', len(levels))} "
-                f"for {whole!r}, or {setting('label_depth', 0)} for none."
-            )
-            raise question(self._files.url_of(folder), None, None, "pictures lie in nested folders", advice)
-        return "/".join(levels[:depth])
-
     def _id_of(self, name: str) -> str:
         """A web address loses its login and its query, which may be a signature."""
         if not self._is_on_the_web:
             return name
         root = without_credentials(self._files.path_of(""))
         return without_credentials(self._files.path_of(name)).removeprefix(root)
+
+
+def label_of_folders(levels: list[str], files: AlbumFiles, name: str) -> str:
+    """Return the label of a picture in these nested folders, or ask for ``label_depth`` about the file of that name."""
+    depth = files.settings.label_depth
+    if depth is None and len(levels) > 1:
+        whole = "/".join(levels)
+        advice = (
+            f"Set {setting('label_depth', 1)} for the label {levels[0]!r}, {setting('label_depth', len(levels))} "
+            f"for {whole!r}, or {setting('label_depth', 0)} for none."
+        )
+        raise question(files.url_of(name), None, None, "pictures lie in nested folders", advice)
+    return "/".join(levels[:depth])
 
 
 def _describe(label: str, file: InputFile) -> Description:

@@ -2,9 +2,8 @@
 
 import codecs
 import json
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,10 +19,6 @@ from feedmill.sources.formats import PARQUET
 from feedmill.sources.tables import TableBytes, row_group_starts
 
 _BATCH_ROWS = 256
-# With a leading zero or a plus it is a code, and stays as it is written.
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][-+]?[0-9]+)?|-?[0-9][eE]-[0-9]+")
-_FLAGS = {"true": True, "false": False}
 
 
 class Row(NamedTuple):
@@ -104,33 +99,15 @@ def _json_list(file: InputFile) -> Iterator[Row]:
 
 
 def _csv_rows(file: InputFile, context: Context) -> Iterator[Row]:
-    """Read the file twice: a column holds numbers, flags or lists only if all its cells do."""
-    from feedmill.sources.text.whole_files import named_cells  # Only CSV waits for its kernels to load.
+    """Read the file twice, as a column's type depends on all its cells."""
+    # Only CSV waits for its kernels to load.
+    from feedmill.album.inputs.formats.csv_cells import CellReader
+    from feedmill.sources.text.whole_files import named_cells
 
-    def rows() -> Iterator[Row]:
-        for line, cells in named_cells(file, context.workers, context.memory):
-            yield Row(line, cells if isinstance(cells, dict) else BadRecord(cells.cause, cells.text))
-
-    decimal = file.text_options.decimal
-    types: dict[str, set[type]] = {}
-    for row in rows():
-        for column, cell in row.fields.items() if isinstance(row.fields, dict) else ():
-            if cell and str not in types.setdefault(column, set()):
-                types[column].add(type(_parsed(cell, decimal)))
-    typed = {column for column, found in types.items() if found in ({bool}, {list}) or found <= {int, float}}
-
-    for row in rows():
-        for column, cell in row.fields.items() if isinstance(row.fields, dict) else ():
-            row.fields[column] = _parsed(cell, decimal) if cell and column in typed else cell or None  # type: ignore[index]
-        yield row
-
-
-def _parsed(cell: str, decimal: str) -> Any:
-    if _INTEGER.fullmatch(cell):
-        return int(cell)
-    if _FRACTION.fullmatch(cell.replace(decimal, ".")):
-        return float(cell.replace(decimal, "."))
-    if cell.startswith("["):
-        with suppress(ValueError, RecursionError):  # pandas prints a list of text with single quotes.
-            return json.loads(cell if '"' in cell else cell.replace("'", '"'))
-    return _FLAGS.get(cell.lower(), cell)
+    read_lines = partial(named_cells, file, context.workers, context.memory)
+    reader = CellReader((cells for _, cells in read_lines() if isinstance(cells, dict)), file.text_options)
+    for line, cells in read_lines():
+        try:
+            yield Row(line, reader.convert(cells) if isinstance(cells, dict) else BadRecord(cells.cause, cells.text))
+        except BadRecord as error:
+            yield Row(line, error)

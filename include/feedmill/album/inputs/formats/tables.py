@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import STANDARD_TYPES, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
+from feedmill.album.inputs.formats.box_rows import has_row_for_each_box, join_boxes
 from feedmill.album.inputs.formats.table_columns import (
     ID_NAMES,
     LABEL_NAMES,
@@ -28,7 +29,6 @@ from feedmill.album.inputs.records import BadRecord, Embedded, RecordId, fits_in
 from feedmill.album.inputs.splits import OTHER, SPLIT, SplitChoice, split_named, split_of_file
 from feedmill.album.inputs.stale_geometry import left_out_as
 from feedmill.core.ordering import natural_sorted
-from feedmill.errors import DataError
 from feedmill.runtime.context import Context
 from feedmill.sources.files import InputFile
 from feedmill.sources.formats import PARQUET
@@ -37,7 +37,7 @@ from feedmill.sources.reading_log import Form
 from feedmill.sources.tables import TableBytes, read_first_rows
 
 _ROWS_PEEKED_AT = 8
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_EXACT_FLOATS = 2**53
 # What a cell is taken to hold, where its file does not say how many rows it has.
 _USUAL_PICTURE_BYTES = 100_000
 
@@ -124,6 +124,7 @@ class _Table:
     def __init__(self, files: AlbumFiles, name: str, context: Context) -> None:
         self.file = files.as_text(files.named(name))
         self._name = name
+        self._context = context
         self._box_format = files.settings.box_format
         self._partitions = partitions_of(name)
         self.schema: pa.Schema | None = None
@@ -134,9 +135,10 @@ class _Table:
             self.features = hugging_face_features(first.schema)
             first_rows = first.to_pylist()
         else:
-            self._text_rows = text_rows(self.file, context)
-            peeked = list(islice(self._text_rows, _ROWS_PEEKED_AT))
-            self._text_rows = chain(peeked, self._text_rows)
+            rows = text_rows(self.file, context)
+            peeked = list(islice(rows, _ROWS_PEEKED_AT))
+            # The first pass over the file goes on from here.
+            self._peeked_rows = [chain(peeked, rows)]
             first_rows = [row.fields for row in peeked if isinstance(row.fields, dict)]
 
         self._names = list(dict.fromkeys(column for row in first_rows for column in row))
@@ -145,7 +147,7 @@ class _Table:
         #: The columns with pictures' files. All but one are masks, depth maps and the like.
         self._binary = [column for column in self._names if any(holds_bytes(row.get(column)) for row in first_rows)]
         self._cell_bytes = cell_bytes(self.file) if self._binary else 0
-        self._has_row_for_each_box = set(_CORNERS) <= set(self._names)
+        self._has_row_for_each_box = not self._binary and has_row_for_each_box(self._names)
         near = folder_and_parent(self.file)
         self._folders = [*near, joined(self.file.fs, near[0], "images")]
 
@@ -156,12 +158,16 @@ class _Table:
         return (id_name, "id"), (self._picture, "picture"), *([(label, "label")] if label else [])
 
     def rows(self) -> Iterator[Row]:
+        """Yield a row for each picture."""
+        if self._has_row_for_each_box:
+            return join_boxes(self._read_rows, self._picture, self.file.url)
+        return self._read_rows()
+
+    def _read_rows(self) -> Iterator[Row]:
         if self.schema is None:
-            rows = self._text_rows
-        else:
-            columns = [name for name in self._names if name not in self._binary and name not in self.file.partitions]
-            rows = binary_rows(self.file, columns) if self._names else iter(())
-        return self._merged(rows) if self._has_row_for_each_box and not self._binary else rows
+            return self._peeked_rows.pop() if self._peeked_rows else text_rows(self.file, self._context)
+        columns = [name for name in self._names if name not in self._binary and name not in self.file.partitions]
+        return binary_rows(self.file, columns) if self._names else iter(())
 
     def id_of(self, row: Row) -> RecordId:
         """Return a row's own id, or else its picture's path, or else its place."""
@@ -173,6 +179,8 @@ class _Table:
         given = row.fields.get(self._id)
         if given is None:
             return place
+        if isinstance(given, float) and given.is_integer() and abs(given) < _EXACT_FLOATS:
+            return int(given)  # pandas makes floats of a column that has had a gap.
         return given if fits_int64(given) else str(given)
 
     def describe(self, row: Row, _: InputFile) -> Description:
@@ -192,26 +200,3 @@ class _Table:
         left_out = Counter(left_out_as(column) for column in self._binary if column != self._picture)
         layout = name_label_and_boxes(fields, "xyxy" if self._has_row_for_each_box else self._box_format)
         return Description(fields, picture, self._folders, layout, left_out=left_out)
-
-    def _merged(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Join the rows of one picture's boxes, as TensorFlow's CSV has them. Each other column becomes a box's."""
-
-        def picture_of(row: Row) -> Any:
-            return row.fields.get(self._picture) if isinstance(row.fields, dict) else row
-
-        for _, group in groupby(rows, picture_of):
-            first, *others = group
-            if isinstance(first.fields, BadRecord):
-                # Its picture is not known, and would otherwise come out with a box too few.
-                raise DataError(f"{self.file.url} line {first.line}: {first.fields}.")
-            objects = []
-            for fields in (first.fields, *(row.fields for row in others if isinstance(row.fields, dict))):
-                box = [fields.get(corner) for corner in _CORNERS]
-                cells = {name: cell for name, cell in fields.items() if name not in (*_CORNERS, *self._of_picture)}
-                objects += [{"bbox": box, **cells}] if any(corner is not None for corner in box) else []
-            shared = {name: cell for name, cell in first.fields.items() if name in self._of_picture}
-            yield first._replace(fields=shared | {"objects": objects})
-
-    @property
-    def _of_picture(self) -> tuple[str, ...]:
-        return self._picture, SPLIT, "width", "height"

@@ -11,6 +11,7 @@ from typing import Any
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.entries import Dataset, Description, Entry
 from feedmill.album.inputs.formats import yolo
+from feedmill.album.inputs.formats.plain_pictures import label_of_folders
 from feedmill.album.inputs.formats.table_columns import name_label_and_boxes
 from feedmill.album.inputs.json_fields import parse_record
 from feedmill.album.inputs.records import BadRecord, Embedded
@@ -75,11 +76,13 @@ class WebDataset(Dataset):
     def form(self) -> Form:
         return Form("WebDataset", columns=(("key", "id"), ("cls", "label"), ("txt", "caption")))
 
-    def _describe(self, key: str, sample: _Sample, _: InputFile) -> Description:
+    def _describe(self, key: str, sample: _Sample, tar: InputFile) -> Description:
         settings = self._files.settings
         options = settings.text_options()
         picture = _picture_of(key, sample)
         fields: dict[str, Any] = {}
+        if not sample.texts:  # The tar is a packed folder.
+            fields["label"] = label_of_folders(key.split("/")[:-1], self._files, self._files.name_of(tar.path)) or None
         try:
             if "json" in sample.texts:
                 fields = parse_record(sample.texts["json"], options)

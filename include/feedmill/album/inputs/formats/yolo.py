@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class _Object(NamedTuple):
 
     class_number: int
     corners: list[float]
-    keypoints: list[Keypoint] = []
+    keypoints: Sequence[Keypoint] = ()
     confidence: float | None = None
     is_polygon: bool = False
 
@@ -117,6 +117,8 @@ class Yolo(Dataset):
                 lists[tuple(map(str.strip, file.read().decode("utf-8-sig").rstrip().splitlines()))] = file.url
             except UnicodeError:
                 raise DataError(f"{file.url} is not in UTF-8. Set encoding to the one it has.") from None
+        if () in lists:
+            raise DataError(f"{lists[()]} is empty. List the classes' names in it, or remove it.")
         if len(lists) > 1:
             raise DataError(f"{' and '.join(list(lists.values())[:2])} list other classes. Keep only the right one.")
         return list(next(iter(lists), ()))

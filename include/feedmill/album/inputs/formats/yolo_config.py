@@ -18,7 +18,7 @@ from feedmill.sources.lookup import is_folder
 from feedmill.sources.yaml_files import parse_yaml
 
 #: Matches the start of a ``data.yaml``.
-SIGNATURE = re.compile(rb"""(?:^|\A\xef\xbb\xbf)["']?(?:names|nc)["']?\s*:""", re.MULTILINE)
+SIGNATURE = re.compile(rb"""(?:^|\r|\A\xef\xbb\xbf)["']?(?:names|nc)["']?\s*:""", re.MULTILINE)
 
 _LEADING_DOTS = re.compile(r"\A(?:\.\.?/)+")
 
