@@ -30,7 +30,7 @@ from feedmill.album.output.write_back import write_back
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
 from feedmill.album.settings import AlbumSettings
-from feedmill.errors import DataError
+from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
