@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import msgspec
 import pyarrow as pa
@@ -62,6 +62,8 @@ class AlbumScan(msgspec.Struct):
     #: The first part with a record that was found bad before its picture was even opened.
     first_bad_part: int | None
     record_count: int = 0
+    #: How many files describe the records.
+    file_count: int = 0
     boxes: AlbumBoxes = AlbumBoxes()
     #: How boxes come out: as the setting says, or else as the dataset has them.
     box_format: BoxFormat | None = None
@@ -164,6 +166,7 @@ def _scan_records(
     digest = xxhash.xxh3_128()
     records_by_label: Counter[str] = Counter()
     box_columns = BoxColumnFinder(settings)
+    last_path = None
     with writer:
         for part in _cut_into_parts(records, records_per_part):
             good_records = [record for record in part if not record.error]
@@ -183,6 +186,9 @@ def _scan_records(
             digest.update(writer.write_part(part))
             scan.part_count += 1
             scan.record_count += len(part)
+            paths = [last_path, *(record.file.path for record in part)]
+            scan.file_count += sum(earlier != later for earlier, later in pairwise(paths))
+            last_path = paths[-1]
         writer.write_classes(records_by_label)
 
     scan.columns = serialize_schema(pa.schema(_output_types(types)))
@@ -198,7 +204,7 @@ def _describe_reading(files: AlbumFiles, dataset: Dataset, loader: RecordLoader,
     kept = [(column, "kept") for column in scan.column_types() if column not in with_roles]
     skipped = [(ascii(column)[1:-1], SKIPPED) for column in sorted(loader.skipped_columns)]
     reading = ReadingLog()
-    reading.add_folder(files.location.url, replace(form, columns=(*form.columns, *kept, *skipped)), scan.record_count)
+    reading.add_folder(files.location.url, replace(form, columns=(*form.columns, *kept, *skipped)), scan.file_count)
     reading.merge(files.reading)
     return reading
 

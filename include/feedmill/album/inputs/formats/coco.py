@@ -202,11 +202,12 @@ class _CocoFile:
         return file
 
     def _describe(self, image: _Image, raw_annotations: list[Raw], _: InputFile) -> Description:
-        annotations = [self._decode(image, raw) for raw in raw_annotations]
+        annotations = _decode_annotations(image, raw_annotations)
+        category_ids = [annotation.category_id for annotation in annotations]
         fields: dict[str, Any] = {
-            "label": [self._class_names[str(annotation.category_id)] for annotation in annotations],
+            "label": self._labels_of(image, category_ids),
             BOXES: [number for annotation in annotations for number in annotation.bbox],
-            "category_id": [annotation.category_id for annotation in annotations],
+            "category_id": category_ids,
             "iscrowd": [int(annotation.iscrowd or 0) for annotation in annotations],
             "file_name": image.path,
         }
@@ -223,15 +224,11 @@ class _CocoFile:
         size = (round(image.width), round(image.height)) if image.width and image.height else None
         return Description(fields, picture, self._folders, self._layout, size, left_out)
 
-    def _decode(self, image: _Image, raw: Raw) -> _Annotation:
+    def _labels_of(self, image: _Image, category_ids: list[int]) -> list[str]:
         try:
-            annotation = _decode_annotation(raw)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            cause = f"expected a bbox of 4 numbers and a category_id in each annotation of image {image.id} ({error})"
-            raise BadRecord(cause, bytes(raw)[:_QUOTED_BYTES].decode(errors="replace")) from None
-        if str(annotation.category_id) not in self._class_names:
-            raise BadRecord(f"image {image.id} has category {annotation.category_id}, which is not in categories")
-        return annotation
+            return [self._class_names[str(category_id)] for category_id in category_ids]
+        except KeyError as error:
+            raise BadRecord(f"image {image.id} has category {error.args[0]}, which is not in categories") from None
 
     def _keypoints(self, image: _Image, annotation: _Annotation) -> list[Keypoint]:
         """Return as many keypoints as the largest skeleton has."""
@@ -243,18 +240,42 @@ class _CocoFile:
         return keypoints + [NOT_LABELLED] * (self._keypoint_count - len(keypoints))
 
 
-def _read_document(file: InputFile) -> _Document:
-    """Parse a file from a mapped copy, so that its outlines, which are most of it, take no memory."""
+def _decode_annotations(image: _Image, raw_annotations: list[Raw]) -> list[_Annotation]:
+    annotations = []
+    for raw in raw_annotations:
+        try:
+            annotations.append(_decode_annotation(raw))
+        except (msgspec.ValidationError, UnicodeError) as error:
+            cause = f"expected a bbox of 4 numbers and a category_id in each annotation of image {image.id} ({error})"
+            raise BadRecord(cause, bytes(raw)[:_QUOTED_BYTES].decode(errors="replace")) from None
+    return annotations
+
+
+def _map_content(file: InputFile) -> memoryview:
+    """Map a file's content in UTF-8. Unless a disk has it in that form, it is first copied to a scratch file."""
+    if file.is_local and file.size and not file.codec and not file.text_options.is_transcoded:
+        with open(file.path, "rb") as stored:
+            mapped = mmap.mmap(stored.fileno(), 0, access=mmap.ACCESS_READ)
+        if not mapped[:2].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"\0\0")):
+            return memoryview(mapped)
     with file.open() as content:
-        scratch = ScratchFile([content.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8) or b" "])
+        scratch = ScratchFile([content.read(_CHUNK_BYTES) or b" "])  # An empty file cannot be mapped.
         for chunk in iter(partial(content.read, _CHUNK_BYTES), b""):
             file.cache.raise_if_cancelled()
             scratch.append(chunk)
+    return memoryview(mmap.mmap(scratch.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _read_document(file: InputFile) -> _Document:
+    """Parse a mapped file, so that its outlines, which are most of it, take no memory."""
+    content = _map_content(file)
+    start = bytes(content[:_QUOTED_BYTES])
+    if start.startswith(codecs.BOM_UTF8):
+        content = content[len(codecs.BOM_UTF8) :]
     try:
-        mapped = mmap.mmap(scratch.fileno(), 0, access=mmap.ACCESS_READ)
-        return msgspec.json.decode(mapped, type=_Document, strict=False)
+        return msgspec.json.decode(content, type=_Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        if b"\0" not in scratch.read(0, _QUOTED_BYTES):
+        if b"\0" not in start:
             raise DataError(f"{file.url} is not a COCO file: {error}.") from None
     except UnicodeError:
         pass
