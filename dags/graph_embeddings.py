@@ -44,6 +44,9 @@ with DAG(
         ),
         "walk_len": count_param(40, "Steps in a walk", "A walk ends sooner at a dead end.", 100_000),
         "dim": count_param(128, "Length of a vector", "The numbers that are served for each node.", 65536),
+        "warm_start": Param(
+            True, type="boolean", title="Go on from the last vectors", description="Otherwise start from random ones."
+        ),
         "k": count_param(20, "Neighbours of a node", "The length of each list of neighbours.", 1000),
     },
 ):
@@ -65,7 +68,7 @@ with DAG(
         task_id="train_embeddings",
         source=walks.output,
         name=EDGES.name("embeddings"),
-        init_from="artifact://" + EDGES.name("embeddings"),
+        init_from="{{ 'artifact://' ~ " + EDGES.name_expression("embeddings") + " if params.warm_start else None }}",
         dim="{{ params.dim }}",
     )
     ParamDictSwapOperator(

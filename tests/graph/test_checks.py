@@ -83,6 +83,18 @@ def test_a_healthy_year_gives_at_most_one_false_alarm(pipeline):
     assert len(alarms) <= 1, alarms
 
 
+def test_only_a_table_of_a_first_training_has_room_for_longer_vectors(pipeline):
+    """These walks are so few that the first night's vectors are under a third as long as the second's."""
+    norms = []
+    for day in healthy_year(days=2):
+        vectors = pipeline.run(*edges_of(day), init_from="artifact://vectors")
+        table = feedmill.swap_params(vectors, name="table", store=pipeline.store)
+        norms += [check for check in table.manifest.checks if check.name == "norm.mean"]
+    first, second = norms
+    assert second.value > 3 * first.value
+    assert second.allows[1] == pytest.approx(3 * second.value)
+
+
 BAD_EXPORTS = {
     "a tenth of the rows": (lambda sources, targets: (sources[::10], targets[::10]), "edges"),
     "written twice": (lambda sources, targets: (np.tile(sources, 2), np.tile(targets, 2)), "doubled_share"),

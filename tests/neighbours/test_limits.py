@@ -22,13 +22,23 @@ def large(tmp_path_factory):
     return write_vectors(tmp_path_factory.mktemp("large") / "vectors.parquet", vectors, keys)
 
 
-def test_it_stays_within_memory_at_any_count_of_threads(store, tmp_path, large):
-    settings = {"of": "user", "threads": 64, "memory": "130MB", "store": store.url, "reuse": False}
-    tiny = write_vectors(tmp_path / "tiny.parquet", clustered(2), ["user:1", "user:2"])
+def added_megabytes(store, folder, source, **settings):
+    """Return how much more memory a search takes than one of two vectors."""
+    settings |= {"threads": 64, "store": store.url, "reuse": False}
+    tiny = write_vectors(folder / "tiny.parquet", clustered(2), ["user:1", "user:2"])
     peak_megabytes(feedmill.find_neighbours, source=tiny, **settings)  # This run may have to compile.
     baseline = peak_megabytes(feedmill.find_neighbours, source=tiny, **settings)
-    assert peak_megabytes(feedmill.find_neighbours, source=large, **settings) - baseline < 130
+    return peak_megabytes(feedmill.find_neighbours, source=source, **settings) - baseline
+
+
+def test_it_stays_within_memory_at_any_count_of_threads(store, tmp_path, large):
+    assert added_megabytes(store, tmp_path, large, of="user", memory="130MB") < 130
     assert not store.show("find_neighbours").stats["exact"]
+
+
+def test_writing_long_lists_counts_as_memory(store, tmp_path):
+    source = write_vectors(tmp_path / "vectors.parquet", clustered(8000))
+    assert added_megabytes(store, tmp_path, source, k=1000, memory="80MB") < 80
 
 
 def test_an_index_that_does_not_fit_is_refused(store, large):

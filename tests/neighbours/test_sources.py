@@ -116,6 +116,15 @@ def test_links_and_unseen_need_what_only_a_graph_gives(store, write):
         feedmill.find_neighbours(feedmill.train_embeddings(walks, dim=4, store=store), unseen=True, store=store)
 
 
+def test_artifacts_with_no_vectors_name_the_missing_step(store):
+    graph = feedmill.build_graph(SAMPLES / "edges.tsv", store=store)
+    for source in (graph, feedmill.sample_walks(graph, store=store)):
+        with pytest.raises(SettingsError, match="Give the artifact of train_embeddings"):
+            feedmill.find_neighbours(source, store=store)
+    with pytest.raises(DataError, match="Give augment_album a model"):
+        feedmill.find_neighbours(feedmill.augment_album(SAMPLES / "album", crop=8, store=store), store=store)
+
+
 def test_only_zeros_are_refused(store, write):
     with pytest.raises(DataError, match="all zeros"):
         feedmill.find_neighbours(write("vectors", "a 0 0\nb 0 0\n"), store=store)

@@ -71,6 +71,9 @@ def test_graph_embeddings_goes_on_from_the_last_run_unless_dim_has_changed(airfl
     airflow.passes("dags", "test", "graph_embeddings", "--conf", json.dumps({"dim": 16}))
     assert table.refresh()
     assert (table.dim, airflow.store.show("sample.embeddings").stats["carried_over"]) == (16, 0)
+    airflow.passes("dags", "test", "graph_embeddings", "--conf", json.dumps({"dim": 16, "warm_start": False}))
+    assert table.refresh()
+    assert airflow.store.show("sample.embeddings").stats["carried_over"] == 0
 
 
 def test_ctr_samples_on_ones_own_days(airflow, write, tmp_path):

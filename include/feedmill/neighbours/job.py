@@ -17,7 +17,7 @@ from feedmill.neighbours.checks import neighbour_statistics
 from feedmill.neighbours.collection import Collection, Sizes, read_source, within
 from feedmill.neighbours.index import Clusters, InvertedFile, find_clusters, load_faiss
 from feedmill.neighbours.links import SeenEdges, check_source
-from feedmill.neighbours.output import open_parts, write_lists
+from feedmill.neighbours.output import WRITING_BYTES, open_parts, write_lists
 from feedmill.neighbours.search import NO_ROW, Searcher
 from feedmill.neighbours.settings import NeighbourSettings
 from feedmill.neighbours.tuning import SAMPLE_QUERIES, is_exact_quick, recalls_of, tune_probes
@@ -85,9 +85,7 @@ class NeighbourJob(Job[NeighbourSettings, None]):
     def read(self, run: Run) -> Sizes:
         """Read the source into exchange files."""
         sizes = read_source(run, self.settings)
-        # What the readers have freed would otherwise stay with their allocators, beside the index.
-        pa.default_memory_pool().release_unused()
-        release_freed_memory()
+        _release_memory()
         return sizes
 
     def tune(self, run: Run) -> Tuning | None:
@@ -126,6 +124,8 @@ class NeighbourJob(Job[NeighbourSettings, None]):
                 picks = within(block, sample)
                 if len(picks):
                     recalls += recalls_of(found.take(picks), searcher.search(queries.take(picks), {})).tolist()
+                del queries, found  # Or they would stay beside the next block's.
+                _release_memory()
                 progress.advance(len(block))
         progress.finish()
         return ShardOutcome(short_lists, recalls, np.packbits(is_listed))
@@ -158,9 +158,15 @@ class NeighbourJob(Job[NeighbourSettings, None]):
         return Searcher(workers, Collection(run, sizes), SeenEdges.of(self.settings, run))
 
 
+def _release_memory() -> None:
+    """Give back what has been freed, which would otherwise stay with the allocators, beside the index."""
+    pa.default_memory_pool().release_unused()
+    release_freed_memory()
+
+
 def _workers_within_memory(run: Run, sizes: Sizes) -> Workers:
-    """Return as many threads as fit beside the keys, the index and a block. Raises SettingsError if none does."""
-    held_bytes = sizes.key_bytes + _COPIES_OF_A_BLOCK * len(sizes.blocks[0]) * sizes.query_bytes
+    """Return as many threads as fit beside the keys, the index and the output. Raises SettingsError if none does."""
+    held_bytes = WRITING_BYTES + sizes.key_bytes + _COPIES_OF_A_BLOCK * len(sizes.blocks[0]) * sizes.query_bytes
     if not is_exact_quick(sizes):
         held_bytes += sizes.candidates * (_VALUE_BYTES * sizes.width + _NUMBER_BYTES)
     run.memory.require(held_bytes + _THREAD_BYTES, f"A search among {sizes.candidates:,} vectors")

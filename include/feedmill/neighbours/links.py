@@ -48,6 +48,8 @@ def node_types_of(source: Source) -> list[str]:
 
 def check_source(settings: NeighbourSettings, source: Source) -> None:
     """Raise SettingsError if the settings need something that the source does not have."""
+    if kind_of(source) in ("graph", "walks"):
+        raise SettingsError("A graph and its walks have no vectors. Give the artifact of train_embeddings instead.")
     if settings.score == "link":
         _require_file(source, LINK_BIAS_FILE, setting("score", "link"), "each node's popularity")
     if settings.unseen:

@@ -12,9 +12,12 @@ from feedmill.neighbours.search import NO_ROW, Neighbours
 from feedmill.runtime.context import Run
 from feedmill.runtime.parts import Parts
 
+#: What writing takes: the file's buffers, and Parquet's copies of a row group.
+WRITING_BYTES = 32 << 20
+
 # Counted in neighbours.
 _PART_VALUES = 1 << 24
-_GROUP_BYTES = 4 << 20
+_GROUP_BYTES = 1 << 20
 _SCORE_BYTES = 4
 
 
@@ -25,7 +28,7 @@ def open_parts(run: Run, keys: pa.Array) -> Parts[pq.ParquetWriter]:
 
 
 def write_lists(parts: Parts[pq.ParquetWriter], keys: pa.Array, query_rows: Int32Array, found: Neighbours) -> None:
-    """Write some queries' lists, in row groups of a few megabytes."""
+    """Write some queries' lists, in row groups of about a megabyte."""
     list_bytes = found.rows.shape[1] * (keys.nbytes // len(keys) + _SCORE_BYTES)
     for span in spans(len(query_rows), max(1, _GROUP_BYTES // list_bytes)):
         group = slice(span.start, span.stop)

@@ -18,6 +18,8 @@ _MAX_SLOTS_NAMED = 10
 _MAX_TURNOVER = 0.95
 #: A table that shrinks by more has lost its keys, and not replaced them.
 _SIZE_FACTOR = 2.5
+#: How much the norms of a first, short training may grow when the next one goes on from it.
+_COLD_START_NORM_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,20 @@ class NewTable:
 
 
 def base_statistics(
-    new: NewTable, served: ServedTable | None, changes: KeyChanges, max_shrink: float
+    new: NewTable, served: ServedTable | None, changes: KeyChanges, max_shrink: float, is_cold_start: bool
 ) -> list[Statistic]:
-    """Return a base's statistics. Those of a delta's own vectors have no value, so that one ``expect`` fits both."""
+    """Return a base's statistics. Those of a delta's own vectors have no value, so that one ``expect`` fits both.
+
+    :param is_cold_start: Whether the vectors are embeddings that were trained from random ones.
+    """
     nothing = VectorSample.joined([]).profile(rows=0)
     statistics = [
         _lost_slots(new, served, max_shrink),
         *_of_whole_table(new, served),
         *_of_changed_vectors(nothing, nothing, []),
     ]
+    if is_cold_start:
+        statistics = [_with_room_to_grow(statistic) for statistic in statistics]
     return [_lost_keys(new, served, changes, max_shrink), *_exempt_if_few(statistics, new.key_count)]
 
 
@@ -56,6 +63,12 @@ def delta_statistics(
         *_of_changed_vectors(delta.vectors.profile(changed), delta.replaced.profile(changed), of_served),
     ]
     return [_lost_keys(new, served, delta.changes, max_shrink), *_exempt_if_few(statistics, input_rows)]
+
+
+def _with_room_to_grow(statistic: Statistic) -> Statistic:
+    if statistic.name != "norm.mean" or statistic.allows is None or statistic.value is None:
+        return statistic
+    return replace(statistic, allows=Bounds(statistic.allows.low, _COLD_START_NORM_FACTOR * statistic.value))
 
 
 def _exempt_if_few(statistics: list[Statistic], input_rows: int) -> list[Statistic]:

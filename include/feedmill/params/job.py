@@ -110,7 +110,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         if served is not None:
             changes = served.estimate_changes(table.key_count, new.sample)
             is_estimate = not (served.sample and served.sample.has_every_key and new.sample.has_every_key)
-        statistics = base_statistics(table, served, changes, self.settings.max_shrink)
+        statistics = base_statistics(table, served, changes, self.settings.max_shrink, self.planned.is_cold_start)
         stats = _stats(table, changes, sorter.repeats, compacted=False)
         return self._summary(run, table, stats, statistics, is_estimate)
 

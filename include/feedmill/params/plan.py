@@ -30,6 +30,13 @@ class SwapPlan:
     #: When following donefiles with a delta: the version that lacks just these patches.
     patched_version: str | None = None
 
+    @property
+    def is_cold_start(self) -> bool:
+        """Whether the vectors are embeddings that did not go on from earlier ones."""
+        origins = self.vectors.origins if isinstance(self.vectors, Source) else []
+        artifacts = [origin.artifact for origin in origins if origin.artifact]
+        return any(artifact.kind == "embeddings" and not artifact.stats.get("carried_over") for artifact in artifacts)
+
 
 def plan_load(settings: ParamSettings, context: Context) -> SwapPlan:
     """Plan a base or a delta from the settings' own inputs.

@@ -1,6 +1,7 @@
 """Gives other jobs the vectors of a table, or of anything that could be loaded as one, in the order of their keys."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +43,7 @@ def read_table(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vect
     if layout.dim <= leading:
         raise DataError(f"{table} holds a dump of Paddle's with no embedx_w, so it has no embeddings.")
     oldest_first = [(table.path / file.name, file.rows) for layer in layout.layers for file in layer.files]
-    with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
+    with _open_sorter(run) as sorter:
         sorter.add(read_files(run.workers, "Reading the table", oldest_first))
         for records in _live_records(sorter, layout.dim):
             run.row_counter.add(records.rows)
@@ -60,7 +61,7 @@ def read_rows(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vecto
     # As feasigns, negative integers would lose their sign.
     reader = RecordReader(run, settings, "text", widths)
     strays = _StrayKeys()
-    with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
+    with _open_sorter(run) as sorter:
         sorter.add(reader.vectors(source))
         run.row_counter.raise_if_over_limit()
         dim = widths.by_slot[0]
@@ -97,6 +98,11 @@ class _StrayKeys:
                 f"Most keys are integers, but {quote(self._example)} is not. Fix its row, or load the vectors into a "
                 "table, which can set such rows aside or keep all keys as text, and search that."
             )
+
+
+def _open_sorter(run: Run) -> RecordSorter:
+    """Return a sorter that leaves half of the memory to the job that reads the vectors."""
+    return RecordSorter(run.workers, replace(run.memory, total=run.memory.total // 2), run.draft.path)
 
 
 def _live_records(sorter: RecordSorter, dim: int) -> Iterator[Records]:

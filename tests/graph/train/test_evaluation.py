@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill
+from feedmill.errors import CheckError
 from tests.graph.artifacts import arcs_of, holdout_of, side_arcs_of, walks_of
 
 USERS = 150
@@ -86,6 +87,18 @@ def test_the_scores_are_those_of_the_published_vectors_and_bias(build, train, se
         auc, recall = exact_scores(keys, products + bias, hidden, seen, *ends)
         assert stats[auc_name] == pytest.approx(auc, abs=0.06)
         assert stats[recall_name] == pytest.approx(recall, abs=0.005)
+
+
+def test_a_short_training_is_scored_on_as_many_nodes_as_a_long_one(build, train):
+    graph = build(*ratings(), holdout=0.2, **TYPES)
+    stats = train(graph, {"walks_per_node": 1, "walk_len": 2}).stats
+    assert stats["scored_nodes"] == len({source for source, _ in holdout_of(graph) if source.startswith("user")})
+
+
+def test_walks_that_end_at_once_are_rejected_with_the_remedy(build, train):
+    graph = build(*np.random.default_rng(0).integers(0, 1000, (2, 10_000)), directed=True, **TYPES)
+    with pytest.raises(CheckError, match="build the graph without directed"):
+        train(graph, {"walks_per_node": 2})
 
 
 def test_vectors_beat_popularity_however_long_they_train(build, train):

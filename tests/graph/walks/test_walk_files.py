@@ -3,7 +3,7 @@
 import pytest
 
 import feedmill
-from feedmill.errors import DataError
+from feedmill.errors import AmbiguousInputError, DataError
 from tests.graph.artifacts import walks_of
 from tests.support import rejects_of
 
@@ -33,6 +33,29 @@ def test_a_walk_with_a_bad_id_is_a_bad_row(store, write, line, num_nodes):
     walks = feedmill.sample_walks(max_bad_rows=1, store=store, **settings)
     assert walks_of(walks) == [[1, 2], [3, 2, 1]]
     assert ([row["line"] for row in rejects_of(walks)], walks.stats["nodes"]) == ([2], num_nodes or 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'user,items\nann,"[3, 7, 9]"\nbob,[7]\n',
+        "user,items\nann,[3 7 9]\nbob,[7 3]\n",
+        "user\titems\nann\t['a', 'b']\nbob\t['b', 'c']\n",
+        'items\n"{3,7,9}"\n"{7,3}"\n',
+        "user\titems\nann\t3,7,9\nbob\t7,3\n",
+        "user,items\nann,3|7|9\nbob,7|3\n",
+        "user,items\nann,3 7 9\nbob,7 3\n",
+    ],
+)
+def test_histories_that_were_saved_as_text_are_not_read_as_ids(store, write, text):
+    with pytest.raises(AmbiguousInputError, match="line 2: a cell holds a whole list"):
+        feedmill.sample_walks(walkpath_files=write("histories.csv", text), store=store)
+
+
+def test_ids_may_look_like_lists(store, write):
+    for ids, settings in ((["(0, 1)", "New York", "A [live, 1999]"], {}), (["[0, 1]", "1,2,3"], {"separator": "\t"})):
+        walks = feedmill.sample_walks(walkpath_files=write("walks", "\t".join(ids) + "\n"), store=store, **settings)
+        assert walks_of(walks) == [ids]
 
 
 @pytest.mark.parametrize("role", ["train_files", "walkpath_files"])

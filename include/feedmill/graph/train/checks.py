@@ -34,6 +34,10 @@ _UNTRAINED_AUC = 0.55
 # A share of n trials has a standard error of at most 0.5 / sqrt(n), and so has its square root. This makes four.
 _CHANCE_MARGIN = 2
 _LEAST_TELLING_NODES = 100
+_MORE_TRAINING_HINT = (
+    "Take more walks or longer ones, or raise epochs. If dead ends cut the walks short, as where all edges lead from "
+    "users to items, build the graph without directed."
+)
 _WORSE_HINT = "The vectors predict links far worse than they did. The edges may be scrambled, or training has failed."
 
 # The share of replaced keys that is allowed until the series shows what is usual.
@@ -116,7 +120,7 @@ def _loss_statistics(
         "loss_ratio.lowest",
         min(ratios, default=None),
         None if is_warm else _UNTRAINED_LOSS,
-        "At 1 the vectors are as good as random ones. Take more walks or longer ones, or raise epochs.",
+        f"At 1 the vectors are as good as random ones. {_MORE_TRAINING_HINT}",
     )
     yield held_below(
         "loss_ratio.last",
@@ -137,7 +141,7 @@ def _fit_auc(stats: dict[str, Any], basis: Any) -> Statistic:
         allows=ANY_VALUE,  # Once a person has accepted such vectors, later ones pass.
         basis=basis,
         hint="At 0.5 the vectors know no more of the walks' steps than which nodes are popular. "
-        "Take more walks or longer ones, raise epochs, or lower weight_decay.",
+        f"{_MORE_TRAINING_HINT} A lower weight_decay can help too.",
     )
 
 

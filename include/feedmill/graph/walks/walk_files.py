@@ -1,5 +1,6 @@
 """Reads users' files of ids: start nodes, and ready-made walks."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from feedmill.compute.arrays import BoolArray, Int32Array, Int64Array, UInt32Array, distinct, offsets_of
-from feedmill.errors import quote
+from feedmill.errors import quote, setting
 from feedmill.graph.ids.id_lists import cells_of_lists, find_bad_ids, reject_bad_ids, reject_lists
 from feedmill.graph.ids.id_space import IdSpace, keep_ids, require_memory_for_ids
 from feedmill.graph.ids.node_index import NodeIndex
@@ -22,6 +23,7 @@ from feedmill.sources.text.detection import TableDetector
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.expected import Expected, Role
 from feedmill.sources.text.head import FileHead
+from feedmill.sources.text.layout import TableLayout
 from feedmill.sources.text.reading import read_rows
 from feedmill.sources.text.rows import BlockRows
 from feedmill.sources.values.cells import Cells
@@ -30,6 +32,10 @@ from feedmill.sources.values.ids import as_text, cells_from_arrow, read_text
 Result = TypeVar("Result")
 
 _START_HEADERS = {b"id", b"ids", b"node", b"nodes", b"node_id", b"node id", b"nodeid", b"start", b"source", b"seed"}
+
+# A list as pandas, numpy or PostgreSQL print it, or numbers that were joined.
+_LIST_IN_A_CELL = re.compile(rb"\[.+[, ].+\]|\{.+,.+\}|\d+(?:[,;| ] ?\d+){2,}")
+_ROWS_SEARCHED_FOR_LISTS = 20
 
 
 def read_starts(run: Run, files: list[InputFile], index: NodeIndex) -> Iterator[Int32Array]:
@@ -109,12 +115,35 @@ class WalkFiles:
     ) -> Iterator[Result]:
         run = self._run
         detector = TableDetector(run.workers, self.files, Expected((Role("walk", "id", run=True),), separator="\t"))
+
+        def detect_layout(head: FileHead) -> TableLayout | None:
+            layout = detector(head)
+            if layout is not None:
+                _refuse_lists_in_cells(head, layout)
+            return layout
+
         select = partial(select_walk_column, self._column)
         for are_tables, splits in runs_by_format(run, self.files):
             if are_tables:
                 yield from read_columns(run, title, splits, select, parse_table, Batching(batch_bytes=block_bytes))
             else:
-                yield from read_rows(run, title, splits, detector, parse_text, block_bytes)
+                yield from read_rows(run, title, splits, detect_layout, parse_text, block_bytes)
+
+
+def _refuse_lists_in_cells(head: FileHead, layout: TableLayout) -> None:
+    """Ask about a table of histories that was saved as text, of which each list would be read as one id."""
+    if head.file.text_options.separator:
+        return
+    rows = layout.sample[:_ROWS_SEARCHED_FOR_LISTS]
+    lines_with_lists = [line for line, cells in rows if any(map(_LIST_IN_A_CELL.fullmatch, cells))]
+    # A header has no list, and neither has a history of one item.
+    if len(lines_with_lists) > len(rows) // 4:
+        raise head.question(
+            lines_with_lists[0],
+            "a cell holds a whole list, which would be read as one id",
+            "Save the table as Parquet with a column of lists, or write only a walk's ids on each line. "
+            f"If such a cell is one id, set {setting('separator', layout.separator)}.",
+        )
 
 
 def _describe_unknown_id(cells: Cells, picks: UInt32Array, place: int) -> str:

@@ -106,7 +106,7 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
     errors.append(_errors(slots > MAX_SLOT, "expected a slot from 0 to 2^32 - 1"))
 
     if isinstance(keys, Cells):
-        errors.append(_errors(slots > 0, "expected no slot, as the table's keys are text"))
+        errors.append(_errors(slots > 0, "expected no slot, as the keys are read as text"))
         records = text_records(keys, vectors.values, vectors.offsets)
     else:
         # A key that has a slot cannot be text, whatever the other keys are.

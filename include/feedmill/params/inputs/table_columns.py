@@ -146,6 +146,11 @@ class AlbumVectors:
         wanted = {"key": str(self.settings.key_column or "id")}
         if not self.keys_only:
             first_embedding = next(iter(self.album.details.get("embeddings", ())), "_embedding")
+            if not self.settings.vector_column and first_embedding not in schema.names:
+                raise DataError(
+                    f"{self.album} has no embeddings. Give augment_album a model as annotate, "
+                    "or set vector_column to a column of numbers."
+                )
             wanted["vector"] = str(self.settings.vector_column or first_embedding)
         selection = {}
         for (role, name), position in zip(wanted.items(), find_columns(schema.names, wanted.values()), strict=True):

@@ -19,6 +19,8 @@ _MOST_QUERIES = 1000
 _LEAST_QUERIES = 24
 # Scoring a candidate costs about a fifth of training a pair. One for so many pairs keeps it well under a tenth.
 _PAIRS_PER_CANDIDATE = 6
+# So many scores take a few hundredths of a second, which the shortest training can spare.
+_LEAST_CANDIDATE_SCORES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def link_metrics(
     others = rng.integers(task.candidates.start, task.candidates.stop, len(edges.sources))
     edges, non_edges = _against(task, edges, others)
 
-    affordable = pairs // (_PAIRS_PER_CANDIDATE * max(1, len(task.candidates)))
+    candidate_scores = max(pairs // _PAIRS_PER_CANDIDATE, _LEAST_CANDIDATE_SCORES)
+    affordable = candidate_scores // max(1, len(task.candidates))
     queries = task.sample_queries(rng, min(max(affordable, _LEAST_QUERIES), _MOST_QUERIES))
     return {
         "link_auc": _auc(model.of(edges), model.of(non_edges)),

@@ -79,10 +79,11 @@ def _log_scores(stats: dict[str, Any]) -> None:
             100 * stats["unusable_holdout_share"],
         )
     log.info(
-        "On %s, the AUC is %s (popularity's: %s) and Recall@20 is %s (popularity's: %s).",
+        "On %s, the AUC is %s (popularity's: %s) and Recall@20 of %d nodes is %s (popularity's: %s).",
         "held-out edges" if stats["scored_on_holdout"] else "training edges, which flatters the vectors",
         stats["link_auc"],
         stats["popularity_auc"],
+        stats["scored_nodes"],
         stats["recall_at_20"],
         stats["popularity_recall_at_20"],
     )
