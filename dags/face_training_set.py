@@ -1,10 +1,10 @@
 """
 ### A face training set
 
-Aligns each face that has five landmarks as ArcFace expects it, at the size of the crop. Other photos are turned upright,
-resized and cropped. All are shuffled into `face_ranks`: one file of `base64<TAB>class` rows for each rank of a trainer.
-The album is a folder of `<id>.json` records with one label for each face, or a folder of pictures with a subfolder for
-each person.
+Aligns each face that has five landmarks as ArcFace expects it, at the size of the crop. Other photos are turned
+upright, resized and cropped. All are shuffled into `face_ranks`: one file of `base64<TAB>class` rows for each rank of
+a trainer. The album is a folder of `<id>.json` records with one label for each face, or a folder of pictures with a
+subfolder for each person.
 
 To schedule it on your own data: `airflow variables set face_training_set_source /data/album`.
 Until then it reads a sample, and its artifacts' names start with `sample.`.

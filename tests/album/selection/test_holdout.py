@@ -271,5 +271,6 @@ def test_a_whole_photo_of_both_splits_goes_to_neither_beside_aligned_faces(store
     source = add(1, label=[held, trained], _boundingBoxes=boxes)
     settings = {"crop": 24, "align": True, "box_format": "xyxy", "holdout": 0.5, "holdout_by": "label"}
     album = feedmill.augment_album(source, **SIZE, **settings, store=store)
-    assert [(row["id"], row["label"]) for row in held_rows(album) + trained_rows(album)] == [(0, [held]), (0, [trained])]
+    rows = held_rows(album) + trained_rows(album)
+    assert [(row["id"], row["label"]) for row in rows] == [(0, [held]), (0, [trained])]
     assert album.stats["mixed_records"] == 1

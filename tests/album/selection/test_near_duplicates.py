@@ -58,7 +58,8 @@ def test_pages_of_text_in_one_layout_are_told_apart(store, write):
     lines = []
     for _ in range(100):
         lines.append(Image.new("L", (520, 18), "white"))
-        ImageDraw.Draw(lines[-1]).text((0, 0), "".join(generator.choices(string.ascii_lowercase + " " * 5, k=99)), 0, font)
+        text = "".join(generator.choices(string.ascii_lowercase + " " * 5, k=99))
+        ImageDraw.Draw(lines[-1]).text((0, 0), text, 0, font)
     pages = [Image.new("L", (620, 877), "white") for _ in range(60)]
     for page in pages:
         for y in range(60, 820, 18):

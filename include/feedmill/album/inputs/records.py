@@ -163,7 +163,7 @@ def fingerprint_of(record: Record, seed: int, picture_identity: str | None = Non
     Its values count by content, so that a record that is only saved again is not redone. Its other files count by
     their identity. One that has none never matches.
     """
-    parts = [record.id, record.error, record.values, record.box_layout, record.stated_size, record.embedded]
+    parts: list[Any] = [record.id, record.error, record.values, record.box_layout, record.stated_size, record.embedded]
     parts.append(picture_identity or (record.picture and _identity_of(record.picture)))
     parts += [(column, _identity_of(array.file)) for column, array in record.array_files.items()]
     try:

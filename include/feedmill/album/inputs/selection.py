@@ -70,7 +70,7 @@ class Selection:
         self.has_seen_entries = False
 
     def entries(self, dataset: Dataset) -> Iterator[Entry]:
-        entries = map(self._with_split, dataset.entries())
+        entries: Iterator[Entry] = map(self._with_split, dataset.entries())
         if not dataset.has_distinct_ids:
             entries = _distinct(entries, self._files)
         for entry in entries:

@@ -1,6 +1,6 @@
 """The steps by which an album's job finds the records to leave out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -59,6 +59,7 @@ class RecordSelector(NamedTuple):
         """Sign this shard's records. After ``find_unsigned``, only those that it has found."""
         numbers = run.shard.of(self.album.part_count)
         parts = dict(zip(numbers, self.album.parts(numbers), strict=True))
+        wanted: dict[int, Sequence[int]]
         if run.exchange.files(_UNSIGNED):
             unsigned = _read_positions(run, _UNSIGNED)
             wanted = {number: unsigned[number] for number in numbers if number in unsigned}
@@ -88,7 +89,8 @@ class RecordSelector(NamedTuple):
 
         _write_positions(run, _LEFT_OUT, self._positions_of(np.union1d(duplicates, mixed)))
         id_of = self._ids_of(np.union1d(duplicates, originals[duplicates]))
-        write_duplicates(run.draft, ((id_of[number], id_of[originals[number]]) for number in duplicates))
+        pairs = zip(duplicates.tolist(), originals[duplicates].tolist(), strict=True)
+        write_duplicates(run.draft, ((id_of[duplicate], id_of[original]) for duplicate, original in pairs))
         stats = {"dropped_duplicates": len(duplicates)}
         if self.settings.holdout and self.settings.holdout_by == "label":
             stats["mixed_records"] = len(mixed)

@@ -75,7 +75,8 @@ def select_duplicates(run: Run, has_pairs: bool) -> int:
 
     named = {*duplicates.tolist(), *originals[duplicates].tolist()}
     id_of = {number: json.loads(line) for number, line in enumerate(_id_lines(run)) if number in named}
-    write_duplicates(run.draft, ((id_of[number], id_of[originals[number]]) for number in duplicates))
+    pairs = zip(duplicates.tolist(), originals[duplicates].tolist(), strict=True)
+    write_duplicates(run.draft, ((id_of[duplicate], id_of[original]) for duplicate, original in pairs))
     return len(duplicates)
 
 

@@ -1,6 +1,5 @@
 """Reads a whole text file row by row outside any stage, as a plan does. It is for rows that each cost much more."""
 
-import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -89,5 +88,6 @@ def _cells(file: InputFile, dialect: Dialect, read: _WholeRead) -> Iterator[tupl
 
     for rows, good in read_rows(read, f"Reading {file.name}", [file], lambda _: dialect, parse, _BLOCK_BYTES):
         first_line = 1 + (rows.block.members[0].skipped_lines if rows.block.members else rows.lines_before)
-        numbered = [(first_line + line, cells) for line, cells in good]
-        yield from heapq.merge(numbered, [(row.line or 0, row) for row in rows.bad_rows()], key=itemgetter(0))
+        numbered: list[tuple[int, list[str] | BadRow]] = [(first_line + line, cells) for line, cells in good]
+        numbered += [(row.line or 0, row) for row in rows.bad_rows()]
+        yield from sorted(numbered, key=itemgetter(0))

@@ -60,6 +60,7 @@ class WebDataset(Dataset):
     def entries(self) -> Iterator[Entry]:
         files = self._files
         tars = [files.named(name) for name in self._splits]
+        shards: Iterator[dict[str, _Sample]]
         if files.location.is_local:
             shards = map(_samples_of, tars)
         else:
