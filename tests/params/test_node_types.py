@@ -41,6 +41,24 @@ def test_a_key_to_delete_may_have_the_prefix_or_not(swap, served, write):
     assert served(["a", "b", "c", "d"]) == [None, None, [3], [4]]
 
 
+def test_a_delta_of_users_does_not_overwrite_the_items_with_the_same_ids(swap, served):
+    swap("item:1 1\n", node_type="item")
+    swap("2 2\n", mode="delta")
+    with pytest.raises(SettingsError, match="cannot change node_type, which is item"):
+        swap("user:1 9\nitem:1 3\n", node_type="user", mode="delta")
+    assert served([1, 2]) == [[1], [2]]
+
+
+def test_a_delta_that_forgets_node_type_is_refused(swap, served, write):
+    swap("item:a 1\n", node_type="item")
+    with pytest.raises(SettingsError, match='Set node_type="item"'):
+        swap("item:a 2\n", mode="delta")
+    with pytest.raises(SettingsError, match='Set node_type="item"'):
+        swap("b 2\n", mode="delta", deletes=write("deletes", "item:a\n"))
+    swap("a 3\nhttp://b 4\n", mode="delta")
+    assert served(["a", "http://b", "item:a"]) == [[3], [4], None]
+
+
 def test_every_delta_to_a_normalised_table_is_normalised(swap, served):
     swap("1 3 4\n2 0 0\n3 3e38 0\n", normalise=True)
     swap("4 0 -1e-30\n", mode="delta")

@@ -82,7 +82,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         key_kind = stated_key_kind or "feasign"
         counters = _PADDLE_COUNTERS if self.settings.format == "paddle" else 0
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
-        with self._sorted_input(run, stated_key_kind, widths, self.settings.normalise) as sorter:
+        with self._sorted_input(run, stated_key_kind, widths) as sorter:
             if not sorter.rows:
                 run.row_counter.raise_if_over_limit()
                 raise DataError("The parser gave no rows: it skipped every line that was not bad.")
@@ -103,6 +103,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             followed=self.planned.followed,
             counters=counters,
             normalised=self.settings.normalise,
+            node_type=self.settings.node_type,
         )
         table = _save_whole_table(run, layout, new, widths.by_slot)
         changes = new.changes
@@ -126,7 +127,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         stored_sample = StoredSample.load(below, layout.sample_limit)
         served = ServedTable(below, layout, slots, stored_sample.current())
         widths = SlotWidths(slots.widths, max_width=layout.dim)
-        with self._sorted_input(run, layout.key_kind, widths, layout.normalised) as sorter:
+        with self._sorted_input(run, layout.key_kind, widths, layout) as sorter:
             if not sorter.rows and not (self.settings.compact and layout.layers):
                 return UpToDate(below)
             if not run.row_counter.rows:  # A compaction alone has the table for its input.
@@ -176,8 +177,11 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             served_value = below.details[setting]
             if value not in (None, served_value):
                 raise SettingsError(f"A delta cannot change {setting}, which is {served_value} in {below}.")
-        if self.settings.normalise and not layout_of(below).normalised:
+        layout = layout_of(below)
+        if self.settings.normalise and not layout.normalised:
             raise SettingsError(f"A delta cannot change normalise, which is False in {below}.")
+        if layout.node_type is not None and self.settings.node_type not in (None, layout.node_type):
+            raise SettingsError(f"A delta cannot change node_type, which is {layout.node_type} in {below}.")
 
     @property
     def _stated_key_kind(self) -> KeyKind | None:
@@ -185,10 +189,17 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
 
     @contextmanager
     def _sorted_input(
-        self, run: Run, key_kind: KeyKind | None, widths: SlotWidths, normalise: bool
+        self, run: Run, key_kind: KeyKind | None, widths: SlotWidths, below: TableLayout | None = None
     ) -> Iterator[RecordSorter]:
-        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges."""
-        reader = RecordReader(run, msgspec.structs.replace(self.settings, normalise=normalise), key_kind, widths)
+        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges.
+
+        :param below: The table that a delta goes on.
+        """
+        if below is None:
+            reader = RecordReader(run, self.settings, key_kind, widths)
+        else:
+            settings = msgspec.structs.replace(self.settings, normalise=below.normalised)
+            reader = RecordReader(run, settings, key_kind, widths, below.node_type)
         with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
             sorter.add(reader.vectors(self.planned.vectors))
             if self.settings.node_type is not None and run.row_counter.good and not sorter.rows:
@@ -212,6 +223,8 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         """Add the details: the layout, what the report shows, and what a later run that follows donefiles needs."""
         mode = "delta" if self.planned.is_delta else "base"
         details = msgspec.to_builtins(table.layout)
+        if table.layout.node_type is None:
+            del details["node_type"]
         details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
         if self.settings.mode == "follow":
             details["judged_by"] = judging_digest(self.settings)

@@ -10,7 +10,7 @@ from feedmill.compute.arrays import UInt32Array
 from feedmill.core.processes import Processes
 from feedmill.errors import DataError
 from feedmill.params.inputs import text_formats
-from feedmill.params.inputs.adjusting import normalised, of_node_type
+from feedmill.params.inputs.adjusting import normalised, of_node_type, refuse_prefixed_keys
 from feedmill.params.inputs.batches import PackedBatch, ParsedVectors, pack
 from feedmill.params.inputs.parser import parse_lines
 from feedmill.params.inputs.resolving import RowSource
@@ -67,13 +67,22 @@ class RecordReader:
     """Reads a table's vectors, and then its deletes. Bad rows go to the run's row counter.
 
     :param key_kind: With None it reads feasigns, and raises ``TextKeysFound`` if the keys turn out to be text.
+    :param served_node_type: For a delta, the type whose prefix was taken off the table's keys.
     """
 
-    def __init__(self, run: Run, settings: ParamSettings, key_kind: KeyKind | None, widths: SlotWidths) -> None:
+    def __init__(
+        self,
+        run: Run,
+        settings: ParamSettings,
+        key_kind: KeyKind | None,
+        widths: SlotWidths,
+        served_node_type: str | None = None,
+    ) -> None:
         self._run = run
         self._settings = settings
         self._key_kind = key_kind
         self._widths = widths
+        self._served_node_type = served_node_type
         self._checker = RowChecker(run.row_counter)
         #: Whether the table had slots before this input.
         self._had_slots = self._has_slots
@@ -125,6 +134,8 @@ class RecordReader:
     def _pack(self, vectors: ParsedVectors, keys_only: bool = False) -> PackedBatch:
         if self._settings.node_type is not None:
             vectors = of_node_type(vectors, self._settings.node_type)
+        elif self._served_node_type is not None:
+            refuse_prefixed_keys(vectors, self._served_node_type)
         if keys_only:  # A key to delete may also be written as the table has it, with no prefix.
             vectors = replace(vectors, is_skipped=None)
         elif self._settings.normalise:

@@ -69,6 +69,8 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     alignment: float | None = None
     #: Whether its base's vectors were scaled to a length of 1. Those of every delta then are too.
     normalised: bool = False
+    #: The type whose prefix was taken off its base's keys.
+    node_type: str | None = None
 
 
 def layout_of(artifact: Artifact) -> TableLayout:
