@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill.compute.arrays import Int64Array, offsets_of
+from feedmill.compute.arrays import BoolArray, Int64Array, offsets_of
 from feedmill.core.workers import Workers
 from feedmill.errors import DataError
 from feedmill.graph.files import read_node_ids
 from feedmill.graph.ids.node_index import NodeIndex
-from feedmill.graph.walk_batches import WALK_TYPE, VisitCounter, walk_array
+from feedmill.graph.walk_batches import WALK_TYPE, FlatWalks, VisitCounter, walk_array
 from feedmill.sources.splits import BLOCK_BYTES
 from feedmill.sources.values.cells import PADDING, Cells
 from feedmill.sources.values.characters import NEWLINE, TAB
@@ -51,6 +51,16 @@ class Corpus:
         for _ in workers.map_with_progress("Counting visits", lambda decode: visits.add(decode()), decoders):
             pass
         return visits.counts
+
+    def find_paired_nodes(self, workers: Workers) -> BoolArray:
+        """Return which nodes share a walk with another node."""
+        is_paired = np.zeros(len(self.ids), np.bool_)
+        for block in self.blocks(workers):
+            walks = FlatWalks.of(block)
+            places = walks.step_starts()
+            is_paired[walks.nodes[places]] = True
+            is_paired[walks.nodes[places + 1]] = True
+        return is_paired
 
     def blocks(self, workers: Workers, first_walk: int = 0) -> Iterator[pa.ListArray]:
         """Yield the walks from that one on, in the blocks that they are stored in."""

@@ -31,6 +31,12 @@ class FlatWalks(NamedTuple):
         nodes = numpy_view(walks.values)[offsets[0] : offsets[-1]]
         return cls(nodes, offsets - offsets[0])
 
+    def step_starts(self) -> Int64Array:
+        """Return the places in ``nodes`` from which a walk goes on to another node."""
+        is_step = self.nodes[:-1] != self.nodes[1:]
+        is_step[self.offsets[1:-1] - 1] = False  # From one walk's end to the next one's start.
+        return np.flatnonzero(is_step)
+
 
 @kernel
 def _count_visits(nodes: Int32Array, counts: Int64Array) -> None:

@@ -113,3 +113,10 @@ def test_only_a_current_version_moves_init_from(store, communities, fate, partit
     assert (start_of(good), start_of(train())) == ([], [good.version])
     for name_of in WAYS_TO_NAME.values():
         assert start_of(train(name_of(good))) == [good.version]
+
+
+def test_an_item_that_is_always_alone_in_its_history_gets_no_vector(store, write):
+    walks = feedmill.sample_walks(walkpath_files=write("walks", "1\n2\t3\n4\t4\n2\n5\t5\t6\n7\n"), store=store)
+    embeddings = feedmill.train_embeddings(walks, dim=4, store=store)
+    assert (list(directions_of(embeddings)), embeddings.stats["unvisited_nodes"]) == ([2, 3, 5, 6], 3)
+    assert np.load(embeddings.file("_link_bias.npy")) == pytest.approx(0.75 * np.log([2, 1, 2, 1]))

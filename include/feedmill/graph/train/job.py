@@ -68,6 +68,9 @@ class EmbeddingJob(Job[EmbeddingSettings, bool]):
         visits = corpus.count_visits(workers)
         matrix, result, start = self._fit(run, workers, corpus, visits)
 
+        if walks.details.get("ready_made"):
+            # A node that is always alone is trained only as a negative, which makes all such nodes look alike.
+            visits[~corpus.find_paired_nodes(workers)] = 0
         rows = VectorRows(visits)
         keys = corpus.ids.take(arrow_view(rows.nodes))
         link = LinkScores(rows.compact(matrix), link_bias(visits[rows.nodes]))

@@ -28,9 +28,7 @@ def first_steps(workers: Workers, corpus: Corpus, rows: VectorRows) -> EdgeSet:
     missing = _SAMPLED_STEPS
     for block in corpus.blocks(workers):
         walks = FlatWalks.of(block)
-        is_step = walks.nodes[:-1] != walks.nodes[1:]
-        is_step[walks.offsets[1:-1] - 1] = False  # From one walk's end to the next one's start.
-        places = np.flatnonzero(is_step)[:missing]
+        places = walks.step_starts()[:missing]
         steps.append(Arcs(walks.nodes[places].astype(np.int64), walks.nodes[places + 1].astype(np.int64)))
         missing -= len(places)
         if not missing:
