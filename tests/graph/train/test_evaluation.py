@@ -166,6 +166,13 @@ def test_ready_made_walks_may_have_taken_any_edge(write, build, train):
         assert (embeddings.stats["scored_on_holdout"], embeddings.stats["unusable_holdout_share"]) == (0, 1)
 
 
+@pytest.mark.parametrize("node_type", ["user", "item"])
+def test_walks_through_one_of_two_types_have_no_link_to_score(write, build, train, node_type):
+    walks = write("walks", f"{node_type}:1\t{node_type}:2\n" * 9)
+    stats = train(build([1, 2], [1, 2], **TYPES), {"walkpath_files": walks}).stats
+    assert (stats["vectors"], stats["link_auc"], stats["recall_at_20"], stats["scored_nodes"]) == (2, None, None, 0)
+
+
 def test_a_nightly_job_starts_afresh_where_it_cannot_go_on(build, train, caplog):
     def carried_over(sources, dim):
         graph = build(sources, [7 + source for source in sources])

@@ -37,7 +37,9 @@ class LinkTask:
 
     @property
     def arcs(self) -> range:
-        """The places in ``truth`` of the sources' arcs."""
+        """The places in ``truth`` of the sources' arcs, or none if there is no candidate to compare them with."""
+        if not self.candidates:
+            return range(0)
         return range(self.truth.indptr[self.sources.start], self.truth.indptr[self.sources.stop])
 
     def sample_arcs(self, rng: np.random.Generator) -> Arcs:
@@ -62,7 +64,7 @@ def link_metrics(
 
     candidate_scores = max(pairs // _PAIRS_PER_CANDIDATE, _LEAST_CANDIDATE_SCORES)
     affordable = candidate_scores // max(1, len(task.candidates))
-    queries = task.sample_queries(rng, min(max(affordable, _LEAST_QUERIES), _MOST_QUERIES))
+    queries = task.sample_queries(rng, min(max(affordable, _LEAST_QUERIES), _MOST_QUERIES, len(task.arcs)))
     return {
         "link_auc": _auc(model.of(edges), model.of(non_edges)),
         "popularity_auc": _auc(by_popularity.of(edges), by_popularity.of(non_edges)),
