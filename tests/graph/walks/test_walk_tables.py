@@ -77,6 +77,12 @@ def test_a_list_with_a_bad_id_is_a_bad_row(store, write, sample, nodes):
     assert [row["line"] for row in rejects_of(walks)] == ([3] if nodes == "any" else [3, 4])
 
 
+def test_a_null_is_named_and_not_the_good_id_before_it(sample):
+    walks = sample({"items": [[1, None], [2, 3]]}, max_bad_rows=1)
+    assert walks_of(walks) == [[2, 3]]
+    assert [row["cause"] for row in rejects_of(walks)] == ["an id is null"]
+
+
 def test_two_columns_of_lists_are_a_question(store, tmp_path, sample):
     columns = {"times": [[1700000000, 1700000009]], "items": [[1, 2]]}
     with pytest.raises(AmbiguousInputError, match="walkpath_column"):

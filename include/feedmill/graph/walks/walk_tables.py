@@ -87,4 +87,7 @@ class TableWalks(NamedTuple):
         def describe_id(place: int) -> str:
             return "an id is null" if self.is_null[place] else describe(place)
 
-        return reject_lists(self.batch, self.offsets, is_bad_id | self.is_null, describe_id)
+        # Name the null first. The ids beside it may be unknown only because its row was rejected when ids were listed.
+        has_null = np.diff(offsets_of(self.is_null)[self.offsets]) > 0
+        is_bad = np.where(np.repeat(has_null, np.diff(self.offsets)), self.is_null, is_bad_id)
+        return reject_lists(self.batch, self.offsets, is_bad, describe_id)
