@@ -92,7 +92,7 @@ def test_only_a_table_of_a_first_training_has_room_for_longer_vectors(pipeline):
         norms += [check for check in table.manifest.checks if check.name == "norm.mean"]
     first, second = norms
     assert second.value > 3 * first.value
-    assert second.allows[1] == pytest.approx(3 * second.value)
+    assert second.allows.high == pytest.approx(3 * second.value)
 
 
 BAD_EXPORTS = {
