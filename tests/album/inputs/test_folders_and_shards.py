@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import feedmill
-from feedmill.errors import AmbiguousInputError, DataError
+from feedmill.errors import AmbiguousInputError, DataError, SettingsError
 from tests.album.inputs.datasets import PHOTOS, put, write_tar
 from tests.album.support import ids_of, rows_of, skipped_in
 
@@ -107,3 +107,15 @@ def test_a_shard_that_is_cut_off_is_named(store, tmp_path):
     shard.write_bytes(shard.read_bytes()[: 3 * len(PICTURE)])
     with pytest.raises(DataError, match=r"0\.tar is not a whole tar"):
         feedmill.augment_album(shard.parent, store=store)
+
+
+def test_a_split_that_class_folders_lack_is_refused(store, tmp_path):
+    source = put_all(tmp_path / "set", "cat/1.png", "dog/1.png")
+    with pytest.raises(SettingsError, match="has no split 'val'"):
+        feedmill.augment_album(source, split="val", store=store)
+
+
+def test_a_splits_doubled_folder_is_no_label(store, tmp_path):
+    source = put_all(tmp_path / "set", "train/train/cat/1.png", "train/train/train/1.png", "test/test/cat/1.png")
+    rows = rows_of(feedmill.augment_album(source, split="train", store=store))
+    assert [row["label"] for row in rows] == [["cat"], ["train"]]

@@ -34,6 +34,7 @@ class PlainPictures(Dataset):
         self._splits = _take_out_splits(levels, splits.wanted)
         if self._splits:
             self._names = list(splits.among({name: self._splits[posixpath.dirname(name)] for name in self._names}))
+        splits.raise_if_missing()
         taken_folders = dict.fromkeys(map(posixpath.dirname, self._names))
         self._labels = {folder: label_of_folders(levels[folder], files, folder) for folder in taken_folders}
 
@@ -89,6 +90,8 @@ def _take_out_splits(levels: dict[str, list[str]], wanted: list[str]) -> dict[st
         splits[folder] = split or OTHER
         if split:
             del names[level]
+        if split and len(names) > level + 1 and split_of_folder(names[level]) == split:
+            del names[level]  # Kaggle unpacks train.zip into train/train.
     return splits
 
 
