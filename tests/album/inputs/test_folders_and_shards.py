@@ -119,3 +119,24 @@ def test_a_splits_doubled_folder_is_no_label(store, tmp_path):
     source = put_all(tmp_path / "set", "train/train/cat/1.png", "train/train/train/1.png", "test/test/cat/1.png")
     rows = rows_of(feedmill.augment_album(source, split="train", store=store))
     assert [row["label"] for row in rows] == [["cat"], ["train"]]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train/1.png": PICTURE, "train/1.cls": "cat", "val/2.png": PICTURE, "val/2.cls": "dog"},
+        {
+            "1.png": PICTURE,
+            "1.json": '{"split": "train"}',
+            "2.png": PICTURE,
+            "2.json": '{"split": "val", "label": "dog"}',
+        },
+        {"train/cat/1.png": PICTURE, "val/dog/2.png": PICTURE},
+    ],
+    ids=["folders", "key", "packed"],
+)
+def test_the_splits_inside_a_shard_are_not_mixed(store, tmp_path, files):
+    source = write_tar(tmp_path / "set/0.tar", files).parent
+    with pytest.raises(AmbiguousInputError, match="splits train, val"):
+        feedmill.augment_album(source, store=store)
+    assert rows_of(feedmill.augment_album(source, split="val", store=store), "label") == [{"label": ["dog"]}]

@@ -133,3 +133,32 @@ def test_an_artifact_of_rows_is_a_table(store, folder):
         write_table(draft.path / "part-00000.parquet", id=[1, 3], image=["p0.png", "p2.png"], label=["cat", "cat"])
     artifact = run_sharded(feedmill.augment_album, 2, source=draft.artifact, data_root=folder, store=store)
     assert rows_of(artifact) == [{"id": 1, "label": ["cat"]}, {"id": 3, "label": ["cat"]}]
+
+
+@pytest.mark.parametrize("column", ["Split", "subset", "data set"])
+def test_a_column_of_splits_under_another_name(store, folder, column):
+    source = put(folder / "list.csv", f"image,{column}\np0.png,train\np2.png,test\n")
+    with pytest.raises(AmbiguousInputError, match="splits train, test"):
+        feedmill.augment_album(source, store=store)
+    assert ids_of(feedmill.augment_album(source, split="test", store=store)) == ["p2.png"]
+
+
+def test_the_folders_of_a_tables_pictures_are_its_splits(store, folder):
+    for name in ("train", "test", "bus"):
+        put_pictures(folder / name)
+    source = put(folder / "list.csv", "image\ntrain/p0.png\ntest/p2.png\n")
+    with pytest.raises(AmbiguousInputError, match="splits train, test"):
+        feedmill.augment_album(source, store=store)
+    assert ids_of(feedmill.augment_album(source, split="test", store=store)) == ["test/p2.png"]
+    put(source, "image\ntrain/p0.png\nbus/p2.png\n")
+    assert ids_of(feedmill.augment_album(source, store=store)) == ["train/p0.png", "bus/p2.png"]
+
+
+def test_a_column_that_contradicts_its_files_name_is_asked_about(store, folder):
+    train = put(folder / "train.csv", "image,split\np0.png,train\np1.png,val\n")
+    source = [train, put(folder / "test.csv", "image,split\np2.png,test\n")]
+    with pytest.raises(AmbiguousInputError, match="column split also has val"):
+        feedmill.augment_album(source, split="train", store=store)
+    assert ids_of(feedmill.augment_album(train, split="train", store=store)) == ["p0.png"]
+    by_name = feedmill.augment_album(source, split="train", columns=["label"], store=store)
+    assert ids_of(by_name) == ["p0.png", "p1.png"]

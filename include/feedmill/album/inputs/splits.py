@@ -1,14 +1,18 @@
 """Recognises a dataset's splits, such as train and val, by their names, and never mixes them unasked."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import as_list
+from feedmill.core.ordering import natural_sorted
 from feedmill.errors import SettingsError, question, setting
 
 #: The column that has a row's split, where several are chosen.
 SPLIT = "split"
+#: In lower case, the columns that may name a record's split.
+SPLIT_COLUMNS = (SPLIT, "subset", "set", "data set", "dataset", "partition")
 #: The split of what is named after none.
 OTHER = "other"
 
@@ -47,6 +51,16 @@ def split_named(word: str) -> str:
     return _SPLIT_OF_WORD.get(word.lower(), word)
 
 
+def stated_split(fields: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Return the column that names a record's split, and that split. Only ``split`` may have names of its own."""
+    cells = {column.lower(): (column, cell) for column, cell in fields.items() if isinstance(cell, str)}
+    for name in filter(cells.__contains__, SPLIT_COLUMNS):
+        column, cell = cells[name]
+        if name == SPLIT or cell.lower() in _SPLIT_OF_WORD:
+            return column, split_named(cell) or OTHER
+    return None
+
+
 class SplitChoice:
     """Says which splits are taken. Without the setting ``split``, the source may have only one."""
 
@@ -81,3 +95,46 @@ class SplitChoice:
         if missing:
             known = f"It has {', '.join(self._seen)}." if self._seen.keys() - {OTHER} else "It has no splits."
             raise SettingsError(f"{self._files.location.url} has no split {missing[0]!r}. {known}")
+
+
+class RecordSplits:
+    """Chooses among the records of tables or shards: by the names of those files, or else by what each record says."""
+
+    def __init__(self, files: AlbumFiles, splits: SplitChoice, names: list[str]) -> None:
+        self._files = files
+        self._splits = splits
+        #: The files to read, each with the split that it is named after.
+        self.by_name = {name: split_of_file(name) for name in natural_sorted(names)}
+        self._files_differ = len(set(self.by_name.values())) > 1
+        if self._files_differ:
+            self.by_name = splits.among(self.by_name)
+
+    def take(self, name: str, fields: Mapping[str, Any], picture_path: str) -> str | None:
+        """Return the split of a record of that file, or None if it is not taken."""
+        split = self.by_name[name]
+        stated = stated_split(fields)
+        is_chosen_by_where = stated is not None and stated[0] in (self._files.settings.where or {})
+        if self._files_differ:
+            if stated and not is_chosen_by_where:
+                self._require_agreement(name, *stated)
+            return split
+
+        if stated and not is_chosen_by_where:
+            split = stated[1]
+        elif not stated and split == OTHER:
+            split = split_of_folders(picture_path)
+            if split == OTHER and not self._splits.wanted:
+                return split  # A lone train among other folders is a class.
+        if self._splits.choose([split]):
+            return split
+        self._files.reading.skip("rows of other splits", 1, self._files.url_of(name))
+        return None
+
+    def _require_agreement(self, name: str, column: str, stated: str) -> None:
+        split = self.by_name[name]
+        kept = self._files.settings.columns
+        is_contradicted = {split, stated} <= SPELLINGS.keys() - {"trainval"} and split != stated
+        if is_contradicted and (kept is None or column in kept):
+            doubt = f"it is named after the split {split}, but its column {column} also has {stated}"
+            advice = "To go by the column, give this file alone. To go by the name, leave the column out with columns."
+            raise question(self._files.url_of(name), None, None, doubt, advice)

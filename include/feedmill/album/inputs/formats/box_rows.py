@@ -7,12 +7,12 @@ from typing import Any
 from feedmill.album.inputs.formats.table_columns import path_in
 from feedmill.album.inputs.formats.table_rows import Row
 from feedmill.album.inputs.records import BadRecord
-from feedmill.album.inputs.splits import SPLIT
+from feedmill.album.inputs.splits import SPLIT_COLUMNS
 from feedmill.errors import DataError
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # Any other column is the box's.
-_OF_PICTURE = (SPLIT, "width", "height")
+_OF_PICTURE = (*SPLIT_COLUMNS, "width", "height")
 
 
 def has_row_for_each_box(columns: Iterable[str]) -> bool:

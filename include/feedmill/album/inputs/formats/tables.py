@@ -26,9 +26,8 @@ from feedmill.album.inputs.formats.table_columns import (
 from feedmill.album.inputs.formats.table_rows import Row, binary_rows, text_rows
 from feedmill.album.inputs.paths import folder_and_parent, joined
 from feedmill.album.inputs.records import BadRecord, Embedded, RecordId, fits_int64
-from feedmill.album.inputs.splits import OTHER, SPLIT, SplitChoice, split_named, split_of_file
+from feedmill.album.inputs.splits import RecordSplits, SplitChoice
 from feedmill.album.inputs.stale_geometry import left_out_as
-from feedmill.core.ordering import natural_sorted
 from feedmill.runtime.context import Context
 from feedmill.sources.files import InputFile
 from feedmill.sources.formats import PARQUET
@@ -74,26 +73,21 @@ class Tables(Dataset):
         self._files = files
         self._splits = splits
         self._context = context
-        self._split_by_name = {name: split_of_file(name) for name in natural_sorted(names)}
-        #: Whether only a column can tell the splits apart.
-        self._has_one_split = len(set(self._split_by_name.values())) == 1
-        if not self._has_one_split:
-            self._split_by_name = splits.among(self._split_by_name)
+        self._record_splits = RecordSplits(files, splits, names)
         self._schemas: list[pa.Schema] = []
         self._named_classes: set[str] = set()
         self._roles: tuple[tuple[str, str], ...] = ()
 
     def entries(self) -> Iterator[Entry]:
-        for name, file_split in self._split_by_name.items():
+        for name, file_split in self._record_splits.by_name.items():
             table = _Table(self._files, name, self._context)
             self._note(table)
             for row in table.rows():
-                split = self._split_of(row, file_split)
-                is_bad = isinstance(row.fields, BadRecord)
-                if self._has_one_split and not is_bad and not self._splits.choose([split]):
-                    self._files.reading.skip("rows of other splits", 1, table.file.url)
-                    continue
-                yield Entry(table.id_of(row), table.file, partial(table.describe, row), row.line, split)
+                split: str | None = file_split
+                if not isinstance(row.fields, BadRecord):
+                    split = self._record_splits.take(name, row.fields, table.picture_path(row.fields) or "")
+                if split:
+                    yield Entry(table.id_of(row), table.file, partial(table.describe, row), row.line, split)
         self._splits.raise_if_missing()
 
     def form(self) -> Form:
@@ -101,15 +95,6 @@ class Tables(Dataset):
 
     def column_types(self) -> ColumnTypes:
         return {name: found for name, found in plain_types(self._schemas).items() if name not in self._named_classes}
-
-    def _split_of(self, row: Row, file_split: str) -> str:
-        """Return what a row's column ``split`` says, unless ``where`` already chooses by that column."""
-        if isinstance(row.fields, BadRecord):
-            return file_split
-        stated = row.fields.get(SPLIT)
-        if not self._has_one_split or not isinstance(stated, str) or SPLIT in (self._files.settings.where or {}):
-            return file_split
-        return split_named(stated) or OTHER
 
     def _note(self, table: "_Table") -> None:
         if table.schema and table.schema not in self._schemas:
@@ -169,13 +154,16 @@ class _Table:
         columns = [name for name in self._names if name not in self._binary and name not in self.file.partitions]
         return binary_rows(self.file, columns) if self._names else iter(())
 
+    def picture_path(self, fields: dict[str, Any]) -> str | None:
+        return path_in(fields.get(self._picture))
+
     def id_of(self, row: Row) -> RecordId:
         """Return a row's own id, or else its picture's path, or else its place."""
         place = f"{self._name}:{row.line}"
         if isinstance(row.fields, BadRecord):
             return place
         if self._id is None or self._has_row_for_each_box:
-            return path_in(row.fields.get(self._picture)) or place
+            return self.picture_path(row.fields) or place
         given = row.fields.get(self._id)
         if given is None:
             return place

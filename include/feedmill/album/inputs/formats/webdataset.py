@@ -1,8 +1,10 @@
 """Reads WebDataset shards: tars in which the files of one sample share their name up to its first dot."""
 
+import re
 import tarfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -15,14 +17,14 @@ from feedmill.album.inputs.formats.plain_pictures import label_of_folders
 from feedmill.album.inputs.formats.table_columns import name_label_and_boxes
 from feedmill.album.inputs.json_fields import parse_record
 from feedmill.album.inputs.records import BadRecord, Embedded
-from feedmill.album.inputs.splits import SplitChoice, split_of_file
-from feedmill.core.ordering import natural_sorted
+from feedmill.album.inputs.splits import SPLIT_COLUMNS, RecordSplits, SplitChoice, split_of_folder
 from feedmill.sources.archives import tar_members
 from feedmill.sources.clutter import file_reason, is_picture_name
 from feedmill.sources.files import MAX_WHOLE_BYTES, InputFile
 from feedmill.sources.reading_log import Form
 
 _TEXT_EXTENSIONS = ("cls", "json", "txt")
+_SPLIT_KEY = re.compile(f'"(?:{"|".join(SPLIT_COLUMNS)})"'.encode(), re.IGNORECASE)
 _MEMBERS_PEEKED_AT = 8
 # Each holds the descriptions of a shard's samples.
 _SHARDS_IN_FLIGHT = 4
@@ -55,11 +57,13 @@ class WebDataset(Dataset):
 
     def __init__(self, files: AlbumFiles, splits: SplitChoice, names: list[str]) -> None:
         self._files = files
-        self._splits = splits.among({name: split_of_file(name) for name in natural_sorted(names)})
+        self._splits = splits
+        self._record_splits = RecordSplits(files, splits, names)
 
     def entries(self) -> Iterator[Entry]:
         files = self._files
-        tars = [files.named(name) for name in self._splits]
+        names = list(self._record_splits.by_name)
+        tars = [files.named(name) for name in names]
         shards: Iterator[dict[str, _Sample]]
         if files.location.is_local:
             shards = map(_samples_of, tars)
@@ -69,21 +73,35 @@ class WebDataset(Dataset):
         # Some writers number the samples of each shard from 0.
         keys_restart = len(first_two) > 1 and not first_two[0].keys().isdisjoint(first_two[1])
 
-        for (name, split), tar, samples in zip(self._splits.items(), tars, chain(first_two, shards), strict=True):
+        for name, tar, samples in zip(names, tars, chain(first_two, shards), strict=True):
             for key, sample in samples.items():
                 record_id = f"{name}/{key}" if keys_restart else key
-                yield Entry(record_id, tar, partial(self._describe, key, sample), split=split)
+                split = self._record_splits.take(name, self._split_fields(sample), key)
+                if split:
+                    yield Entry(record_id, tar, partial(self._describe, key, sample, split), split=split)
+        self._splits.raise_if_missing()
 
     def form(self) -> Form:
         return Form("WebDataset", columns=(("key", "id"), ("cls", "label"), ("txt", "caption")))
 
-    def _describe(self, key: str, sample: _Sample, tar: InputFile) -> Description:
+    def _split_fields(self, sample: _Sample) -> dict[str, Any]:
+        """Return a sample's JSON if that may name its split. One that is damaged becomes a bad row later."""
+        text = sample.texts.get("json", b"")
+        with suppress(BadRecord):
+            if _SPLIT_KEY.search(text):
+                return parse_record(text, self._files.settings.text_options())
+        return {}
+
+    def _describe(self, key: str, sample: _Sample, split: str, tar: InputFile) -> Description:
         settings = self._files.settings
         options = settings.text_options()
         picture = _picture_of(key, sample)
         fields: dict[str, Any] = {}
         if not sample.texts:  # The tar is a packed folder.
-            fields["label"] = label_of_folders(key.split("/")[:-1], self._files, self._files.name_of(tar.path)) or None
+            levels = key.split("/")[:-1]
+            if len(levels) > 1 and split_of_folder(levels[0]) == split:
+                del levels[0]
+            fields["label"] = label_of_folders(levels, self._files, self._files.name_of(tar.path)) or None
         try:
             if "json" in sample.texts:
                 fields = parse_record(sample.texts["json"], options)
