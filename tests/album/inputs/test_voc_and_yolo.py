@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedmill
-from feedmill.errors import DataError
+from feedmill.errors import AmbiguousInputError, DataError
 from tests.album.inputs.datasets import PHOTOS, put, put_pictures, voc_xml, write_darknet, write_voc, write_yolo
 from tests.album.support import ids_of, rows_of, skipped_in
 
@@ -100,3 +100,36 @@ def test_data_yaml_may_name_a_list_of_pictures(store, tmp_path):
     put(source / "train.txt", "./images/train/p3.png\n/content/set/images/train/p1.png\n")
     rows = rows_of(feedmill.augment_album(source, store=store), "id", "label")
     assert rows == [{"id": "p1", "label": []}, {"id": "p3", "label": ["007"]}]
+
+
+def cvats_folders(folder):
+    write_darknet(folder, PHOTOS[:2], "obj_Train_data")
+    write_darknet(folder, PHOTOS[2:], "obj_Validation_data")
+
+
+def darknets_lists(folder):
+    write_darknet(folder, split="obj")
+    put(folder / "train.txt", "data/obj/p0.png\ndata/obj/p1.png\n")
+    put(folder / "valid.txt", "data/obj/p2.png\ndata/obj/p3.png\n")
+
+
+def lists_for_segmentation(folder):
+    write_voc(folder, PHOTOS[:2])
+    write_voc(folder, PHOTOS[2:], "val")
+    (folder / "ImageSets/Main").rename(folder / "ImageSets/Segmentation")
+
+
+@pytest.mark.parametrize("write", [cvats_folders, darknets_lists, lists_for_segmentation])
+def test_the_splits_of_other_layouts_are_not_mixed(store, tmp_path, write):
+    write(tmp_path / "set")
+    with pytest.raises(AmbiguousInputError, match="splits train, val"):
+        feedmill.augment_album(tmp_path / "set", store=store)
+    rows = rows_of(feedmill.augment_album(tmp_path / "set", split="val", store=store))
+    assert [row["label"] for row in rows] == [each.labels for each in PHOTOS[2:]]
+
+
+def test_a_folder_beside_the_dataset_is_not_mistaken_for_its_own(store, tmp_path):
+    write_yolo(tmp_path / "more", PHOTOS[2:])
+    source = write_yolo(tmp_path / "set", PHOTOS[:1])
+    put(source / "data.yaml", "names: [cat, dog, no]\ntrain: ../more/images/train\n")
+    assert ids_of(feedmill.augment_album(source, store=store)) == ["p2", "p3"]

@@ -25,7 +25,7 @@ SPELLINGS = {
 }
 _SPLIT_OF_WORD = {word: split for split, words in SPELLINGS.items() for word in words}
 _WORD = re.compile(r"[a-z]+")
-_FOLDER = re.compile(r"(?:(?:split|seg|images?)[-_ =])?([a-z]+)(?:[-_ ]?(?:[0-9]+|set|data|images?))?")
+_FOLDER = re.compile(r"(?:(?:split|seg|obj|images?)[-_ =])?([a-z]+)(?:[-_ ]?(?:[0-9]+|set|data|images?))?")
 
 
 def split_of_folder(name: str) -> str | None:

@@ -29,7 +29,9 @@ _FLAG_VALUES = {"": 0, "0": 0, "false": 0, "unspecified": 0, "1": 1, "true": 1}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OTHER_GEOMETRY = ("part", "polygon", "point", "robndbox")
 _LAYOUT = BoxLayout("xyxy", ("label", *_FLAGS))
-_SPLIT_LIST = re.compile(r"(.*?)ImageSets/Main/(train|val|valid|validation|test|trainval)\.txt", re.IGNORECASE)
+_SPLIT_LIST = re.compile(
+    r"(.*?)ImageSets/(Main|Segmentation)/(train|val|valid|validation|test|trainval)\.txt", re.IGNORECASE
+)
 
 
 class Voc(Dataset):
@@ -62,8 +64,10 @@ class Voc(Dataset):
         return dict.fromkeys(_FLAGS, pa.list_(pa.int32()))
 
     def _listed_splits(self, wanted: list[str]) -> dict[str, str]:
-        """Return each picture's split by ``ImageSets/Main``. Of several that list it, one that is wanted wins."""
-        lists = [(split_named(match[2]), match) for match in map(_SPLIT_LIST.fullmatch, self._files.names) if match]
+        """Return each picture's split by ``ImageSets``. Of several that list it, one that is wanted wins."""
+        matches = list(filter(None, map(_SPLIT_LIST.fullmatch, self._files.names)))
+        main_lists = [match for match in matches if match[2].lower() == "main"]
+        lists = [(split_named(match[3]), match) for match in main_lists or matches]
         lists.sort(key=lambda found: (found[0] in wanted, found[0] != "trainval"))
         splits = {}
         for split, match in lists:

@@ -13,10 +13,10 @@ from feedmill.album.inputs.columns import BOXES, NUMBERS_PER_BOX, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
 from feedmill.album.inputs.formats.keypoints import NOT_LABELLED, VISIBLE, Keypoint, landmark_fields, triples
 from feedmill.album.inputs.formats.sidecar_layout import id_of
-from feedmill.album.inputs.formats.yolo_config import YoloConfig, pictures_at, read_config
+from feedmill.album.inputs.formats.yolo_config import YoloConfig, config_of_lists, pictures_at, read_config
 from feedmill.album.inputs.paths import without_suffix
 from feedmill.album.inputs.records import BadRecord, BoxLayout, read_whole
-from feedmill.album.inputs.splits import SplitChoice, split_of_folders
+from feedmill.album.inputs.splits import OTHER, SplitChoice, split_of_folders
 from feedmill.album.inputs.stale_geometry import left_out_as
 from feedmill.core.ordering import zero_padded_sorted
 from feedmill.errors import DataError, SettingsError, question
@@ -66,9 +66,13 @@ class Yolo(Dataset):
         #: The split of each picture, by its path.
         self._splits: dict[str, str] = {}
         if config_file and self._config.places():
-            self._add_configured_splits(config_file, splits)
+            self._add_configured_splits(self._config, config_file, splits)
+            return
+        pictures = {name: split_of_folders(name) for name in files.names if is_picture_name(name)}
+        listed = config_of_lists(files) if set(pictures.values()) == {OTHER} else None
+        if listed:
+            self._add_configured_splits(*listed, splits)
         else:
-            pictures = {name: split_of_folders(name) for name in files.names if is_picture_name(name)}
             self._splits = {files.path_of(name): split for name, split in splits.among(pictures).items()}
 
     def entries(self) -> Iterator[Entry]:
@@ -94,15 +98,15 @@ class Yolo(Dataset):
     def column_types(self) -> ColumnTypes:
         return {"category_id": pa.list_(pa.int64())}
 
-    def _add_configured_splits(self, config_file: InputFile, splits: SplitChoice) -> None:
-        places = self._config.places()
+    def _add_configured_splits(self, config: YoloConfig, config_file: InputFile, splits: SplitChoice) -> None:
+        places = config.places()
         if not splits.wanted and all(place == places.get("train") for place in places.values()):
             places = {"train": places["train"]}  # Small samples validate on what they train on.
         taken = splits.choose(places)
         splits.raise_if_missing()
         for split in filter(taken.__contains__, places):
             for place in places[split]:
-                for path in pictures_at(place, self._config, config_file, self._files):
+                for path in pictures_at(place, config, config_file, self._files):
                     self._splits.setdefault(path, split)
         pictures = filter(is_picture_name, self._files.names)
         others = [name for name in pictures if self._files.path_of(name) not in self._splits]

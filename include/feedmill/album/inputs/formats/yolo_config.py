@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.paths import joined
+from feedmill.album.inputs.splits import split_named
 from feedmill.errors import DataError, MissingError
 from feedmill.sources.clutter import is_picture_name
 from feedmill.sources.files import InputFile
@@ -21,6 +22,8 @@ from feedmill.sources.yaml_files import parse_yaml
 SIGNATURE = re.compile(rb"""(?:^|\r|\A\xef\xbb\xbf)["']?(?:names|nc)["']?\s*:""", re.MULTILINE)
 
 _LEADING_DOTS = re.compile(r"\A(?:\.\.?/)+")
+_SPLIT_LIST = re.compile(r"(train|val|valid|validation|test)\.txt", re.IGNORECASE)
+_MIN_SPLIT_LISTS = 2
 
 _Places = str | list[str] | None
 
@@ -64,6 +67,15 @@ def read_config(file: InputFile) -> YoloConfig:
     return config
 
 
+def config_of_lists(files: AlbumFiles) -> tuple[YoloConfig, InputFile] | None:
+    """Return the splits in Darknet's ``train.txt``, ``val.txt`` and the like, and one of those, if there are several."""
+    lists = {split_named(match[1]): match[0] for match in map(_SPLIT_LIST.fullmatch, files.names) if match}
+    if len(lists) < _MIN_SPLIT_LISTS:
+        return None
+    config = YoloConfig(train=lists.get("train"), val=lists.get("val"), test=lists.get("test"))
+    return config, files.named(next(iter(lists.values())))
+
+
 def pictures_at(place: str, config: YoloConfig, config_file: InputFile, files: AlbumFiles) -> list[str]:
     """Return the paths of the pictures in a folder that ``data.yaml`` names, or in a list."""
     fs = files.location.fs
@@ -84,16 +96,20 @@ def _candidates(place: str, config: YoloConfig, config_file: InputFile, files: A
     bases = [data_root.path, folder] if data_root else [folder]
     place = place.replace("\\", "/")
     for base in bases:
-        yield from (joined(fs, base, tail) for tail in _tails(place))
+        yield from (joined(fs, base, spelling) for spelling in _spellings(place))
     if config.path:
         yield joined(fs, joined(fs, folder, config.path), place)
     yield joined(fs, folder, place)
 
 
-def _tails(path: str) -> list[str]:
-    """Return a path without Roboflow's needless ``../``, and then its shorter ends, down to two parts."""
+def _spellings(path: str) -> list[str]:
+    """Return a path without Roboflow's needless ``../``, then as written, and then its ends, down to two parts.
+
+    An absolute path is not tried as written, since a copy of a dataset still names the original's folders.
+    """
     parts = _LEADING_DOTS.sub("", path).strip("/").split("/")
-    return ["/".join(parts[start:]) for start in range(max(1, len(parts) - 1))]
+    whole, *ends = ("/".join(parts[start:]) for start in range(max(1, len(parts) - 1)))
+    return [whole, path, *ends] if path.startswith("../") else [whole, *ends]
 
 
 def _pictures_under(folder: str, files: AlbumFiles) -> list[str]:
@@ -110,7 +126,7 @@ def _listed_pictures(picture_list: InputFile, files: AlbumFiles) -> list[str]:
     folder = posixpath.dirname(picture_list.path)
 
     def resolve(line: str) -> str:
-        paths = [joined(picture_list.fs, folder, tail) for tail in (*_tails(line), line)]
+        paths = [joined(picture_list.fs, folder, spelling) for spelling in (*_spellings(line), line)]
         return next(filter(files.find, paths), paths[-1])
 
     lines = [line.strip().replace("\\", "/") for line in text.splitlines() if line.strip()]
