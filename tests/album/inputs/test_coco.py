@@ -121,3 +121,18 @@ def test_a_file_that_is_cut_off_is_named(store, tmp_path):
     source.write_bytes(source.read_bytes()[:-50])
     with pytest.raises(DataError, match=r"boxes\.json is not a COCO file"):
         feedmill.augment_album(source.parent, store=store)
+
+
+def test_a_box_that_cvat_has_turned_is_made_upright(store, tmp_path):
+    document = coco_document()
+    document["annotations"][0] |= {"bbox": [10, 12, 20, 8], "attributes": {"occluded": False, "rotation": 90.0}}
+    artifact = feedmill.augment_album(write_document(tmp_path / "set", document), store=store)
+    assert rows_of(artifact)[0]["_boundingBoxes"][:4] == pytest.approx([16, 6, 8, 20])
+
+
+def test_a_score_is_no_keypoints_visibility(store, tmp_path):
+    document = coco_document()
+    document["categories"][0]["keypoints"] = ["nose"]
+    document["annotations"][0]["keypoints"] = [5, 5, 0.9]
+    with pytest.raises(DataError, match="visibility in image 0"):
+        feedmill.augment_album(write_document(tmp_path / "set", document), store=store)

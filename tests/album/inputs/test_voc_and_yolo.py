@@ -133,3 +133,10 @@ def test_a_folder_beside_the_dataset_is_not_mistaken_for_its_own(store, tmp_path
     source = write_yolo(tmp_path / "set", PHOTOS[:1])
     put(source / "data.yaml", "names: [cat, dog, no]\ntrain: ../more/images/train\n")
     assert ids_of(feedmill.augment_album(source, store=store)) == ["p2", "p3"]
+
+
+def test_a_box_that_cvat_has_turned_is_made_upright(store, tmp_path):
+    angle = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object>"
+    source = write_voc(tmp_path / "set", PHOTOS[3:])
+    put(source / "Annotations/p3.xml", voc_xml(PHOTOS[3]).replace("</object>", angle))
+    assert rows_of(feedmill.augment_album(source, store=store))[0]["_boundingBoxes"] == pytest.approx([50, 6, 64, 18])

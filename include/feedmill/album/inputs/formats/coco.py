@@ -5,7 +5,7 @@ import mmap
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import BOXES, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
 from feedmill.album.inputs.formats.keypoints import NOT_LABELLED, Keypoint, landmark_fields, triples, twins_by_name
+from feedmill.album.inputs.formats.rotated_boxes import upright_box
 from feedmill.album.inputs.named_files import NamedFiles
 from feedmill.album.inputs.paths import folder_and_parent, joined, without_suffix
 from feedmill.album.inputs.records import BadRecord, BoxLayout, RecordId, fits_int64
@@ -85,6 +86,12 @@ class _Annotation(Struct, gc=False):
     keypoints: list[float] | None = None
     segmentation: Raw = _ABSENT
     area: Raw = _ABSENT
+    attributes: Any = None
+
+    @property
+    def box(self) -> Sequence[float]:
+        degrees = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        return upright_box(self.bbox, degrees) if isinstance(degrees, int | float) else self.bbox
 
 
 _decode_owner = msgspec.json.Decoder(_Owner, strict=False).decode
@@ -206,7 +213,7 @@ class _CocoFile:
         category_ids = [annotation.category_id for annotation in annotations]
         fields: dict[str, Any] = {
             "label": self._labels_of(image, category_ids),
-            BOXES: [number for annotation in annotations for number in annotation.bbox],
+            BOXES: [number for annotation in annotations for number in annotation.box],
             "category_id": category_ids,
             "iscrowd": [int(annotation.iscrowd or 0) for annotation in annotations],
             "file_name": image.path,
@@ -236,6 +243,8 @@ class _CocoFile:
         if len(numbers) % 3 or len(numbers) > 3 * self._keypoint_count:
             cause = f"expected x, y and visibility for {self._keypoint_count} keypoints in image {image.id}"
             raise BadRecord(f"{cause}, but found {len(numbers)} numbers")
+        if any(visibility % 1 for visibility in numbers[2::3]):
+            raise BadRecord(f"expected 0, 1 or 2 as each keypoint's visibility in image {image.id}, but found a score")
         keypoints = triples(numbers)
         return keypoints + [NOT_LABELLED] * (self._keypoint_count - len(keypoints))
 

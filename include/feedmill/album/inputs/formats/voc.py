@@ -11,6 +11,7 @@ import pyarrow as pa
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import BOXES, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
+from feedmill.album.inputs.formats.rotated_boxes import upright_box
 from feedmill.album.inputs.formats.sidecar_layout import id_of, shared_name
 from feedmill.album.inputs.paths import folder_and_parent, joined, without_suffix
 from feedmill.album.inputs.records import BadRecord, BoxLayout, read_whole
@@ -128,7 +129,19 @@ def _box_of(element: ElementTree.Element) -> list[float]:
         xmin, ymin, xmax, ymax = map(float, texts)
     except ValueError:
         raise BadRecord("expected numbers in bndbox", " ".join(texts)) from None
+    degrees = _rotation_of(element)
+    if degrees:
+        x, y, width, height = upright_box((xmin - 1, ymin - 1, xmax - xmin + 1, ymax - ymin + 1), degrees)
+        return [x, y, x + width, y + height]
     return [max(xmin - 1, 0.0), max(ymin - 1, 0.0), xmax, ymax]
+
+
+def _rotation_of(element: ElementTree.Element) -> float:
+    """Return CVAT's angle. An attribute of that name with a word in it is the user's own."""
+    try:
+        return float(element.findtext("attributes/attribute[name='rotation']/value") or 0)
+    except ValueError:
+        return 0
 
 
 def _flag_of(element: ElementTree.Element, flag: str) -> int:
