@@ -162,3 +162,36 @@ def test_a_column_that_contradicts_its_files_name_is_asked_about(store, folder):
     assert ids_of(feedmill.augment_album(train, split="train", store=store)) == ["p0.png"]
     by_name = feedmill.augment_album(source, split="train", columns=["label"], store=store)
     assert ids_of(by_name) == ["p0.png", "p1.png"]
+
+
+def test_a_csv_without_a_header_does_not_lose_its_first_row(store, folder):
+    with pytest.raises(DataError, match=r"needs a header.*p0\.png"):
+        feedmill.augment_album(put(folder / "list.csv", "p0.png,cat\np2.png,dog\n"), store=store)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,x1,y1,x2,y2,label\np0.png,20,4,40,30,dog\n",
+        "image,xmin,ymin,xmax,ymax,width,height,label\np0.png,20,4,40,30,20,26,dog\n",
+        'image,objects\np0.png,"{""bbox"": [[20, 4, 40, 30]], ""label"": [""dog""]}"\n',
+        "image,annotations\np0.png,\"[{'bbox': (20, 4, 40, 30), 'label': 'dog'}]\"\n",
+    ],
+    ids=["x1", "size of the box", "json", "python"],
+)
+def test_boxes_in_other_spellings_move_with_the_pixels(store, folder, text):
+    artifact = feedmill.augment_album(put(folder / "list.csv", text), box_format="xyxy", crop=32, store=store)
+    assert rows_of(artifact, "label", "_boundingBoxes") == [{"label": ["dog"], "_boundingBoxes": [4, 4, 24, 30]}]
+
+
+def test_a_box_whose_form_is_unknown_is_left_out(store, folder):
+    source = put(folder / "list.csv", "image,x,y,w,h,label\np0.png,20,4,20,26,dog\n")
+    artifact = feedmill.augment_album(source, crop=32, store=store)
+    assert rows_of(artifact) == [{"id": "p0.png", "label": ["dog"]}]
+    assert skipped_in(artifact)["values of x, which cannot move with the pixels"] == 1
+
+
+def test_boxes_that_were_drawn_on_another_size_are_refused(store, folder):
+    source = put(folder / "list.csv", "filename,width,height,xmin,ymin,xmax,ymax\np0.png,640,320,10,20,100,120\n")
+    with pytest.raises(DataError, match="640"):
+        feedmill.augment_album(source, store=store)

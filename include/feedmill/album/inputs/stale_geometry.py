@@ -16,6 +16,8 @@ _GEOMETRY = {
 }
 # A lone word, number or flag under one of these names is no geometry: a face may wear a mask.
 _GEOMETRY_UNLESS_PLAIN = {"box", "boxes", "points", "landmarks", "contour", "contours", "outline", "mask", "masks"}
+# These are a box only where all four come together.
+_BOX_SIDES = ({"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"x1", "y1", "x2", "y2"})
 # These are stale beside any other geometry.
 _MEASURES = {"area", "areas", "numkeypoints"}
 
@@ -33,6 +35,7 @@ def is_always_geometry(key: str) -> bool:
 def without_geometry(fields: dict[str, Any], left_out: Counter[str]) -> dict[str, Any]:
     """Return fields without their geometry, at any depth, and count it. ``_boundingBoxes`` and ``_landmarks`` stay."""
     stale = [key for key, value in fields.items() if _is_geometry(key, value)]
+    stale += _keys_of_box_sides(fields)
     if stale or BOXES in fields:
         stale += [key for key, value in fields.items() if _plain_name(key) in _MEASURES and not _is_word(value)]
     for key in stale:
@@ -46,6 +49,11 @@ def _without_nested(value: Any, left_out: Counter[str]) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return [_without_nested(item, left_out) for item in value]
     return value
+
+
+def _keys_of_box_sides(fields: dict[str, Any]) -> list[str]:
+    keys = {key.lower(): key for key in fields}
+    return next(([keys[side] for side in sorted(sides)] for sides in _BOX_SIDES if sides <= keys.keys()), [])
 
 
 def _plain_name(key: str) -> str:

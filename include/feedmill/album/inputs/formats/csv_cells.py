@@ -1,5 +1,6 @@
 """Turns the cells of a CSV file into numbers, flags and lists, by what each whole column holds."""
 
+import ast
 import json
 import re
 from collections import Counter, defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from feedmill.album.inputs.formats.table_columns import OBJECT_NAMES
 from feedmill.album.inputs.records import BadRecord
 from feedmill.core.text_options import TextOptions
 from feedmill.sources.values.missing import could_mean_missing, missing_markers
@@ -15,6 +17,7 @@ from feedmill.sources.values.missing import could_mean_missing, missing_markers
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][-+]?[0-9]+)?|-?[0-9][eE]-[0-9]+")
 _FLAGS = {"true": True, "false": False}
+_OBJECTS = re.compile(r"\[?\s*\{|\[\]")
 _LIST_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\[\]]|[^\s,\[\]]+""")
 
 
@@ -42,6 +45,8 @@ class CellReader:
     def _convert(self, column: str, cell: str) -> Any:
         if cell in self._missing:
             return None
+        if column.lower() in OBJECT_NAMES and _OBJECTS.match(cell):
+            return _parse_objects(column, cell)
         if column not in self._lists:
             return self._parse(cell) if column in self._typed else cell
         value = self._parse(cell)
@@ -61,6 +66,16 @@ class CellReader:
         if could_mean_missing(cell.encode(errors="replace")):
             return None
         return _FLAGS.get(cell.lower(), cell)
+
+
+def _parse_objects(column: str, cell: str) -> Any:
+    """Parse a dict, or a list of them, as JSON or Python prints it."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    try:
+        return json.loads(json.dumps(ast.literal_eval(cell)))  # JSON has no tuples, sets or keys that are numbers.
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise BadRecord(f"expected JSON in {column}", cell) from None
 
 
 def _parse_list(cell: str) -> Any:

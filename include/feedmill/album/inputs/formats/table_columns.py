@@ -17,9 +17,9 @@ from feedmill.sources.tables import find_columns
 
 ID_NAMES = ("id", "image_id")
 LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "categories", "category_id")
+OBJECT_NAMES = ("objects", "annotations")
 
 _PICTURE_NAMES = ("image", "img", "file_name", "filename", "image_path", "file_path", "filepath", "path", "file")
-_OBJECT_NAMES = ("objects", "annotations")
 
 
 def first_named(names: Iterable[str], wanted: Iterable[str]) -> str | None:
@@ -90,7 +90,7 @@ def with_class_names(value: Any, feature: Any) -> Any:
 def name_label_and_boxes(fields: dict[str, Any], box_format: BoxFormat | None) -> BoxLayout | None:
     """Give a row's label and boxes feedmill's names. Returns their layout if the row says which values are a box's."""
     layout = None
-    objects_name = first_named(fields, _OBJECT_NAMES)
+    objects_name = first_named(fields, OBJECT_NAMES)
     objects = _by_column(fields[objects_name]) if objects_name else {}
     if objects_name and first_named(objects, BOX_KEYS) and BOXES not in fields:
         del fields[objects_name]

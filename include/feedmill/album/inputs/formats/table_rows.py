@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from feedmill.album.inputs.records import BadRecord
 from feedmill.core.text_options import TextOptions
 from feedmill.errors import DataError
 from feedmill.runtime.context import Context
+from feedmill.sources.clutter import is_picture_name
 from feedmill.sources.files import MAX_WHOLE_BYTES, InputFile
 from feedmill.sources.formats import PARQUET
 from feedmill.sources.tables import TableBytes, row_group_starts
@@ -98,6 +99,14 @@ def _json_list(file: InputFile) -> Iterator[Row]:
         yield Row(number, item if isinstance(item, dict) else BadRecord("expected a JSON object", ascii(item)))
 
 
+def _require_header(file: InputFile, names: Iterable[str]) -> None:
+    for name in filter(is_picture_name, names):
+        raise DataError(
+            f"{file.url} needs a header, but its first line names the picture {name}. "
+            "Add a line that names its columns, such as image,label or image,xmin,ymin,xmax,ymax,label."
+        )
+
+
 def _csv_rows(file: InputFile, context: Context) -> Iterator[Row]:
     """Read the file twice, as a column's type depends on all its cells."""
     # Only CSV waits for its kernels to load.
@@ -105,6 +114,7 @@ def _csv_rows(file: InputFile, context: Context) -> Iterator[Row]:
     from feedmill.sources.text.whole_files import named_cells
 
     read_lines = partial(named_cells, file, context.workers, context.memory)
+    _require_header(file, next((cells for _, cells in read_lines() if isinstance(cells, dict)), {}))
     reader = CellReader((cells for _, cells in read_lines() if isinstance(cells, dict)), file.text_options)
     for line, cells in read_lines():
         try:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import STANDARD_TYPES, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
-from feedmill.album.inputs.formats.box_rows import has_row_for_each_box, join_boxes
+from feedmill.album.inputs.formats.box_rows import corner_columns, join_boxes, stated_size
 from feedmill.album.inputs.formats.table_columns import (
     ID_NAMES,
     LABEL_NAMES,
@@ -132,7 +132,8 @@ class _Table:
         #: The columns with pictures' files. All but one are masks, depth maps and the like.
         self._binary = [column for column in self._names if any(holds_bytes(row.get(column)) for row in first_rows)]
         self._cell_bytes = cell_bytes(self.file) if self._binary else 0
-        self._has_row_for_each_box = not self._binary and has_row_for_each_box(self._names)
+        self._corners = [] if self._binary else corner_columns(self._names)
+        self._has_row_for_each_box = bool(self._corners)
         near = folder_and_parent(self.file)
         self._folders = [*near, joined(self.file.fs, near[0], "images")]
 
@@ -145,7 +146,7 @@ class _Table:
     def rows(self) -> Iterator[Row]:
         """Yield a row for each picture."""
         if self._has_row_for_each_box:
-            return join_boxes(self._read_rows, self._picture, self.file.url)
+            return join_boxes(self._read_rows, self._picture, self._corners, self.file.url)
         return self._read_rows()
 
     def _read_rows(self) -> Iterator[Row]:
@@ -186,5 +187,6 @@ class _Table:
             raise BadRecord(f"expected a picture's path in {self._picture}")
 
         left_out = Counter(left_out_as(column) for column in self._binary if column != self._picture)
+        size = stated_size(fields) if self._has_row_for_each_box else None
         layout = name_label_and_boxes(fields, "xyxy" if self._has_row_for_each_box else self._box_format)
-        return Description(fields, picture, self._folders, layout, left_out=left_out)
+        return Description(fields, picture, self._folders, layout, size, left_out)
