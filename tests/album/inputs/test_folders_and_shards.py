@@ -140,3 +140,17 @@ def test_the_splits_inside_a_shard_are_not_mixed(store, tmp_path, files):
     with pytest.raises(AmbiguousInputError, match="splits train, val"):
         feedmill.augment_album(source, store=store)
     assert rows_of(feedmill.augment_album(source, split="val", store=store), "label") == [{"label": ["dog"]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("annotations.xml", '<annotations><image name="1.png"><box label="cat" xtl="1"/></image></annotations>'),
+        ("_annotations.createml.json", '[{"image": "1.png", "annotations": [{"label": "cat"}]}]'),
+    ],
+)
+def test_annotations_of_another_format_are_not_ignored(store, tmp_path, name, text):
+    source = put_all(tmp_path / "set", "images/1.png")
+    put(source / name, text)
+    with pytest.raises(AmbiguousInputError, match="Export them as COCO"):
+        feedmill.augment_album(source, store=store)

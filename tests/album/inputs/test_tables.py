@@ -195,3 +195,15 @@ def test_boxes_that_were_drawn_on_another_size_are_refused(store, folder):
     source = put(folder / "list.csv", "filename,width,height,xmin,ymin,xmax,ymax\np0.png,640,320,10,20,100,120\n")
     with pytest.raises(DataError, match="640"):
         feedmill.augment_album(source, store=store)
+
+
+@pytest.mark.parametrize("text", ["image_id,label\np2.png,dog\n", "id,label\np2,dog\n", "id_code,label\np2,dog\n"])
+def test_kaggles_table_names_its_pictures_by_their_ids(store, tmp_path, text):
+    put_pictures(tmp_path / "set/train_images")
+    table = put(tmp_path / "set/train.csv", text)
+    with pytest.raises(AmbiguousInputError, match="may describe the pictures"):
+        feedmill.augment_album(table.parent, store=store)
+    artifact = feedmill.augment_album(table, store=store)
+    assert [row["label"] for row in rows_of(artifact)] == [["dog"]]
+    expected = feedmill.augment_album(tmp_path / "set/train_images/p2.png", store=store)
+    assert (pixels_of(artifact) == pixels_of(expected)).all()

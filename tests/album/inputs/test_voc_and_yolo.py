@@ -7,7 +7,16 @@ import pytest
 
 import feedmill
 from feedmill.errors import AmbiguousInputError, DataError
-from tests.album.inputs.datasets import PHOTOS, put, put_pictures, voc_xml, write_darknet, write_voc, write_yolo
+from tests.album.inputs.datasets import (
+    PHOTOS,
+    put,
+    put_pictures,
+    voc_xml,
+    write_darknet,
+    write_voc,
+    write_yolo,
+    yolo_text,
+)
 from tests.album.support import ids_of, rows_of, skipped_in
 
 
@@ -140,3 +149,13 @@ def test_a_box_that_cvat_has_turned_is_made_upright(store, tmp_path):
     source = write_voc(tmp_path / "set", PHOTOS[3:])
     put(source / "Annotations/p3.xml", voc_xml(PHOTOS[3]).replace("</object>", angle))
     assert rows_of(feedmill.augment_album(source, store=store))[0]["_boundingBoxes"] == pytest.approx([50, 6, 64, 18])
+
+
+@pytest.mark.parametrize(("pictures", "labels"), [("images", "labels"), ("JPEGImages", "labels"), ("Images", "Labels")])
+def test_label_studios_export_and_other_usual_folders(store, tmp_path, pictures, labels):
+    source = tmp_path / "set"
+    put_pictures(source / pictures, PHOTOS[2:3])
+    put(source / labels / "p2.txt", yolo_text(PHOTOS[2]))
+    put(source / "classes.txt", "cat\ndog\n")
+    put(source / "notes.json", '{"categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]}')
+    assert rows_of(feedmill.augment_album(source, store=store), "label") == [{"label": ["dog", "cat"]}]

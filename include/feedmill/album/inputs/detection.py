@@ -14,6 +14,8 @@ from feedmill.album.inputs.formats.plain_pictures import PlainPictures
 from feedmill.album.inputs.formats.sidecar_layout import shared_name
 from feedmill.album.inputs.formats.tables import Tables
 from feedmill.album.inputs.formats.webdataset import WebDataset, is_webdataset
+from feedmill.album.inputs.paths import without_suffix
+from feedmill.album.inputs.sidecars import PictureNames
 from feedmill.album.inputs.splits import SplitChoice
 from feedmill.album.settings import AlbumFormat, AlbumSettings
 from feedmill.errors import DataError, MissingError, question, setting
@@ -27,9 +29,13 @@ _JSON = re.compile(r".*\.json(?:\.(?:gz|zst|bz2|xz))?(?:\?.*)?", re.IGNORECASE)
 # Hugging Face and Roboflow give these names to the table that describes the pictures beside it.
 _PICTURES_TABLE = re.compile(r"(?:.*/)?(?:metadata\.(?:csv|jsonl|parquet)|_annotations\.csv|_classes\.csv)")
 _COCO_NAME = re.compile(r"(?:coco|instances|annotations|keypoints)[^/]*$")
+# Label Studio lists the categories of its YOLO export there.
+_CLASS_NOTES = re.compile(r"(?:.*/)?notes\.json")
 _YOLO_NAME = re.compile(r"(?:^|/)data(?:set)?\.ya?ml$")
 _NAMES_PICTURES = re.compile(rb"\.(?:jpe?g|png|webp|bmp|tiff?|gif|avif|heic)\b|\APAR1", re.IGNORECASE)
+_HAS_LABELS = re.compile(rb"label|annotation|region", re.IGNORECASE)
 _PEEKED_BYTES = 1 << 16
+_LINES_PEEKED_AT = 4
 _FILES_PEEKED_AT = 8
 # A source with more files of one suffix has one for each picture, and none of them describes a whole dataset.
 _MAX_DATASET_FILES = 64
@@ -100,6 +106,7 @@ class _Signs:
 
         if self._has_pictures:
             self._refuse_table_of_pictures()
+            self._refuse_unknown_annotations()
             return None
         if self._tars:
             return "webdataset"
@@ -128,7 +135,7 @@ class _Signs:
 
     @cached_property
     def _coco_files(self) -> list[str]:
-        names = list(filter(_JSON.fullmatch, self._others))
+        names = [name for name in self._others if _JSON.fullmatch(name) and not _CLASS_NOTES.fullmatch(name)]
         if len(names) > _MAX_DATASET_FILES:
             names = [name for name in names if _COCO_NAME.search(name)]
         return [name for name in names[:_MAX_DATASET_FILES] if self._is_sign(name, coco.SIGNATURE, _COCO_NAME)]
@@ -164,12 +171,32 @@ class _Signs:
     def _refuse_table_of_pictures(self) -> None:
         """Ask about a table that names pictures. It may hold their labels, or be any list of some of them."""
         for name in list(filter(_TABLE.fullmatch, self._others))[:_FILES_PEEKED_AT]:
-            if self._matches(name, _NAMES_PICTURES):
-                advice = (
-                    "To read the table, give it as the source. To read the pictures with their folders as labels, "
-                    f"give a glob that leaves it out, such as {posixpath.join(self._files.location.url, '**/*.jpg')}."
-                )
+            if self._matches(name, _NAMES_PICTURES) or self._names_pictures_without_suffix(name):
+                advice = f"To read the table, give it as the source. {self._advice_for_plain_pictures()}"
                 raise question(self._files.url_of(name), None, None, "it may describe the pictures beside it", advice)
+
+    def _names_pictures_without_suffix(self, name: str) -> bool:
+        """Whether the lines below a header start with the names of pictures, as in Kaggle's ``train.csv``."""
+        lines = self._start_of(name).decode(errors="replace").splitlines()[1:_LINES_PEEKED_AT]
+        firsts = {line.partition(",")[0].strip('"') for line in lines}
+        stems = (without_suffix(posixpath.basename(each)) for each in self._files.names if is_picture_name(each))
+        return bool(firsts) and not firsts.difference(stems)
+
+    def _refuse_unknown_annotations(self) -> None:
+        """Ask about one JSON or XML file for many pictures, as CVAT, Label Studio and CreateML write by default."""
+        names = self._files.ending_in(".json", ".xml")
+        if not names or len(names) > _MAX_DATASET_FILES:
+            return
+        pictures = PictureNames(self._files.names)
+        for name in filterfalse(pictures.has_namesake, names):
+            if self._matches(name, _NAMES_PICTURES) and self._matches(name, _HAS_LABELS):
+                doubt = "it may hold the labels of the pictures beside it, in a format that feedmill does not read"
+                advice = f"Export them as COCO, Pascal VOC or YOLO. {self._advice_for_plain_pictures()}"
+                raise question(self._files.url_of(name), None, None, doubt, advice)
+
+    def _advice_for_plain_pictures(self) -> str:
+        glob = posixpath.join(self._files.location.url, "**/*.jpg")
+        return f"To read the pictures with their folders as labels, give a glob that leaves it out, such as {glob}."
 
     def _is_sign(self, name: str, signature: re.Pattern[bytes], usual_name: re.Pattern[str]) -> bool:
         """An empty file of the usual name is left by a failed export, and must not pass for no annotations."""
@@ -181,6 +208,9 @@ class _Signs:
         return any(self._matches(name, signature) for name in names[:: len(names) // _FILES_PEEKED_AT + 1])
 
     def _matches(self, name: str, signature: re.Pattern[bytes]) -> bool:
+        return bool(signature.search(self._start_of(name)))
+
+    def _start_of(self, name: str) -> bytes:
         with self._files.named(name).for_peeking().open() as content:
             # Without its NULs, UTF-16 is recognised too, and its reader then names the encoding as the cause.
-            return bool(signature.search(content.read(_PEEKED_BYTES).replace(b"\0", b"").lstrip(b"\xff\xfe")))
+            return content.read(_PEEKED_BYTES).replace(b"\0", b"").lstrip(b"\xff\xfe")

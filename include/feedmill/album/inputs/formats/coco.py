@@ -31,7 +31,9 @@ from feedmill.sources.files import InputFile
 from feedmill.sources.reading_log import Form
 
 #: Matches the start of a COCO file, whose keys come in any order.
-SIGNATURE = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[\s*\{|"licenses"\s*:\s*\[')
+SIGNATURE = re.compile(
+    rb'\A[^\[{]*\{.*?"(?:(?:images|annotations|categories)"\s*:\s*\[\s*\{|licenses"\s*:\s*\[)', re.DOTALL
+)
 
 _PER_BOX_COLUMNS = ("label", "category_id", "iscrowd")
 _PICTURE_FOLDERS = ("images", "data", "JPEGImages")
@@ -187,6 +189,7 @@ class _CocoFile:
         of_split = ["_".join(words[start:]) for start in range(len(words))]
         of_split += SPELLINGS.get(self._split, ())
         subfolders = [*of_split, *(f"images/{name}" for name in of_split), *(f"{name}/images" for name in of_split)]
+        subfolders += [f"{name}_images" for name in of_split]
         near = folder_and_parent(self._file)
         folders = [joined(self._file.fs, base, subfolder) for base in near for subfolder in subfolders]
         for base in near:

@@ -1,7 +1,7 @@
 """Finds a table's picture, id, label and boxes by the usual names of their columns, and by Hugging Face's features."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -39,8 +39,11 @@ def path_in(cell: Any) -> str | None:
     return path if isinstance(path, str) and path else None
 
 
-def picture_column(first_rows: list[dict[str, Any]], url: str) -> str:
-    """Return the column of the pictures: of those with files, or else paths, the one with a usual name or the only."""
+def picture_column(first_rows: list[dict[str, Any]], url: str, is_picture_stem: Callable[[str], bool]) -> str:
+    """Return the column of the pictures: of those with files, or else paths, the one with a usual name or the only.
+
+    :param is_picture_stem: Whether there is a picture with that path and a suffix.
+    """
     names = list(dict.fromkeys(name for row in first_rows for name in row))
     files = [name for name in names if any(holds_bytes(row.get(name)) for row in first_rows)]
     paths = [name for name in names if any(is_picture_name(path_in(row.get(name)) or "") for row in first_rows)]
@@ -49,6 +52,11 @@ def picture_column(first_rows: list[dict[str, Any]], url: str) -> str:
     if column:
         return column
     if not candidates:
+        # A label or a count may well equal a picture's number, so only an id or a first column of text counts.
+        column = first_named(names, ID_NAMES) or next(iter(names), "")
+        is_name = column.lower() in ID_NAMES or isinstance(first_rows[0].get(column), str)
+        if is_name and any(is_picture_stem(str(row.get(column))) for row in first_rows):
+            return column
         raise DataError(f"{url} has no column of pictures or of their paths. It has: {quote(', '.join(names))}.")
     if len(candidates) > 1:
         doubt = f"both {candidates[0]} and {candidates[1]} hold pictures"

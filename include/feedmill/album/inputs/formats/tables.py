@@ -24,11 +24,13 @@ from feedmill.album.inputs.formats.table_columns import (
     with_class_names,
 )
 from feedmill.album.inputs.formats.table_rows import Row, binary_rows, text_rows
+from feedmill.album.inputs.named_files import NamedFiles
 from feedmill.album.inputs.paths import folder_and_parent, joined
 from feedmill.album.inputs.records import BadRecord, Embedded, RecordId, fits_int64
 from feedmill.album.inputs.splits import RecordSplits, SplitChoice
 from feedmill.album.inputs.stale_geometry import left_out_as
 from feedmill.runtime.context import Context
+from feedmill.sources.clutter import is_picture_name
 from feedmill.sources.files import InputFile
 from feedmill.sources.formats import PARQUET
 from feedmill.sources.partitions import partitions_of
@@ -36,6 +38,7 @@ from feedmill.sources.reading_log import Form
 from feedmill.sources.tables import TableBytes, read_first_rows
 
 _ROWS_PEEKED_AT = 8
+_USUAL_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".tif")
 _EXACT_FLOATS = 2**53
 # What a cell is taken to hold, where its file does not say how many rows it has.
 _USUAL_PICTURE_BYTES = 100_000
@@ -62,6 +65,13 @@ def cell_bytes(file: InputFile) -> int:
         return _USUAL_PICTURE_BYTES
     with TableBytes(file).open_parquet("peek") as parquet:
         return file.size // max(parquet.metadata.num_rows, 1) + 1
+
+
+def _picture_folders(table: InputFile) -> list[str]:
+    """Return where relative paths may start. Kaggle keeps the pictures of ``train.csv`` in ``train_images``."""
+    folder, parent = folder_and_parent(table)
+    stem = table.name.partition(".")[0]
+    return [folder, parent, *(joined(table.fs, folder, name) for name in ("images", stem, f"{stem}_images"))]
 
 
 class Tables(Dataset):
@@ -112,6 +122,8 @@ class _Table:
         self._context = context
         self._box_format = files.settings.box_format
         self._partitions = partitions_of(name)
+        self._named_files = NamedFiles(files)
+        self._folders = _picture_folders(self.file)
         self.schema: pa.Schema | None = None
         self.features: dict[str, Any] = {}
         if self.file.is_table:
@@ -127,15 +139,13 @@ class _Table:
             first_rows = [row.fields for row in peeked if isinstance(row.fields, dict)]
 
         self._names = list(dict.fromkeys(column for row in first_rows for column in row))
-        self._picture = picture_column(first_rows, self.file.url) if first_rows else ""
+        self._picture = picture_column(first_rows, self.file.url, self._is_picture_stem) if first_rows else ""
         self._id = first_named(self._names, ID_NAMES)
         #: The columns with pictures' files. All but one are masks, depth maps and the like.
         self._binary = [column for column in self._names if any(holds_bytes(row.get(column)) for row in first_rows)]
         self._cell_bytes = cell_bytes(self.file) if self._binary else 0
         self._corners = [] if self._binary else corner_columns(self._names)
         self._has_row_for_each_box = bool(self._corners)
-        near = folder_and_parent(self.file)
-        self._folders = [*near, joined(self.file.fs, near[0], "images")]
 
     @property
     def roles(self) -> tuple[tuple[str, str], ...]:
@@ -158,6 +168,20 @@ class _Table:
     def picture_path(self, fields: dict[str, Any]) -> str | None:
         return path_in(fields.get(self._picture))
 
+    def _is_picture_stem(self, stem: str) -> bool:
+        return self._find_by_stem(stem) is not None
+
+    def _find_by_stem(self, stem: str) -> InputFile | None:
+        found = (self._named_files.find(stem + suffix, self._folders) for suffix in _USUAL_SUFFIXES)
+        return next(filter(None, found), None)
+
+    def _named_picture(self, cell: Any) -> InputFile | str | None:
+        """Return a cell's path, or the picture that it names without a suffix."""
+        path = str(cell) if type(cell) is int else path_in(cell)
+        if path is None or is_picture_name(path):
+            return path
+        return self._named_files.find(path, self._folders) or self._find_by_stem(path) or path
+
     def id_of(self, row: Row) -> RecordId:
         """Return a row's own id, or else its picture's path, or else its place."""
         place = f"{self._name}:{row.line}"
@@ -176,13 +200,15 @@ class _Table:
         if isinstance(row.fields, BadRecord):
             raise row.fields
         fields = self._partitions | (with_class_names(row.fields, self.features) if self.features else row.fields)
+        cell = fields.get(self._picture)
         if self._id and fields.pop(self._id, None) is None and not self._has_row_for_each_box:
             raise BadRecord(f"the row has no {self._id}")
-        picture: Embedded | str | None
+        picture: Embedded | InputFile | str | None
         if self._binary:
             picture = Embedded(row.position, self._cell_bytes, self._picture, row.row_group)
         else:
-            picture = path_in(fields.pop(self._picture, None))
+            fields.pop(self._picture, None)
+            picture = self._named_picture(cell)
         if picture is None:
             raise BadRecord(f"expected a picture's path in {self._picture}")
 

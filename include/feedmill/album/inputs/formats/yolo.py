@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.columns import BOXES, NUMBERS_PER_BOX, ColumnTypes
 from feedmill.album.inputs.entries import Dataset, Description, Entry
 from feedmill.album.inputs.formats.keypoints import NOT_LABELLED, VISIBLE, Keypoint, landmark_fields, triples
-from feedmill.album.inputs.formats.sidecar_layout import id_of
+from feedmill.album.inputs.formats.sidecar_layout import id_of, shared_name
 from feedmill.album.inputs.formats.yolo_config import YoloConfig, config_of_lists, pictures_at, read_config
 from feedmill.album.inputs.paths import without_suffix
 from feedmill.album.inputs.records import BadRecord, BoxLayout, read_whole
@@ -132,7 +132,16 @@ class Yolo(Dataset):
         beside = f"{without_suffix(picture_path)}.txt"
         above, has_images, below = f"/{beside}".rpartition("/images/")
         parallel = self._files.find(f"{above}/labels/{below}"[1:]) if has_images else None
-        return parallel or self._files.find(beside)
+        return parallel or self._files.find(beside) or self._namesake_of(picture_path)
+
+    def _namesake_of(self, picture_path: str) -> InputFile | None:
+        """Return a text file under other usual folders, as ``labels/7.txt`` is for ``JPEGImages/7.jpg``."""
+        name = self._texts.get(shared_name(self._files.name_of(picture_path)))
+        return self._files.named(name) if name else None
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {shared_name(name): name for name in self._files.ending_in(".txt")}
 
     def _missing(self, path: str) -> InputFile:
         return InputFile(self._files.location.fs, path, 0, "")
