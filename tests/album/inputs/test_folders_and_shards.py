@@ -154,3 +154,12 @@ def test_annotations_of_another_format_are_not_ignored(store, tmp_path, name, te
     put(source / name, text)
     with pytest.raises(AmbiguousInputError, match="Export them as COCO"):
         feedmill.augment_album(source, store=store)
+
+
+def test_a_source_that_is_one_splits_folder_has_that_split(store, tmp_path):
+    source = put_all(tmp_path / "train", "cat/1.png")
+    assert rows_of(feedmill.augment_album(source, split="train", store=store)) == [
+        {"id": "cat/1.png", "label": ["cat"]}
+    ]
+    with pytest.raises(SettingsError, match="has no split 'val'"):
+        feedmill.augment_album(source, split="val", store=store)

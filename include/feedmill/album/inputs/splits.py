@@ -1,5 +1,6 @@
 """Recognises a dataset's splits, such as train and val, by their names, and never mixes them unasked."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -84,6 +85,9 @@ class SplitChoice:
 
     def among(self, split_by_name: dict[str, str]) -> dict[str, str]:
         """Return the files of the splits that are taken, each with its split, and count the others."""
+        of_source = split_of_folder(posixpath.basename(self._files.location.root))
+        if of_source and self.wanted == [of_source] and set(split_by_name.values()) == {OTHER}:
+            split_by_name = dict.fromkeys(split_by_name, of_source)
         taken = self.choose(split_by_name.values())
         self.raise_if_missing()
         self._files.skip("files of other splits", [name for name, split in split_by_name.items() if split not in taken])

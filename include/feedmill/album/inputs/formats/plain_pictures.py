@@ -32,9 +32,9 @@ class PlainPictures(Dataset):
 
         levels = {folder: self._levels_of(folder) for folder in dict.fromkeys(map(posixpath.dirname, self._names))}
         self._splits = _take_out_splits(levels, splits.wanted)
-        if self._splits:
-            self._names = list(splits.among({name: self._splits[posixpath.dirname(name)] for name in self._names}))
-        splits.raise_if_missing()
+        if self._splits or splits.wanted:
+            split_by_name = {name: self._splits.get(posixpath.dirname(name), OTHER) for name in self._names}
+            self._names = list(splits.among(split_by_name))
         taken_folders = dict.fromkeys(map(posixpath.dirname, self._names))
         self._labels = {folder: label_of_folders(levels[folder], files, folder) for folder in taken_folders}
 

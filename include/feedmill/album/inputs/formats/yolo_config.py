@@ -68,7 +68,7 @@ def read_config(file: InputFile) -> YoloConfig:
 
 
 def config_of_lists(files: AlbumFiles) -> tuple[YoloConfig, InputFile] | None:
-    """Return the splits in Darknet's ``train.txt``, ``val.txt`` and the like, and one of those, if there are several."""
+    """Return the splits of Darknet's ``train.txt``, ``val.txt`` and the like, with one of those files."""
     lists = {split_named(match[1]): match[0] for match in map(_SPLIT_LIST.fullmatch, files.names) if match}
     if len(lists) < _MIN_SPLIT_LISTS:
         return None
