@@ -159,3 +159,18 @@ def test_label_studios_export_and_other_usual_folders(store, tmp_path, pictures,
     put(source / "classes.txt", "cat\ndog\n")
     put(source / "notes.json", '{"categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]}')
     assert rows_of(feedmill.augment_album(source, store=store), "label") == [{"label": ["dog", "cat"]}]
+
+
+@pytest.mark.parametrize(
+    ("write", "lost", "what"),
+    [
+        (write_yolo, "images/train/p2.png", "files of boxes that have no picture"),
+        (write_voc, "Annotations/p2.xml", "names in ImageSets that have no XML file"),
+    ],
+)
+def test_a_record_that_has_lost_a_file_is_counted(store, tmp_path, write, lost, what):
+    source = write(tmp_path / "set")
+    (source / lost).unlink()
+    artifact = feedmill.augment_album(source, store=store)
+    assert ids_of(artifact) == ["p0", "p1", "p3"]
+    assert skipped_in(artifact)[what] == 1

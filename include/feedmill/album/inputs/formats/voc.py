@@ -50,6 +50,8 @@ class Voc(Dataset):
         files.skip("pictures with no XML file of their name, such as masks", unused)
 
         listed = self._listed_splits(splits.wanted)
+        lost = listed.keys() - described
+        files.reading.skip("names in ImageSets that have no XML file", len(lost), min(lost, default=None))
         self._splits = splits.among(
             {name: listed.get(shared_name(name)) or split_of_folders(name) for name in zero_padded_sorted(names)}
         )

@@ -91,6 +91,7 @@ class Yolo(Dataset):
                 "beside it. To read only the pictures, give their folder as the source."
             )
         files.reading.skip("missing files of boxes, whose pictures count as showing nothing", unlabelled)
+        files.skip("files of boxes that have no picture", self._orphans())
 
     def form(self) -> Form:
         return Form("YOLO", columns=(("file name", "id"), ("class", "label"), ("x y width height", BOXES)))
@@ -142,6 +143,12 @@ class Yolo(Dataset):
     @cached_property
     def _texts(self) -> dict[str, str]:
         return {shared_name(name): name for name in self._files.ending_in(".txt")}
+
+    def _orphans(self) -> list[str]:
+        """Return the text files in a folder named ``labels`` that no picture of any split is named after."""
+        pictures = {shared_name(name) for name in self._files.names if is_picture_name(name)}
+        unmatched = (name for shared, name in self._texts.items() if shared not in pictures)
+        return [name for name in unmatched if "/labels/" in f"/{name.lower()}" and not name.endswith(_CLASS_LISTS)]
 
     def _missing(self, path: str) -> InputFile:
         return InputFile(self._files.location.fs, path, 0, "")
