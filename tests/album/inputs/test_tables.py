@@ -207,3 +207,8 @@ def test_kaggles_table_names_its_pictures_by_their_ids(store, tmp_path, text):
     assert [row["label"] for row in rows_of(artifact)] == [["dog"]]
     expected = feedmill.augment_album(tmp_path / "set/train_images/p2.png", store=store)
     assert (pixels_of(artifact) == pixels_of(expected)).all()
+
+
+def test_numbered_points_are_no_box_and_are_left_out(store, folder):
+    source = put(folder / "list.csv", "image,x1,y1,x2,y2,x3,y3,label\np0.png,1,2,3,4,5,6,dog\n")
+    assert rows_of(feedmill.augment_album(source, store=store)) == [{"id": "p0.png", "label": ["dog"]}]

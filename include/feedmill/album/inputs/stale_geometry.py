@@ -1,5 +1,6 @@
 """Removes the columns that describe places in a picture, and that would be wrong once its pixels have moved."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -17,7 +18,9 @@ _GEOMETRY = {
 # A lone word, number or flag under one of these names is no geometry: a face may wear a mask.
 _GEOMETRY_UNLESS_PLAIN = {"box", "boxes", "points", "landmarks", "contour", "contours", "outline", "mask", "masks"}
 # These are a box only where all four come together.
-_BOX_SIDES = ({"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"x1", "y1", "x2", "y2"})
+_BOX_SIDES = ({"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"x1", "y1", "width", "height"})
+_TWO_POINTS = {"x1", "y1", "x2", "y2"}
+_NUMBERED_COORDINATE = re.compile(r"[xy][0-9]+")
 # These are stale beside any other geometry.
 _MEASURES = {"area", "areas", "numkeypoints"}
 
@@ -35,7 +38,7 @@ def is_always_geometry(key: str) -> bool:
 def without_geometry(fields: dict[str, Any], left_out: Counter[str]) -> dict[str, Any]:
     """Return fields without their geometry, at any depth, and count it. ``_boundingBoxes`` and ``_landmarks`` stay."""
     stale = [key for key, value in fields.items() if _is_geometry(key, value)]
-    stale += _keys_of_box_sides(fields)
+    stale += _coordinate_keys(fields)
     if stale or BOXES in fields:
         stale += [key for key, value in fields.items() if _plain_name(key) in _MEASURES and not _is_word(value)]
     for key in stale:
@@ -51,8 +54,11 @@ def _without_nested(value: Any, left_out: Counter[str]) -> Any:
     return value
 
 
-def _keys_of_box_sides(fields: dict[str, Any]) -> list[str]:
-    keys = {key.lower(): key for key in fields}
+def _coordinate_keys(fields: dict[str, Any]) -> list[str]:
+    """Return the keys that together are a box, or numbered points."""
+    keys = {_plain_name(key): key for key in fields}
+    if keys.keys() >= _TWO_POINTS:
+        return [key for name, key in keys.items() if _NUMBERED_COORDINATE.fullmatch(name)]
     return next(([keys[side] for side in sorted(sides)] for sides in _BOX_SIDES if sides <= keys.keys()), [])
 
 
