@@ -101,12 +101,21 @@ def test_two_files_of_one_split_ask(store, tmp_path):
         feedmill.augment_album(source, store=store)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
-def test_a_byte_order_mark_changes_nothing(store, tmp_path, encoding):
+def test_a_byte_order_mark_changes_nothing(store, tmp_path):
+    source = write_document(tmp_path / "set", coco_document())
+    expected = rows_of(feedmill.augment_album(source, store=store))
+    put(source, source.read_text().encode("utf-8-sig"))
+    assert rows_of(feedmill.augment_album(source, store=store)) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_another_encoding_is_read_once_it_is_set(store, tmp_path, encoding):
     source = write_document(tmp_path / "set", coco_document())
     expected = rows_of(feedmill.augment_album(source, store=store))
     put(source, source.read_text().encode(encoding))
-    assert rows_of(feedmill.augment_album(source, store=store)) == expected
+    with pytest.raises(DataError, match="Set encoding"):
+        feedmill.augment_album(source, store=store)
+    assert rows_of(feedmill.augment_album(source, encoding=encoding, store=store)) == expected
 
 
 def test_an_empty_file_does_not_turn_the_dataset_into_plain_pictures(store, tmp_path):

@@ -267,9 +267,7 @@ def _map_content(file: InputFile) -> memoryview:
     """Map a file's content in UTF-8. Unless a disk has it in that form, it is first copied to a scratch file."""
     if file.is_local and file.size and not file.codec and not file.text_options.is_transcoded:
         with open(file.path, "rb") as stored:
-            mapped = mmap.mmap(stored.fileno(), 0, access=mmap.ACCESS_READ)
-        if not mapped[:2].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"\0\0")):
-            return memoryview(mapped)
+            return memoryview(mmap.mmap(stored.fileno(), 0, access=mmap.ACCESS_READ))
     with file.open() as content:
         scratch = ScratchFile([content.read(_CHUNK_BYTES) or b" "])  # An empty file cannot be mapped.
         for chunk in iter(partial(content.read, _CHUNK_BYTES), b""):
