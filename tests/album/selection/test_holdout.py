@@ -274,3 +274,18 @@ def test_a_whole_photo_of_both_splits_goes_to_neither_beside_aligned_faces(store
     rows = held_rows(album) + trained_rows(album)
     assert [(row["id"], row["label"]) for row in rows] == [(0, [held]), (0, [trained])]
     assert album.stats["mixed_records"] == 1
+
+
+def test_a_later_job_keeps_the_faces_of_a_photo_in_one_split(store, add):
+    *_, source = [add(number, label=["a", "b"], _boundingBoxes=[0, 0, 50, 50, 60, 30, 110, 80]) for number in range(12)]
+    faces = feedmill.augment_album(source, **SIZE, faces=True, box_format="xyxy", store=store)
+    later = feedmill.augment_album(faces, **SIZE, holdout=0.4, store=store, name="later")
+    assert ids_of(held_rows(later)) == {f"{n}#{face}" for n in range(12) if is_held(n, 0.4) for face in (0, 1)}
+
+
+def test_a_padded_number_keeps_its_split_when_the_ids_become_text(store, add):
+    *_, source = [add(f"{number:03d}", scene=number) for number in range(12)]
+    before = ids_of(held_rows(feedmill.augment_album(source, **SIZE, holdout=0.4, store=store)))
+    add("extra", scene=12)
+    after = ids_of(held_rows(feedmill.augment_album(source, **SIZE, holdout=0.4, store=store)))
+    assert after - {"extra"} == {f"{number:03d}" for number in before}

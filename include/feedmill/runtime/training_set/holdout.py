@@ -1,5 +1,6 @@
 """Which records are held out for validation, and where an artifact keeps them."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ HOLDOUT = 2
 
 # Its files are side files, so nothing that reads the artifact's data meets them.
 _FOLDER = "_holdout"
+# A later job names a face ID#FACE.
+_FACE_SUFFIX = re.compile(r"(#[0-9]+)+$")
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,12 @@ class HoldoutRule:
         return {"fraction": self.fraction, "by": self.by} if self.fraction else None
 
     def splits_of(self, record_id: int | str, labels: list[str]) -> int:
-        """Return the bits of the splits that an album's record belongs to. An id of 7 and one of "7" are the same.
+        """Return the bits of the splits that an album's record belongs to.
 
         :param labels: As ``distinct_labels`` gives them. By label, a record that has none is for training.
         """
         splits = 0
-        for name in labels if self.by == "label" else [str(record_id)]:
+        for name in labels if self.by == "label" else [_photo_name(record_id)]:
             digest = xxhash.xxh3_64_intdigest(name.encode(), HASH_KEY)
             splits |= HOLDOUT if digest >> 1 < self.threshold else TRAINING
         return splits or TRAINING
@@ -61,6 +64,15 @@ class HoldoutRule:
             basis=self.details,
             hint="The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0.",
         )
+
+
+def _photo_name(record_id: int | str) -> str:
+    """Return the text that decides a record's split, which all faces of a photo share."""
+    name = _FACE_SUFFIX.sub("", str(record_id))
+    # 007.json has the id 7 until the album gets a name that is no number, and "007" from then on.
+    if name.isascii() and name.isdigit():
+        return name.lstrip("0") or "0"
+    return name
 
 
 def distinct_labels(cell: Any) -> list[str]:
