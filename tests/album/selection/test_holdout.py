@@ -289,3 +289,12 @@ def test_a_padded_number_keeps_its_split_when_the_ids_become_text(store, add):
     add("extra", scene=12)
     after = ids_of(held_rows(feedmill.augment_album(source, **SIZE, holdout=0.4, store=store)))
     assert after - {"extra"} == {f"{number:03d}" for number in before}
+
+
+def test_photos_whose_faces_are_yet_to_be_found_lose_their_duplicates(store, add):
+    def detect(photos):
+        return {"_boundingBoxes": [[10, 10, 50, 50]] * len(photos), "label": ["ann"] * len(photos)}
+
+    *_, source = [add(number, scene=0, label=["beach", "summer"]) for number in range(2)]
+    settings = {"faces": True, "box_format": "xyxy", "annotate": detect, "drop_duplicates": "exact"}
+    assert duplicates_of(feedmill.augment_album(source, **SIZE, **settings, store=store)) == {1: 0}

@@ -73,6 +73,9 @@ class RecordSigner:
         has_given_faces = gives_face_rows(record, self._settings) and not self._boxes.are_detected
         if has_given_faces and not record.box_count:
             return 0
+        if self._boxes.are_detected:
+            # The record's own boxes and labels do not tell whether the faces that are found will give rows.
+            record = replace(record, values={}, array_files={}, stated_size=None)
         try:
             with self._budget.reading(record.picture_bytes):
                 planned = self._planner.plan(record)
