@@ -105,3 +105,15 @@ def test_a_holdout_that_cannot_work_is_refused(store, write):
         shuffle(source, store, holdout=10)
     with pytest.raises(SettingsError, match="no labels"):
         shuffle(source, store, layout="lines", holdout=0.1, holdout_by="label")
+
+
+def test_new_rows_do_not_bring_held_out_classes_into_training(store, write):
+    holdout = {"holdout": 0.3, "holdout_by": "label"}
+    rows = random_rows(400, classes=20)
+    earlier = shuffle(write("old", label_first(rows[:200])), store, name="earlier", **holdout)
+    sources = [write("new", label_first(rows[200:])), earlier]
+    with pytest.raises(SettingsError, match=r'Set holdout=0\.3 and holdout_by="label"'):
+        shuffle(sources, store)
+    mixed = shuffle(sources, store, **holdout)
+    assert labels_of(held_lines(mixed)) == labels_of(held_lines(earlier))
+    assert labels_of(lines_of(mixed)) == labels_of(lines_of(earlier))

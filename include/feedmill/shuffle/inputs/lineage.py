@@ -76,9 +76,10 @@ def wanted_pairs(origins: list[Origin], settings: ShuffleSettings) -> int:
 def keeps_splits(origins: list[Origin], settings: ShuffleSettings) -> bool:
     """Whether rows stay in the split where an earlier shuffle put them, and are not divided afresh.
 
-    Raises SettingsError if another holdout is asked of rows that came from an album.
+    Raises SettingsError if another holdout is asked of rows from an album, or a class could be in both splits.
     """
     if not settings.holdout:
+        _require_same_held_out_classes(origins)
         return True
     from_albums = [origin for origin in origins if "classes" in text_details(origin)]
     for origin in from_albums:
@@ -121,6 +122,20 @@ def copy_side_files(origins: list[Origin], draft: Draft) -> None:
         else:
             with draft.create(name) as file:
                 file.write(longest)
+
+
+def _require_same_held_out_classes(origins: list[Origin]) -> None:
+    """Raise SettingsError if one origin holds out whole classes, and another may have training rows of those."""
+    for origin in origins:
+        holdout = own_holdout(origin)
+        if not holdout or holdout["by"] != "label":
+            continue
+        for other in origins:
+            if own_holdout(other) != holdout:
+                raise SettingsError(
+                    f"{_name_of(origin)} holds out classes that {_name_of(other)} may train on. "
+                    f'Set holdout={holdout["fraction"]} and holdout_by="label" to divide all rows alike.'
+                )
 
 
 def _name_of(origin: Origin) -> str:
