@@ -240,3 +240,21 @@ def test_copies_of_an_aligned_face_stay_aligned_unless_asked(store, write):
 
     rows = rows_of(feedmill.augment_album(path.parent, min_area=0.6, rotation=10, **settings), "_landmarks")
     assert all(row["_landmarks"] != pytest.approx(ARCFACE.ravel(), abs=0.3) for row in rows[1:])
+
+
+def test_an_object_follows_the_boxes_whatever_lies_beside_its_lists(store, album):
+    def attributes(*ages):
+        return {"age": list(ages), "pose": [age for age in ages for _ in range(3)], "hat": None, "tool": "cvat"}
+
+    source = album(
+        {"_boundingBoxes": [GONE, KEPT], "attributes": attributes(1, 2)},
+        {"_boundingBoxes": [KEPT, GONE, KEPT], "attributes": attributes(3, 4, 5)},
+    )
+    rows = rows_of(feedmill.augment_album(source, **CROP, store=store))
+    assert [row["attributes"] for row in rows] == [attributes(2), attributes(3, 5)]
+
+
+def test_an_object_of_box_columns_with_an_odd_list_is_a_bad_row(store, album):
+    source = album({"_boundingBoxes": [GONE, KEPT], "attributes": {"age": [1, 2], "hat": [0, 1, 0]}})
+    with pytest.raises(DataError, match="do not divide among 2 boxes"):
+        feedmill.augment_album(source, **CROP, box_columns=["attributes"], store=store)

@@ -18,17 +18,27 @@ from feedmill.errors import SettingsError, question, setting
 
 
 def item_count(value: Any) -> int:
-    """Return the length of a list, or of the lists in an object of equally long lists. Any other value has 0."""
+    """Return the length of a list, or of an object's shortest list if that divides the others. Else 0."""
     if isinstance(value, dict):
-        counts = set(map(item_count, value.values()))
-        return counts.pop() if len(counts) == 1 else 0
+        counts = set(map(item_count, value.values())) - {0}
+        shortest = min(counts, default=0)
+        return 0 if any(count % shortest for count in counts) else shortest
     return len(value) if isinstance(value, list | np.ndarray) else 0
 
 
+def divides_among(value: Any, box_count: int) -> bool:
+    """Return whether a list, or each list in an object, has equally many items for each box."""
+    if isinstance(value, dict):
+        return all(divides_among(items, box_count) for items in value.values())
+    return item_count(value) % box_count == 0
+
+
 def take_items(value: Any, places: Sequence[int], box_count: int) -> Any:
-    """Return the items of some boxes, from a value that has equally many for each."""
+    """Return the items of some boxes, from a value that has equally many for each. What is no list stays."""
     if isinstance(value, dict):
         return {key: take_items(items, places, box_count) for key, items in value.items()}
+    if not isinstance(value, list | np.ndarray):
+        return value
     items = value.tolist() if isinstance(value, np.ndarray) else value
     per_box = len(items) // box_count
     return [item for place in places for item in items[place * per_box : (place + 1) * per_box]]

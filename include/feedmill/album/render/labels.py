@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from feedmill.album.inputs.box_columns import item_count, take_items
+from feedmill.album.inputs.box_columns import divides_among, item_count, take_items
 from feedmill.album.inputs.columns import BOXES, FACE_COUNT, PER_FACE_COLUMNS
 from feedmill.album.inputs.records import BadRecord, BoxLayout
 from feedmill.album.render.boxes import move_box
@@ -100,10 +100,11 @@ class Labels:
         """Return the columns, other than boxes and landmarks, in which this record has values for each box."""
         columns = []
         for column in dict.fromkeys([*PER_FACE_COLUMNS, *declared]):
-            count = item_count(self._values.get(column))
-            if count == 0 or column == "label":
+            value = self._values.get(column)
+            if value is None or column == "label":
                 continue
-            if count % self._count:
+            if not divides_among(value, self._count):
+                count = item_count(value) or "lists of"
                 raise BadRecord(f"{column} has {count} values, which do not divide among {self._count} boxes")
             columns.append(column)
         if self._has_label_for_each_box(declared):
