@@ -232,3 +232,13 @@ def test_a_night_with_no_new_photos_keeps_the_last_version(store, album):
     assert feedmill.augment_album(source, partition="2025-03-01", **settings).version == first.version
     next_night = run_sharded(feedmill.augment_album, 2, source=source, partition="2025-03-02", **settings)
     assert next_night.version == first.version
+
+
+def test_a_photos_labels_are_not_dealt_out_to_the_faces_that_are_found(store, album):
+    def detect(photos):
+        return {"_boundingBoxes": [[[0, 0, 40, 40], [50, 0, 90, 40]]] * len(photos)}
+
+    source = album({"label": ["ann", "bob"]}, {})
+    faces = feedmill.augment_album(source, **FACES, annotate=detect, max_bad_rows=1, store=store)
+    assert rows_of(faces, "id", "label") == [{"id": 1, "label": None}] * 2
+    assert "which face is whose" in faces.read("_rejects.jsonl").decode()

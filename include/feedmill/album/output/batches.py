@@ -95,7 +95,8 @@ class BatchRenderer:
         self._settings = settings
         self._record_types = record_types
         self._workers = workers
-        self._planner = RecordPlanner(settings, boxes.columns)
+        # What belonged to the album's own boxes does not belong to those of a detector.
+        self._planner = RecordPlanner(settings, () if boxes.are_detected else boxes.columns)
         self.boxes = boxes
         self._renderer = Renderer(settings)
         self._spec = self._renderer.spec

@@ -19,6 +19,9 @@ def gives_face_rows(record: Record, settings: AlbumSettings) -> bool:
     # One label beside several faces does not say whose it is.
     label = record.values.get("label") if settings.keeps("label") else None
     label_count = 1 if isinstance(label, str | int) else item_count(label)
+    layout = record.box_layout
+    if label_count > 1 and layout and "label" not in (*layout.columns, *(settings.box_columns or ())):
+        return False  # Nor do labels that the source gives to the photo.
     return label_count in (0, faces)
 
 

@@ -114,12 +114,15 @@ class Labels:
     def _has_label_for_each_box(self, declared: Sequence[str]) -> bool:
         label = self._values.get("label")
         count = item_count(label)
+        # One label may be the whole picture's, but several, as many as there are boxes, are theirs.
+        are_the_boxes = count == self._count and ("label" in declared or (count > 1 and not self._layout))
         if self._settings.faces and self._settings.keeps("label"):
             found = 1 if isinstance(label, str | int) else count
             if found not in (0, self._count):
                 raise BadRecord(f"expected one label for each of its {self._count} faces, but found {found}")
-        # One label may be the whole picture's, but several, as many as there are boxes, are theirs.
-        return count == self._count and ("label" in declared or (count > 1 and not self._layout))
+            if found > 1 and not are_the_boxes:
+                raise BadRecord(f"its {found} labels are the photo's, and do not say which face is whose")
+        return are_the_boxes
 
     def _check_box_format(self, boxes: list[Box], coordinates: Coordinates) -> None:
         """Raise BadRecord if the boxes look as if they were written in another format."""
