@@ -242,3 +242,23 @@ def test_a_photos_labels_are_not_dealt_out_to_the_faces_that_are_found(store, al
     faces = feedmill.augment_album(source, **FACES, annotate=detect, max_bad_rows=1, store=store)
     assert rows_of(faces, "id", "label") == [{"id": 1, "label": None}] * 2
     assert "which face is whose" in faces.read("_rejects.jsonl").decode()
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("_faceEmbeddings", np.ones((1, 4)), "one vector for each box"),
+        ("_faceEmbeddings", [[1, 2, 3, 4], []], "one vector for each box"),
+        ("_landmarks", np.ones((2, 68, 3)), "only x and y"),
+    ],
+)
+def test_values_that_would_be_cut_up_among_the_wrong_faces_are_refused(store, album, column, value, message):
+    answer = {"_boundingBoxes": [[[0, 0, 40, 40], [50, 0, 90, 40]]], column: [value]}
+    with pytest.raises(DataError, match=message):
+        feedmill.augment_album(album({}), **FACES, annotate=lambda _: answer, store=store)
+
+
+def test_a_detector_may_answer_in_tuples(store, album):
+    answer = {"_boundingBoxes": [[(0, 0, 40, 40), (50, 0, 90, 40)]], "_confidences": [(0.5, 0.25)]}
+    faces = feedmill.augment_album(album({}), **FACES, annotate=lambda _: answer, store=store)
+    assert table_of(faces)["_confidences"].to_pylist() == [[0.5], [0.25]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill.album.inputs.box_columns import AlbumBoxes, box_columns_of
+from feedmill.album.inputs.box_columns import AlbumBoxes, box_columns_of, item_count
 from feedmill.album.inputs.columns import (
     ADDED_TYPES,
     BOXES,
@@ -45,8 +45,10 @@ _WHOLE_PHOTO_COLUMNS = (BOXES, LANDMARKS, FACE_COUNT, FOR_TRAINING)
 
 
 def _to_python(value: Any) -> Any:
-    """Return an array or a scalar, of numpy or the like, or a list of those, as Python's lists and numbers."""
-    if isinstance(value, list) and value and hasattr(value[0], "tolist"):
+    """Return a tuple, an array or a scalar of numpy or the like, or a list of those, as Python's lists and numbers."""
+    if isinstance(value, tuple):
+        value = list(value)
+    if isinstance(value, list) and value and (isinstance(value[0], list | tuple) or hasattr(value[0], "tolist")):
         return [_to_python(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
 
@@ -63,6 +65,31 @@ def _check_box_lengths(values: list[Any], location: str) -> None:
                 raise DataError(
                     f"annotate gave a box of {len(box)} numbers in {location}. A box has {NUMBERS_PER_BOX}."
                 )
+
+
+def _check_point_lengths(points: Any, location: str) -> None:
+    """Raise DataError for landmarks with a depth or a score, which would pass for other points in a flat list."""
+    for item in as_list(points):
+        if not isinstance(item, list):
+            continue
+        if item and isinstance(item[0], list):
+            _check_point_lengths(item, location)
+        elif len(item) % 2:
+            raise DataError(f"annotate gave landmarks of {len(item)} numbers in {location}. Give only x and y.")
+
+
+def _check_face_vectors(vectors: Any, boxes: list[float] | None, location: str) -> None:
+    """Raise DataError unless a list of vectors has one for each box. In a flat list the boxes would share them out."""
+    vectors = _to_python(vectors)
+    if not isinstance(vectors, list) or not vectors or not isinstance(vectors[0], list):
+        return
+    lengths = [item_count(vector) for vector in vectors]
+    box_count = item_count(boxes) // NUMBERS_PER_BOX
+    if box_count and (len(lengths) != box_count or len(set(lengths)) > 1):
+        raise DataError(
+            f"annotate gave {box_count} boxes, and {FACE_EMBEDDINGS} of the lengths {lengths}, in {location}. "
+            "Give one vector for each box."
+        )
 
 
 class Annotator:
@@ -115,6 +142,9 @@ class Annotator:
         columns = {}
         for column in list(self.types or answer):
             columns[column] = self._to_column(column, answer[column], len(pictures), location)
+        if BOXES in columns and FACE_EMBEDDINGS in columns:
+            for vectors, boxes in zip(answer[FACE_EMBEDDINGS], columns[BOXES].to_pylist(), strict=True):
+                _check_face_vectors(vectors, boxes, location)
         return pa.RecordBatch.from_pydict(columns)
 
     def _has_expected_columns(self, answer: Any) -> bool:
@@ -133,6 +163,8 @@ class Annotator:
             values = [_to_python(value) for value in _to_python(given)]
         if column == BOXES:
             _check_box_lengths(values, location)
+        if column == LANDMARKS:
+            _check_point_lengths(values, location)
         if dimensions > 2:
             values = [flatten(value) for value in values]
 
