@@ -262,3 +262,10 @@ def test_a_detector_may_answer_in_tuples(store, album):
     answer = {"_boundingBoxes": [[(0, 0, 40, 40), (50, 0, 90, 40)]], "_confidences": [(0.5, 0.25)]}
     faces = feedmill.augment_album(album({}), **FACES, annotate=lambda _: answer, store=store)
     assert table_of(faces)["_confidences"].to_pylist() == [[0.5], [0.25]]
+
+
+def test_new_boxes_do_not_keep_the_count_of_the_old_ones(store, album):
+    source = album({"_boundingBoxes": [0, 0, 40, 40, 50, 0, 90, 40], "_noOfFaces": 2})
+    answer = {"_boundingBoxes": [[5, 5, 30, 30]]}
+    with pytest.raises(SettingsError, match="but not _noOfFaces"):
+        feedmill.augment_album(source, box_format="xyxy", annotate=lambda _: answer, store=store)

@@ -216,13 +216,18 @@ class Annotator:
         if self._settings.faces:
             return  # A row is still about the same face.
         records_by_id = {record.id: record for record in records}
+        kept_columns = set(rows.schema.names) - self.types.keys()
         for position, record_id in enumerate(rows["id"].to_pylist()):
             old_boxes = rows[BOXES][position].as_py() or []
             new_boxes = answer[BOXES][position].as_py() or []
-            if not old_boxes or (len(old_boxes) == len(new_boxes) and np.allclose(old_boxes, new_boxes, atol=1e-3)):
+            if len(old_boxes) == len(new_boxes) and np.allclose(old_boxes, new_boxes, atol=1e-3):
                 continue
-            columns = box_columns_of(records_by_id[record_id], self._boxes.columns) & set(rows.schema.names)
-            stale = sorted(column for column in columns - self.types.keys() if rows[column][position].as_py())
+            columns = box_columns_of(records_by_id[record_id], self._boxes.columns) if old_boxes else set()
+            stale = sorted(column for column in columns & kept_columns if rows[column][position].as_py())
+            if FACE_COUNT in kept_columns:
+                face_count = rows[FACE_COUNT][position].as_py()
+                if face_count is not None and as_list(face_count) != [len(new_boxes) // NUMBERS_PER_BOX]:
+                    stale.append(FACE_COUNT)
             if stale:
                 raise SettingsError(
                     f"annotate replaces the boxes of record {record_id}, but not {', '.join(stale)}, which would still "
