@@ -258,3 +258,9 @@ def test_an_object_of_box_columns_with_an_odd_list_is_a_bad_row(store, album):
     source = album({"_boundingBoxes": [GONE, KEPT], "attributes": {"age": [1, 2], "hat": [0, 1, 0]}})
     with pytest.raises(DataError, match="do not divide among 2 boxes"):
         feedmill.augment_album(source, **CROP, box_columns=["attributes"], store=store)
+
+
+def test_a_landmark_that_lacks_one_coordinate_is_missing(store, album):
+    source = album({"_boundingBoxes": KEPT, "_landmarks": [None, 20, 70, 30]})
+    (row,) = rows_of(feedmill.augment_album(source, **CROP, store=store))
+    assert row["_landmarks"] == [-1, -1, 20, 30]

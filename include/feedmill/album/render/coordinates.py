@@ -42,9 +42,11 @@ class Coordinates(NamedTuple):
     def read_landmarks(self, given: Any) -> list[complex | None]:
         """Return landmarks in pixels, or raise BadRecord. A missing one, written as -1 or as no number, is None."""
         numbers = _to_numbers(given, LANDMARKS)
-        numbers[np.isnan(numbers)] = MISSING_COORDINATE
-        pairs = _to_pairs(numbers, LANDMARKS, _NUMBERS_PER_POINT)
-        return [None if x == y == MISSING_COORDINATE else self._to_point(x, y) for x, y in pairs]
+        is_unknown = np.isnan(numbers)
+        pairs = np.array(_to_pairs(np.where(is_unknown, 0, numbers), LANDMARKS, _NUMBERS_PER_POINT))
+        # Half a point is no point.
+        pairs[is_unknown.reshape(-1, _NUMBERS_PER_POINT).any(axis=1)] = MISSING_COORDINATE
+        return [None if x == y == MISSING_COORDINATE else self._to_point(x, y) for x, y in pairs.tolist()]
 
     def write_boxes(self, boxes: Iterable[Box]) -> list[float]:
         points = []
