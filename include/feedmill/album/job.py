@@ -23,7 +23,7 @@ from feedmill.album.output.parts import (
     record_outcomes,
     records_per_part,
 )
-from feedmill.album.output.previous import match_previous
+from feedmill.album.output.previous import judges_records_alike, match_previous
 from feedmill.album.output.shard_writer import AlbumShardWriter, WrittenParts
 from feedmill.album.output.splitting import holdout_rule
 from feedmill.album.output.write_back import write_back
@@ -106,7 +106,8 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         prepared = Prepared(size, None)
         if previous and takes_rows:
             prepared = Prepared(size, match_previous(run, previous, self._album.parts(), schema, self.planned.boxes))
-        if previous and self._selects:
+        # A record that has become bad must lose its signature, or its duplicate would be left out for nothing.
+        if previous and self._selects and judges_records_alike(previous, schema, self.planned.boxes):
             self._selector.find_unsigned(run, previous)
             return prepared._replace(signed=previous.version)
         return prepared
@@ -142,7 +143,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
                 raise DataError("The holdout leaves no row to train on. Lower holdout.")
             raise DataError("faces=True gives a row for each face, but no record has a box that lies in its picture.")
         annotated = _annotated_columns(shards)
-        if not self.settings.calls_user_code():
+        if self._selects or not self.settings.calls_user_code():
             self._write_index(run, outcomes, annotated)
 
         records = record_outcomes(outcomes)

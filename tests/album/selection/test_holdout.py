@@ -298,3 +298,13 @@ def test_photos_whose_faces_are_yet_to_be_found_lose_their_duplicates(store, add
     *_, source = [add(number, scene=0, label=["beach", "summer"]) for number in range(2)]
     settings = {"faces": True, "box_format": "xyxy", "annotate": detect, "drop_duplicates": "exact"}
     assert duplicates_of(feedmill.augment_album(source, **SIZE, **settings, store=store)) == {1: 0}
+
+
+@pytest.mark.parametrize("annotate", [None, lambda pictures: {"seen": [1] * len(pictures)}])
+def test_a_record_that_has_become_bad_gives_way_to_its_duplicate(store, add, annotate):
+    source = add(1, score="high")
+    add(2, scene=1)
+    settings = {**SIZE, "drop_duplicates": "exact", "max_bad_rows": 1, "annotate": annotate, "store": store}
+    assert ids_of(trained_rows(feedmill.augment_album(source, **settings))) == {1}
+    add(0, score=0.5)
+    assert ids_of(trained_rows(feedmill.augment_album(source, **settings))) == {0, 2}

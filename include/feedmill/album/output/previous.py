@@ -112,12 +112,11 @@ def match_previous(
     if not artifact.has(RECORD_INDEX):
         return None
     index = _read_index(artifact)
-    previous_schema = deserialize_schema(index.schema)
-    if not _has_same_types(previous_schema, schema) or not _has_same_boxes(index.boxes, boxes, previous_schema):
+    if not _fits(index, schema, boxes):
         return None
 
     whole_parts = {}
-    if previous_schema.equals(schema):
+    if deserialize_schema(index.schema).equals(schema):
         whole_parts = {
             fingerprints: outcome for fingerprints, outcome in index.parts if outcome.rows or outcome.holdout_rows
         }
@@ -134,6 +133,11 @@ def match_previous(
     return artifact.version
 
 
+def judges_records_alike(artifact: Artifact, schema: pa.Schema, boxes: AlbumBoxes) -> bool:
+    """Return whether an unchanged record that was good in a version is good today."""
+    return artifact.has(RECORD_INDEX) and _fits(_read_index(artifact), schema, boxes)
+
+
 def read_matches(run: Run, numbers: range) -> list[PartMatch]:
     """Return what ``match_previous`` has found for some consecutive parts."""
     stored = run.exchange.file(_MATCH_OFFSETS).read(numbers.start * _OFFSET_BYTES, (numbers.stop + 1) * _OFFSET_BYTES)
@@ -141,6 +145,11 @@ def read_matches(run: Run, numbers: range) -> list[PartMatch]:
     data = run.exchange.file(_MATCHES).read(int(offsets[0]), int(offsets[-1]))
     spans = pairwise((offsets - offsets[0]).tolist())
     return [msgspec.msgpack.decode(data[start:stop], type=PartMatch) for start, stop in spans]
+
+
+def _fits(index: RecordIndex, schema: pa.Schema, boxes: AlbumBoxes) -> bool:
+    previous_schema = deserialize_schema(index.schema)
+    return _has_same_types(previous_schema, schema) and _has_same_boxes(index.boxes, boxes, previous_schema)
 
 
 def _has_same_types(previous: pa.Schema, schema: pa.Schema) -> bool:
