@@ -308,3 +308,12 @@ def test_a_record_that_has_become_bad_gives_way_to_its_duplicate(store, add, ann
     assert ids_of(trained_rows(feedmill.augment_album(source, **settings))) == {1}
     add(0, score=0.5)
     assert ids_of(trained_rows(feedmill.augment_album(source, **settings))) == {0, 2}
+
+
+def test_labels_are_held_out_and_counted_as_a_shuffle_reads_them(store, add):
+    held = next(name for name in "abcdefghijklmnopqrstuvwxyz" if is_held(name, 0.5))
+    source = add(0, label=[held, f"{held} ", ""], _boundingBoxes=[10, 10, 50, 50] * 3)
+    settings = {"faces": True, "box_format": "xyxy", "holdout": 0.5, "holdout_by": "label"}
+    album = feedmill.augment_album(source, **SIZE, **settings, store=store)
+    assert ([row["face"] for row in held_rows(album)], [row["face"] for row in trained_rows(album)]) == ([0, 1], [2])
+    assert json.loads(album.read("_class_counts.json")) == {held: [0, 2]}

@@ -6,10 +6,9 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from feedmill.album.inputs.columns import as_list
 from feedmill.album.output.parts import PartOutcome
 from feedmill.compute.arrays import Int64Array
-from feedmill.runtime.training_set.holdout import distinct_labels
+from feedmill.runtime.training_set.holdout import distinct_labels, normalised_labels
 from feedmill.store.draft import Draft
 
 #: For each label, from the commonest, how often it is in the plain rows of training and of the holdout.
@@ -20,7 +19,7 @@ def plain_labels(rows: pa.RecordBatch) -> list[list[str]]:
     """Return the labels of each row that is no augmented copy. One that several boxes have is repeated."""
     cells = rows["label"].to_pylist() if "label" in rows.schema.names else [None] * len(rows)
     plain_cells = [cell for cell, copy in zip(cells, rows["copy"].to_pylist(), strict=True) if copy == 0]
-    return [[str(label) for label in as_list(cell) if label is not None] for cell in plain_cells]
+    return [normalised_labels(cell) for cell in plain_cells]
 
 
 def write_class_counts(draft: Draft, outcomes: list[PartOutcome]) -> None:

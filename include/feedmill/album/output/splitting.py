@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.album.inputs.box_columns import AlbumBoxes
+from feedmill.album.inputs.columns import as_list
 from feedmill.album.inputs.records import Record
 from feedmill.album.render.face_choice import gives_face_rows
 from feedmill.album.settings import AlbumSettings
@@ -29,9 +30,14 @@ def splits_of_record(record: Record, settings: AlbumSettings, boxes: AlbumBoxes)
     """
     if record.error:
         return TRAINING  # It gives no row, and its values may be anything.
-    splits = holdout_rule(settings).splits_of(record.id, distinct_labels(record.values.get("label")))
-    has_labelled_faces = gives_face_rows(record, settings) and not boxes.are_detected
-    return splits if splits in (TRAINING, HOLDOUT) or has_labelled_faces else 0
+    rule = holdout_rule(settings)
+    labels = record.values.get("label")
+    splits = rule.splits_of(record.id, distinct_labels(labels))
+    if not gives_face_rows(record, settings) or boxes.are_detected:
+        return splits if splits in (TRAINING, HOLDOUT) else 0
+    if not all(map(distinct_labels, as_list(labels))):
+        splits |= rule.splits_of(record.id, [])  # That of a face with no label.
+    return splits
 
 
 def split_rows(rows: pa.RecordBatch, records: list[Record], settings: AlbumSettings, boxes: AlbumBoxes) -> SplitRows:

@@ -75,15 +75,19 @@ def _photo_name(record_id: int | str) -> str:
     return name
 
 
-def distinct_labels(cell: Any) -> list[str]:
-    """Return a cell's distinct labels, trimmed and in Unicode's composed form.
+def normalised_labels(cell: Any) -> list[str]:
+    """Return a cell's labels that are not blank, trimmed and in Unicode's composed form.
 
     Labels that look the same must be one class, and macOS, for one, decomposes the accents in a folder's name.
     """
     values = cell if isinstance(cell, list) else [cell]
     trimmed = [str(value).strip() for value in values if value is not None]
-    composed = [unicodedata.normalize("NFC", label) for label in trimmed if label]
-    return list(dict.fromkeys(composed))
+    return [unicodedata.normalize("NFC", label) for label in trimmed if label]
+
+
+def distinct_labels(cell: Any) -> list[str]:
+    """Return each of a cell's ``normalised_labels`` once."""
+    return list(dict.fromkeys(normalised_labels(cell)))
 
 
 def in_holdout(name: str) -> str:
