@@ -30,7 +30,7 @@ from feedmill.album.output.write_back import write_back
 from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
 from feedmill.album.settings import AlbumSettings
-from feedmill.errors import DataError, SettingsError
+from feedmill.errors import DataError
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
@@ -159,7 +159,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         if self._selects:
             stats |= run.result(self.select)
         if self.settings.holdout:
-            stats |= self._finish_holdout(run, outcomes, annotated)
+            stats |= self._finish_holdout(run, outcomes)
             details["holdout"] = holdout_rule(self.settings).details
         run.row_counter.reading.merge(self.planned.reading)
         return Summary(stats, details, album_statistics(self.settings, outcomes, classes))
@@ -185,12 +185,8 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
 
         return RecordSelector(self.settings, self.planned, self._album)
 
-    def _finish_holdout(
-        self, run: Run, outcomes: list[PartOutcome], annotated: AnnotatedColumns | None
-    ) -> dict[str, int]:
+    def _finish_holdout(self, run: Run, outcomes: list[PartOutcome]) -> dict[str, int]:
         """Write the holdout's pairs, and return its statistics."""
-        if self.settings.holdout_by == "label" and annotated and "label" in annotated.types:
-            raise SettingsError('holdout_by="label" goes by the records\' labels, so annotate cannot return label.')
         stats = {"holdout_rows": sum(outcome.holdout_rows for outcome in outcomes)}
         if self.settings.holdout_pairs:
             labels = holdout_label_numbers(outcomes)

@@ -269,3 +269,10 @@ def test_new_boxes_do_not_keep_the_count_of_the_old_ones(store, album):
     answer = {"_boundingBoxes": [[5, 5, 30, 30]]}
     with pytest.raises(SettingsError, match="but not _noOfFaces"):
         feedmill.augment_album(source, box_format="xyxy", annotate=lambda _: answer, store=store)
+
+
+def test_labels_from_a_model_are_refused_at_its_first_answer_if_labels_are_held_out(store, album):
+    model = Counting(lambda pictures: {"label": ["ann"] * len(pictures)})
+    with pytest.raises(SettingsError, match="cannot return label"):
+        feedmill.augment_album(album(*[{}] * 40), annotate=model, holdout=0.5, holdout_by="label", store=store)
+    assert model.take_count() < 40

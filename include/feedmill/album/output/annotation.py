@@ -201,6 +201,11 @@ class Annotator:
         check_column_name(column)
         if column in ADDED_TYPES:
             raise SettingsError(f"annotate returned {column!r}, which is a column of feedmill's own.")
+        if column == "label" and settings.holdout and settings.holdout_by == "label":
+            raise SettingsError(
+                'holdout_by="label" goes by the records\' labels, so annotate cannot return label. '
+                "Hold out in a later job or in the shuffle."
+            )
         if column == BOXES and settings.box_format is None:
             raise SettingsError("annotate returned boxes. Set box_format to say how they are written.")
         if settings.faces and settings.write_back and column in _WHOLE_PHOTO_COLUMNS:
