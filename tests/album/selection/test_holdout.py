@@ -317,3 +317,9 @@ def test_labels_are_held_out_and_counted_as_a_shuffle_reads_them(store, add):
     album = feedmill.augment_album(source, **SIZE, **settings, store=store)
     assert ([row["face"] for row in held_rows(album)], [row["face"] for row in trained_rows(album)]) == ([0, 1], [2])
     assert json.loads(album.read("_class_counts.json")) == {held: [0, 2]}
+
+
+def test_a_label_that_is_no_unicode_is_a_bad_row_beside_a_holdout(store, add):
+    *_, source = add(0, label="\ud800"), *[add(number, label=f"person {number}") for number in range(1, 8)]
+    album = feedmill.augment_album(source, **SIZE, holdout=0.5, holdout_by="label", max_bad_rows=1, store=store)
+    assert (album.stats["bad_rows"], ids_of(held_rows(album) + trained_rows(album))) == (1, set(range(1, 8)))

@@ -51,7 +51,7 @@ class HoldoutRule:
         """
         splits = 0
         for name in labels if self.by == "label" else [_photo_name(record_id)]:
-            digest = xxhash.xxh3_64_intdigest(name.encode(), HASH_KEY)
+            digest = xxhash.xxh3_64_intdigest(name.encode(errors="surrogatepass"), HASH_KEY)
             splits |= HOLDOUT if digest >> 1 < self.threshold else TRAINING
         return splits or TRAINING
 
