@@ -19,6 +19,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from feedmill.compute.allocation import release_freed_memory
 from feedmill.compute.arrays import (
     PAGE,
     Array,
@@ -275,6 +276,8 @@ class BucketSink(ABC):
         if byte_offsets[-1] > 0:
             self._write_run(self._merged_pieces(byte_offsets), byte_offsets)
         self._release_batches()
+        # Each thread's allocator would keep the largest share of the batches that it has ever made.
+        release_freed_memory()
 
     def _merged_pieces(self, byte_offsets: Int64Array) -> Iterator[Borrowed[ByteArray]]:
         """Yield the held records in the order of their buckets, some whole buckets at a time."""
