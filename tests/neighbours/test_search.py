@@ -59,7 +59,7 @@ def test_an_exact_search_is_the_same_for_any_threads_memory_and_shards(any_store
     assert found.stats["coverage"] == len(np.unique(list(lists.values()))) / 2500
     assert all(row["scores"] == sorted(row["scores"], reverse=True) for row in rows_of(found))
 
-    settings = {"source": source, "threads": 1, "memory": "40MB", "store": any_store, "name": "sharded"}
+    settings = {"source": source, "threads": 1, "memory": "60MB", "store": any_store, "name": "sharded"}
     sharded = run_sharded(feedmill.find_neighbours, 3, **settings)
     assert (len(sharded.data_files), rows_of(sharded), sharded.stats) == (3, rows_of(found), found.stats)
 

@@ -211,6 +211,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
             "image_format": self.settings.image_format,
             "layout": self.settings.layout,
             "box_format": self.planned.box_format,
+            "mirrored_landmarks": self.planned.mirrored_landmarks,
             "mean": normalisation.mean if normalisation else None,
             "std": normalisation.std if normalisation else None,
             "annotated": list(annotated.types) if annotated else [],

@@ -125,6 +125,24 @@ def test_each_face_of_an_artifact_is_a_record(store, tmp_path):
     ]
 
 
+def test_a_later_step_filters_the_labels_of_a_record_that_has_one_for_each_box(store, album):
+    boxes = [0, 0, 20, 20, 90, 40, 110, 60]
+    of_photos = [{"label": "park", "_boundingBoxes": boxes}] * 3
+    source = album(*of_photos, {"label": ["ann", "bob"], "_boundingBoxes": boxes})
+    first = feedmill.augment_album(source, box_format="xyxy", name="first", store=store)
+    rows = rows_of(feedmill.augment_album(first, crop=50, store=store), "label")
+    assert [row["label"] for row in rows] == [["park"], ["park"], ["park"], ["bob"]]
+
+
+def test_a_later_step_mirrors_landmarks_as_the_first_was_told_to(store, album):
+    source = album({"_boundingBoxes": [10, 10, 90, 99], "_landmarks": [10, 1, 20, 2, 30, 3, 40, 4, 50, 5]})
+    twins = [4, 3, 2, 1, 0]
+    first = feedmill.augment_album(source, box_format="xyxy", mirrored_landmarks=twins, name="first", store=store)
+    second = feedmill.augment_album(first, copies=12, min_area=1, rotation=0, store=store)
+    heights = {tuple(row["_landmarks"][1::2]) for row in rows_of(second, "_landmarks")}
+    assert heights == {(1, 2, 3, 4, 5), (5, 4, 3, 2, 1)}
+
+
 def test_tensors_for_a_model_are_no_source(store, tmp_path):
     tensors = feedmill.augment_album(write_voc(tmp_path / "set"), std=255, name="tensors", store=store)
     with pytest.raises(DataError, match="to the last step"):

@@ -87,7 +87,12 @@ def test_yolos_boxes_come_out_as_fractions(store, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("3 0.5 0.5 1 1", "one of the 3 classes"), ("0 32 16 8 8", "fractions"), ("0 0.5 0.5", "a box or a polygon")],
+    [
+        ("3 0.5 0.5 1 1", "one of the 3 classes"),
+        ("0 32 16 8 8", "fractions"),
+        ("0 0.5 0.5", "a box or a polygon"),
+        ("0 0.5 0.5 1 1 17", "a track's id"),
+    ],
 )
 def test_a_bad_line_is_named(store, tmp_path, line, cause):
     with pytest.raises(DataError, match=rf"p1\.txt line 2: .*{cause}"):

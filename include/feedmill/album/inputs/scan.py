@@ -31,7 +31,7 @@ from feedmill.album.inputs.formats.json_records import JsonRecords
 from feedmill.album.inputs.loading import RecordLoader
 from feedmill.album.inputs.prefetch import REQUESTS_IN_FLIGHT
 from feedmill.album.inputs.record_codec import RecordCodec
-from feedmill.album.inputs.records import Record, require_box_format
+from feedmill.album.inputs.records import BoxLayout, Record, require_box_format
 from feedmill.album.inputs.scanned import ScanWriter
 from feedmill.album.inputs.schema import read_schema
 from feedmill.album.inputs.selection import Selection, read_exclusions
@@ -67,6 +67,8 @@ class AlbumScan(msgspec.Struct):
     boxes: AlbumBoxes = AlbumBoxes()
     #: How boxes come out: as the setting says, or else as the dataset has them.
     box_format: BoxFormat | None = None
+    #: Each landmark's twin in a mirror: as the setting says, or else as in the dataset's ``BoxLayout``.
+    mirrored_landmarks: list[int] | None = None
     source_kind: SourceKind = SourceKind()
     #: How the album was read, and what was skipped.
     reading: ReadingLog = msgspec.field(default_factory=ReadingLog)
@@ -166,6 +168,7 @@ def _scan_records(
     digest = xxhash.xxh3_128()
     records_by_label: Counter[str] = Counter()
     box_columns = BoxColumnFinder(settings)
+    layouts: set[BoxLayout] = set()
     last_path = None
     with writer:
         for part in _cut_into_parts(records, records_per_part):
@@ -179,6 +182,7 @@ def _scan_records(
                 scan.total_bytes += record.picture_bytes
                 if record.box_layout and scan.box_format is None:
                     scan.box_format = record.box_layout.format
+            layouts.update(record.box_layout for record in good_records if record.box_layout)
             records_by_label.update(chain.from_iterable(map(_labels_of, good_records)))
             if schema is None:
                 _infer_types(good_records, STANDARD_TYPES | dataset.column_types(), types)
@@ -194,7 +198,16 @@ def _scan_records(
     scan.columns = serialize_schema(pa.schema(_output_types(types)))
     scan.digest = digest.hexdigest()
     scan.boxes = box_columns.result()
+    scan.mirrored_landmarks = settings.mirrored_landmarks or _common_twins(layouts)
     return scan
+
+
+def _common_twins(layouts: set[BoxLayout]) -> list[int] | None:
+    """Return the landmarks' twins that the layouts state, or None if none does. It is empty if they disagree."""
+    stated = {layout.mirrored_landmarks for layout in layouts if layout.mirrored_landmarks is not None}
+    if not stated:
+        return None
+    return list(stated.pop()) if len(stated) == 1 else []
 
 
 def _describe_reading(files: AlbumFiles, dataset: Dataset, loader: RecordLoader, scan: AlbumScan) -> ReadingLog:

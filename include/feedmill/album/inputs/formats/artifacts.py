@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from feedmill.album.inputs.album_files import AlbumFiles
 from feedmill.album.inputs.box_columns import BoxColumnFinder, item_count
@@ -75,7 +76,10 @@ class AlbumArtifacts(Dataset):
         # A part that a new version has taken over is the same file under another path.
         checksum = next(part.xxh3 for part in artifact.manifest.files if part.path == part_name)
         box_format = artifact.details["box_format"]
-        layout = BoxLayout(box_format, self._box_columns) if box_format else None
+        twins = artifact.details.get("mirrored_landmarks")
+        layout = None
+        if box_format:
+            layout = BoxLayout(box_format, self._box_columns, None if twins is None else tuple(twins))
 
         for row, fields in _rows_of(file):
             split = _HOLDOUT if is_held_out else fields.get(SPLIT) or usual_split
@@ -113,6 +117,15 @@ def _describe(
 ) -> Description:
     if row.get("orientation") not in _UPRIGHT:
         raise BadRecord("its picture is still to be turned upright. Make the artifact with fix_orientation=True")
-    if layout and item_count(row.get("label")) * NUMBERS_PER_BOX != item_count(row.get(BOXES)):  # It is the photo's.
-        layout = BoxLayout(layout.format, tuple(column for column in layout.columns if column != "label"))
+    layout = layout and _with_own_labels(layout, row)
     return Description(_own_columns(row), picture, box_layout=layout, picture_identity=checksum)
+
+
+def _with_own_labels(layout: BoxLayout, row: dict[str, Any]) -> BoxLayout:
+    """Give a row's labels to its boxes if there is one for each. A lone label goes by the rest of the album."""
+    label_count = item_count(row.get("label"))
+    has_one_for_each = label_count * NUMBERS_PER_BOX == item_count(row.get(BOXES))
+    columns = [column for column in layout.columns if column != "label"]
+    if has_one_for_each and (label_count > 1 or "label" in layout.columns):
+        columns.append("label")
+    return replace(layout, columns=tuple(columns))

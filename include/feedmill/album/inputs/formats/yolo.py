@@ -202,6 +202,8 @@ class Yolo(Dataset):
             return _Object(int(class_number), _corners_of(numbers[:NUMBERS_PER_BOX]), keypoints)
         if len(numbers) in (NUMBERS_PER_BOX, NUMBERS_PER_BOX + 1):
             confidence = numbers.pop() if len(numbers) > NUMBERS_PER_BOX else None
+            if confidence is not None and not 0 <= confidence <= 1:
+                raise ValueError("expected a confidence from 0 to 1 after the box, and not a track's id or an angle")
             return _Object(int(class_number), _corners_of(numbers), confidence=confidence)
         if len(numbers) < _MIN_POLYGON_NUMBERS or len(numbers) % 2:
             raise ValueError("expected a class and a box or a polygon (keypoints need kpt_shape in data.yaml)")
