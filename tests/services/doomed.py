@@ -86,6 +86,9 @@ def check_recovery(job, url, attempt, right_rows):
     assert rows_of(retried) == right_rows
     had_published = history.length() == length_before_retry
 
+    # A prune leaves a temporary file to its writer for an hour.
+    for temporary in Path(url).rglob(".*.tmp"):
+        os.utime(temporary, (0, 0))
     store.prune(keep=1, days=0)
     assert versions_in(store) == {retried.version}
     assert store.storage.names("name/versions") == [retried.version]
@@ -100,12 +103,14 @@ def kill(job, folder, moments):
     steps = exit_code_in_a_child(partial(run_until_step, job, url, fatal_step=None, attempt="counting"))
     feedmill.Store(url).prune(keep=1, days=0)
 
-    fatal_steps = range(1, steps + 1) if moments == "all" else [steps * tenths // 10 for tenths in (3, 6, 9)]
+    # A run's steps vary with the history that it reads, so "all" goes on until a try lives to its end.
+    fatal_steps = count(1) if moments == "all" else [steps * tenths // 10 for tenths in (3, 6, 9)]
     had_published = []
     for step in fatal_steps:
         attempt = str(step)
-        if exit_code_in_a_child(partial(run_until_step, job, url, step, attempt)) == -signal.SIGKILL:
-            had_published.append(check_recovery(job, url, attempt, right_rows))
+        if exit_code_in_a_child(partial(run_until_step, job, url, step, attempt)) != -signal.SIGKILL:
+            break
+        had_published.append(check_recovery(job, url, attempt, right_rows))
     print(len(had_published), had_published.count(True))
 
 

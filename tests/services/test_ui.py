@@ -243,7 +243,9 @@ def test_a_dag_is_triggered_through_its_form(ui, page):
 )
 def test_each_kind_of_task_has_its_report(ui, page, dag_id, run_type, task_id, titles):
     report = open_report(page, dag_id, ui.finished(dag_id, run_type=run_type), task_id)
-    assert report.locator("h2").all_inner_texts()[: len(titles)] == titles
+    first_title, *other_titles = report.locator("h2").all_inner_texts()
+    assert first_title == "Checks"
+    assert [title for title in other_titles if title in titles] == titles
     assert report.locator("svg, img").count() > 0
     assert report.locator("img").evaluate_all("pictures => pictures.every(picture => picture.naturalWidth)")
 

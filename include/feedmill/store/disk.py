@@ -45,7 +45,7 @@ class DiskStorage(Storage):
                 probe.touch()
             except OSError as error:
                 raise OSError(error.errno, f"The store {self.url} cannot be written: {error.strerror}") from None
-            # A prune with days=0 may take the probe for a killed writer's file.
+            # A prune whose clock is ahead may take the probe for a killed writer's file.
             with suppress(FileNotFoundError):
                 if not try_to_link(probe, link):
                     raise SettingsError(
@@ -114,7 +114,7 @@ class DiskStorage(Storage):
                 if path.read_bytes() != data:
                     return False
             except FileNotFoundError:
-                # A prune with days=0 took the temporary file for a killed writer's.
+                # After a long stall, a prune took the temporary file for a killed writer's.
                 return self.create(key, data)
         flush(path.parent)
         return True
