@@ -6,6 +6,7 @@ writing, which other threads do, would add up.
 
 import ctypes
 import mmap
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -22,7 +23,10 @@ def mapped_buffer(size: int) -> ByteArray:
 
 
 def release_freed_memory() -> None:
-    """Make glibc's allocator give back the gaps between the arrays that are still in use."""
+    """Make Arrow's allocator and glibc's give back the gaps between the arrays that are still in use."""
+    # A job that reads text does without pyarrow, which is slow to import.
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from feedmill.compute.allocation import release_freed_memory
 from feedmill.core.workers import Progress, Workers
@@ -85,7 +84,7 @@ class NeighbourJob(Job[NeighbourSettings, None]):
     def read(self, run: Run) -> Sizes:
         """Read the source into exchange files."""
         sizes = read_source(run, self.settings)
-        _release_memory()
+        release_freed_memory()
         return sizes
 
     def tune(self, run: Run) -> Tuning | None:
@@ -125,7 +124,7 @@ class NeighbourJob(Job[NeighbourSettings, None]):
                 if len(picks):
                     recalls += recalls_of(found.take(picks), searcher.search(queries.take(picks), {})).tolist()
                 del queries, found  # Or they would stay beside the next block's.
-                _release_memory()
+                release_freed_memory()
                 progress.advance(len(block))
         progress.finish()
         return ShardOutcome(short_lists, recalls, np.packbits(is_listed))
@@ -156,12 +155,6 @@ class NeighbourJob(Job[NeighbourSettings, None]):
         sizes = run.result(self.read)
         workers = _workers_within_memory(run, sizes)
         return Searcher(workers, Collection(run, sizes), SeenEdges.of(self.settings, run))
-
-
-def _release_memory() -> None:
-    """Give back what has been freed, which would otherwise stay with the allocators, beside the index."""
-    pa.default_memory_pool().release_unused()
-    release_freed_memory()
 
 
 def _workers_within_memory(run: Run, sizes: Sizes) -> Workers:

@@ -25,7 +25,7 @@ from feedmill.params.sort.sorter import RecordSorter
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
 from feedmill.sources.column_batch import ColumnBatch
-from feedmill.sources.columnar import Batching, SelectColumns, read_columns
+from feedmill.sources.columnar import BATCH_BYTES, Batching, SelectColumns, read_columns
 from feedmill.sources.files import InputFile
 from feedmill.sources.origins import Origin, Source
 from feedmill.sources.reading_log import Form
@@ -45,6 +45,8 @@ _VECTORS_TITLE = "Reading vectors"
 # However short a line is, its record and its checks take some 200 bytes. So short lines come in smaller blocks.
 _MAX_ROWS_PER_BLOCK = 16_384
 _MIN_BLOCK_BYTES = 128 << 10
+# Decoding a column of lists takes many times a batch, and Arrow's allocator keeps that for each thread.
+_BATCHES_PER_THREAD = 32
 _BINARY_FORM = Form("word2vec binary", columns=(("word", "key"), ("values", "vector")))
 
 
@@ -173,7 +175,9 @@ class RecordReader:
         def parse(batch: ColumnBatch) -> tuple["VectorColumns", PackedBatch]:
             return self._pack_columns(by_role(batch))
 
-        return read_columns(self._run, _COLUMNS_TITLE, files, select, parse, Batching(span_row_groups=True))
+        batch_bytes = min(BATCH_BYTES, self._run.memory.per_thread // _BATCHES_PER_THREAD)
+        batching = Batching(batch_bytes=batch_bytes, span_row_groups=True)
+        return read_columns(self._run, _COLUMNS_TITLE, files, select, parse, batching)
 
     def _check_columns(
         self, batches: Iterable[tuple["VectorColumns", PackedBatch]], keys_only: bool
