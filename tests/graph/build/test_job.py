@@ -83,7 +83,8 @@ def test_a_large_build_is_the_same_for_any_threads_and_memory(store, write, capl
     source = write("edges", "".join(f"{prefix}{a},{prefix}{b},{weight}\n" for a, b, weight in edges))
     graph = feedmill.build_graph(source, store=store)
     with caplog.at_level("INFO", "feedmill"):
-        small = feedmill.build_graph(source, store=store, reuse=False, threads=3, memory="9MB")
+        # The table of text ids takes 7 to 9.3 MB of this, by the process's hash seed.
+        small = feedmill.build_graph(source, store=store, reuse=False, threads=3, memory="11MB")
     assert caplog.text.count("spilling") == 2
     assert contents(small) == contents(graph)
     assert contents(feedmill.build_graph(source, store=store, reuse=False, threads=3)) == contents(graph)
