@@ -14,7 +14,7 @@ CHECK_PYTHON := import sys; found = sys.version_info[:2]; sys.exit(0 if (3, 11) 
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo ui up down test test-install test-services test-torch fuzz bench bench-shapes bench-interfaces lint format paddle torch services requirements
+.PHONY: demo ui up down test test-install test-services test-torch soak fuzz bench bench-shapes bench-interfaces lint format paddle torch services requirements
 
 demo: $(READY)  ## Run three DAGs on their samples, and look a vector up
 	@$(BIN)/python scripts/demo.py
@@ -31,7 +31,8 @@ down:  ## Stop what make up started. Its data stays
 	docker compose down
 
 test: $(READY)  ## Run the tests that need no server
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not install and not services and not torch"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
+		-m "not install and not services and not soak and not torch"
 
 test-install: $(READY)  ## Install the package from a wheel and from git, with and without Airflow, and use it
 	$(BIN)/pytest -m install
@@ -41,6 +42,9 @@ test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, th
 
 test-torch: $(READY) torch  ## Compare with pretrained models, which are downloaded from Hugging Face
 	$(BIN)/pytest -m torch
+
+soak: $(READY)  ## Count the false alarms in a whole simulated year of click logs and of graphs
+	$(BIN)/pytest --numprocesses 2 -m soak
 
 fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a run with: make fuzz SEED=7
 	@echo "The seed is $(SEED)"

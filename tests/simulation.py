@@ -4,9 +4,14 @@ import random
 from datetime import date, timedelta
 from typing import NamedTuple
 
+import pytest
+
 import feedmill
 
 HOLIDAYS = {date(2025, 7, 15), date(2025, 11, 28), date(2025, 12, 21)}
+
+#: The days to simulate for a pipeline whose whole year takes about a minute.
+SHORT_AND_WHOLE_YEAR = [60, pytest.param(365, marks=pytest.mark.soak)]
 
 
 class Day(NamedTuple):

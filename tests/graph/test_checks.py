@@ -8,7 +8,7 @@ from pyarrow import csv
 
 import feedmill
 from feedmill.errors import DataError
-from tests.simulation import false_alarms, healthy_year
+from tests.simulation import SHORT_AND_WHOLE_YEAR, false_alarms, healthy_year
 from tests.support import SAMPLES, flip_a_bit
 
 USERS = 2000
@@ -71,7 +71,8 @@ def failed_checks(error, store):
     return {check.name for check in store.show(error.value.reference).manifest.checks if check.status == "failed"}
 
 
-def test_a_healthy_year_gives_at_most_one_false_alarm(pipeline):
+@pytest.mark.parametrize("days", SHORT_AND_WHOLE_YEAR)
+def test_healthy_days_give_at_most_one_false_alarm(pipeline, days):
     """Each night's training goes on from the last, and its vectors are served."""
 
     def run_day(day):
@@ -79,7 +80,7 @@ def test_a_healthy_year_gives_at_most_one_false_alarm(pipeline):
         assert vectors.stats["vectors"] >= 1000
         feedmill.swap_params(vectors, name="table", store=pipeline.store)
 
-    alarms = false_alarms(run_day, healthy_year())
+    alarms = false_alarms(run_day, healthy_year(days=days))
     assert len(alarms) <= 1, alarms
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import feedmill
 from feedmill.store.store import find_artifact
-from tests.simulation import false_alarms, healthy_year
+from tests.simulation import SHORT_AND_WHOLE_YEAR, false_alarms, healthy_year
 from tests.slots import click_logs
 from tests.slots.click_logs import SLOTS, Clicks, as_tsv, click_log
 from tests.support import run_sharded
@@ -60,11 +60,12 @@ def folder(healthy_days, tmp_path):
     return shutil.copytree(healthy_days, tmp_path / "copy")
 
 
-def test_a_healthy_year_has_at_most_one_false_alarm(tmp_path):
+@pytest.mark.parametrize("days", SHORT_AND_WHOLE_YEAR)
+def test_healthy_days_give_at_most_one_false_alarm(tmp_path, days):
     def run_day(day):
         encode_day(tmp_path, day, click_log(day, rows=2000), spec={"slots": SLOTS})
 
-    assert len(alarms := false_alarms(run_day, healthy_year())) <= 1, alarms
+    assert len(alarms := false_alarms(run_day, healthy_year(days=days))) <= 1, alarms
 
 
 BAD_DAYS = {
