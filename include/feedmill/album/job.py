@@ -1,7 +1,7 @@
 """The job of ``augment_album``. Its plan scans the album once, and each shard then renders some of the parts."""
 
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -31,10 +31,12 @@ from feedmill.album.render.geometry import Size
 from feedmill.album.render.renderer import parse_background
 from feedmill.album.settings import AlbumSettings
 from feedmill.errors import DataError
+from feedmill.runtime.blocks import write_block_index
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, profile_classes
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary, UpToDate
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.runtime.training_set.meaning import ALBUM_KIND
 from feedmill.runtime.training_set.pairs import write_pairs
 from feedmill.store.artifact import Artifact
 
@@ -56,8 +58,8 @@ class Prepared(NamedTuple):
 class AlbumJob(Job[AlbumSettings, AlbumScan]):
     """Turns an album's records into rows of pictures."""
 
-    kind = "album"
-    version = 3
+    kind = ALBUM_KIND
+    version = 4
     # The first three decode, convert and encode. numpy normalises, numba compiles the resampling,
     # and pyarrow infers the columns' types.
     libraries = ("pillow", "pillow-heif", "simplejpeg", "numpy", "numba", "pyarrow")
@@ -156,6 +158,7 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
         classes = profile_classes(*self._album.classes(), run.baseline(), selection_of(self.settings))
         details = self._details(annotated) | {CLASS_SAMPLE: msgspec.to_builtins(classes.sample)}
         write_class_counts(run.draft, outcomes)
+        write_block_index(run.draft, chain.from_iterable(shard.files for shard in shards))
         if self._selects:
             stats |= run.result(self.select)
         if self.settings.holdout:
@@ -207,10 +210,13 @@ class AlbumJob(Job[AlbumSettings, AlbumScan]):
     def _details(self, annotated: AnnotatedColumns | None) -> dict[str, Any]:
         """Return what readers need to know of the rows."""
         normalisation = self.settings.normalisation()
+        layout_columns = self.planned.layout_columns
         return {
             "image_format": self.settings.image_format,
             "layout": self.settings.layout,
             "box_format": self.planned.box_format,
+            "box_columns": sorted({*layout_columns, *self.planned.boxes.columns}),
+            "boxes_have_labels": "label" in layout_columns or "label" in (self.settings.box_columns or ()),
             "mirrored_landmarks": self.planned.mirrored_landmarks,
             "mean": normalisation.mean if normalisation else None,
             "std": normalisation.std if normalisation else None,

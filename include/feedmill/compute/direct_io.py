@@ -144,6 +144,8 @@ class DirectWriter(io.BufferedIOBase):
         self._has_sought = False
         self._failure: OSError | None = None
         self._background: _BackgroundWriter | None = None
+        #: The file's checksum, once it is closed, if it was written from start to end.
+        self.xxh3: str | None = None
 
     def writable(self) -> bool:
         return True
@@ -179,8 +181,11 @@ class DirectWriter(io.BufferedIOBase):
             if self._failure is not None:
                 raise self._failure
             self._file.flush()
-            if self._on_close is not None and not self._has_sought:
-                self._on_close(self._file.fileno(), self._checksum.hexdigest())
+            if self._has_sought:
+                return
+            self.xxh3 = self._checksum.hexdigest()
+            if self._on_close is not None:
+                self._on_close(self._file.fileno(), self.xxh3)
 
     def _write(self, data: ByteArray) -> None:
         if self._background is None and self._should_bypass_cache(len(data)):

@@ -128,6 +128,16 @@ def trailing_zeros(typing_context: Any, word: Any) -> Any:
 
 
 @intrinsic
+def count_ones(typing_context: Any, word: Any) -> Any:
+    """Count the set bits of a uint64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), emit
+
+
+@intrinsic
 def swap_bytes(typing_context: Any, word: Any) -> Any:
     """Turn a uint64 from little-endian to big-endian, or back."""
 

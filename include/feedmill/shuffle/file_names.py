@@ -2,8 +2,6 @@
 
 #: Names the ranks' files, one on a line. In a source folder, a file of this name lists the files to read.
 FILE_LIST = "file_list.txt"
-#: An album's labels, in the order of their numbers.
-CLASSES = "_classes.json"
 #: Paddle's description of MultiSlot rows.
 DATA_FEED_PROTO = "data_feed.proto"
 

@@ -12,6 +12,7 @@ from feedmill.compute.random_numbers import stream_key
 from feedmill.compute.repeat_sample import RepeatSample, merge_samples
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.errors import SettingsError
+from feedmill.runtime.blocks import write_block_index
 from feedmill.runtime.checks.classes import CLASS_SAMPLE, ClassProfile, class_statistics, profile_classes
 from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.checks.statistics import Statistic
@@ -19,6 +20,7 @@ from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Job, Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
+from feedmill.runtime.training_set.meaning import RANKS_KIND
 from feedmill.runtime.training_set.pairs import write_pairs
 from feedmill.shuffle.file_names import FILE_LIST, rank_file_names
 from feedmill.shuffle.inputs import lineage
@@ -31,7 +33,7 @@ from feedmill.shuffle.order import budget
 from feedmill.shuffle.order.gather import ShuffledLines, gather_bucket
 from feedmill.shuffle.order.scatter import BucketScheme, ScatteredBatch, ShuffleBatch, scatter_batch
 from feedmill.shuffle.output.class_counts import ClassStatistics
-from feedmill.shuffle.output.ranks import write_ranks
+from feedmill.shuffle.output.ranks import WrittenRanks, write_ranks
 from feedmill.shuffle.output.splits import SplitLayout, lay_out_splits
 from feedmill.shuffle.output.summary import ShuffleOutcome
 from feedmill.shuffle.settings import ShuffleSettings
@@ -70,8 +72,8 @@ class BucketContents(msgspec.Struct):
 class ShuffleJob(Job[ShuffleSettings, FileChoices]):
     """Puts all rows in one random order, and cuts it into a file for each rank."""
 
-    kind = lineage.RANKS_KIND
-    version = 3
+    kind = RANKS_KIND
+    version = 4
     # Pillow decodes the pictures that are compared, and numpy draws the pairs.
     libraries = ("pillow", "numpy")
 
@@ -83,6 +85,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
     def plan(cls, settings: ShuffleSettings, context: Context) -> FileChoices:
         """Add the further inputs: for albums the vocabulary of classes, and for text the files that lists name."""
         origins = context.inputs["source"].origins
+        lineage.require_text(origins)
         lineage.require_same_meaning(origins)
         if lineage.is_album(origins[0]):
             AlbumClasses.of(settings, context, lineage.holdout_rule(origins, settings)).add_inputs(context)
@@ -182,8 +185,8 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
             profile = profile_classes(*totals.classes[0].totals(), baseline, basis=self._holdout_details)
         return BucketContents(rows_by_bucket, classes, totals.dropped_copies, repeats, profile)
 
-    def write(self, run: Run) -> dict[str, int]:
-        """Write the files of the shard's ranks, and return the size of the padding in each that has any."""
+    def write(self, run: Run) -> WrittenRanks:
+        """Write the files of the shard's ranks."""
         scheme = run.result(self.prepare).scheme
         rows_by_bucket = run.result(self.lay_out).rows_by_bucket
         splits = self._splits(rows_by_bucket)
@@ -193,7 +196,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         buckets = run.exchange.buckets(_BUCKETS, wanted)
         budget.require_buckets_fit(run.memory, buckets.sizes[wanted], rows_by_bucket[wanted])
 
-        def write_split(split: SplitLayout, labels: BinaryIO | None = None) -> dict[str, int]:
+        def write_split(split: SplitLayout, labels: BinaryIO | None = None) -> WrittenRanks:
             finish_lines = self._source.line_finisher(run, held_out=split is not splits[0])
 
             def lines_of(records: Array, row_count: int) -> ShuffledLines:
@@ -201,11 +204,11 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
 
             return write_ranks(run, split, ranks, buckets, lines_of, labels)
 
-        padding_bytes = write_split(splits[0])
+        written = write_split(splits[0])
         for holdout in splits[1:]:
             with run.exchange.create(_HOLDOUT_LABELS) if self._wanted_pairs else nullcontext() as labels:
-                write_split(holdout, labels)
-        return padding_bytes
+                written.files += write_split(holdout, labels).files
+        return written
 
     def summarise(self, run: Run) -> Summary:
         """Write the side files, and describe the artifact."""
@@ -213,8 +216,10 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         splits = self._splits(contents.rows_by_bucket)
         classes = None if self._source.whole_lines else contents.classes
         padding_bytes: dict[str, int] = {}
-        for shard_padding in run.results(self.write):
-            padding_bytes |= shard_padding
+        shards = run.results(self.write)
+        for shard in shards:
+            padding_bytes |= shard.padding_bytes
+        write_block_index(run.draft, chain.from_iterable(shard.files for shard in shards))
         outcome = ShuffleOutcome(splits, classes, padding_bytes, "holdout_classes" in self._meaning(run))
         stats = outcome.stats()
         details = outcome.details()
@@ -238,7 +243,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
             self._classes.write_names(run)
         else:
             lineage.copy_side_files(self._origins, run.draft)
-        details |= self._meaning(run)
+        details |= self._meaning(run) | lineage.details_for_loaders(self._origins)
         if contents.class_profile:
             details[CLASS_SAMPLE] = msgspec.to_builtins(contents.class_profile.sample)
         return Summary(stats, details, self._statistics(contents, stats))
@@ -255,7 +260,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         """Return the details that say what the numbers in a row stand for."""
         if self._reads_albums:
             return self._classes.meaning(run)
-        return lineage.meaning_of(self._origins[0])
+        return lineage.meaning_of_origin(self._origins[0])
 
     def _statistics(self, contents: BucketContents, stats: dict[str, int]) -> list[Statistic]:
         """Return the default checks, beside the runner's of ``rows_in``."""

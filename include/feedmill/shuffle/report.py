@@ -10,7 +10,7 @@ from feedmill.report import charts
 from feedmill.report.duplicates import duplicates
 from feedmill.report.figures import Figure, FigureTable, KindReport, Picture, data_names, fit_picture, open_picture
 from feedmill.report.versions import Subject
-from feedmill.shuffle.file_names import CLASSES
+from feedmill.runtime.training_set.meaning import CLASSES
 from feedmill.store.artifact import Artifact
 
 _SAMPLE_ROWS = 12

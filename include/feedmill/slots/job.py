@@ -3,6 +3,7 @@
 from feedmill.runtime.context import Context
 from feedmill.runtime.job import Job
 from feedmill.runtime.stages import Stage
+from feedmill.runtime.training_set.meaning import MULTISLOT_KIND
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec_stages import SpecPlan, SpecStages, plan_spec
 
@@ -13,10 +14,10 @@ _GENERATOR_THREAD_BYTES = 32 << 20
 
 
 class SlotJob(Job[SlotSettings, SpecPlan | None]):
-    """Encodes rows as MultiSlot text. Its plan is None for a generator."""
+    """Encodes rows as slots. Its plan is None for a generator."""
 
-    kind = "multislot"
-    version = 2
+    kind = MULTISLOT_KIND
+    version = 3
     #: Arrow's text for floats and dates is hashed, and numpy's order of adding decides a mean's last bits.
     libraries = ("numpy", "pyarrow")
     #: The source is among them so that a wrong spec is refused before the data is looked for.

@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 from feedmill.report import charts
 from feedmill.report.figures import Figure, FigureTable, KindReport, Numeral, data_names
@@ -31,17 +31,29 @@ def fill_rates(subject: Subject) -> Figure:
 
 
 def sample_row(subject: Subject) -> Figure:
-    """Show the artifact's first line, slot by slot."""
+    """Show the artifact's first row, slot by slot."""
     artifact = subject.artifact
     part = data_names(artifact)[0]
     with artifact.open(part) as file:
-        text = gzip.GzipFile(fileobj=file) if part.endswith(".gz") else file
-        slots = _split_line(text.readline())
+        if part.endswith(".arrow"):
+            slots = _first_arrow_row(file)
+        else:
+            text = gzip.GzipFile(fileobj=file) if part.endswith(".gz") else file
+            slots = _split_line(text.readline())
     names = [slot["name"] for slot in artifact.details["slot_statistics"]]
     names = ["instance id", "content"][: len(slots) - len(names)] + names
     rows = [[name, _show_values(values)] for name, values in zip(names, slots, strict=True)]
     table = FigureTable(["Slot", "Values"], rows[:_SHOWN_SLOTS])
-    return Figure("A sample row", f"The first line of {part}.", table=table)
+    return Figure("A sample row", f"The first row of {part}.", table=table)
+
+
+def _first_arrow_row(file: BinaryIO) -> list[list[str]]:
+    """Return the values of each slot in a part's first row."""
+    import pyarrow as pa
+
+    row = pa.ipc.open_file(file).get_batch(0)[:1]
+    values = [column if column.type == pa.string() else column.flatten() for column in row.columns]
+    return [column.cast(pa.string()).to_pylist() for column in values]
 
 
 def _split_line(line: bytes) -> list[list[str]]:

@@ -1,6 +1,6 @@
 """The settings of ``encode_slots``."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -9,7 +9,7 @@ from feedmill.runtime.functions import job_function
 
 
 class SlotSettings(JobSettings, kw_only=True):
-    """Encode rows as Paddle's MultiSlot text, with the data_feed.proto that describes it."""
+    """Encode rows as slots of ids and numbers: Paddle's MultiSlot text with its data_feed.proto, or Arrow."""
 
     function = "encode_slots"
     job = "feedmill.slots.job:SlotJob"
@@ -27,7 +27,10 @@ class SlotSettings(JobSettings, kw_only=True):
     instance_id: Annotated[
         str | None, Meta(description="The column, or the generator's first slot, that starts each line as its id.")
     ] = None
-    part_size: Annotated[int | str, Meta(description="How much text a part holds, before any gzip.")] = "128MB"
+    format: Annotated[
+        Literal["text", "arrow"], Meta(description="Text for Paddle and the shuffle, or Arrow, which loads faster.")
+    ] = "text"
+    part_size: Annotated[int | str, Meta(description="How much a part holds, before any gzip.")] = "128MB"
     gzip: Annotated[bool, Meta(description="Compress the parts. Paddle unzips them by itself.")] = False
     fitted_as: Annotated[
         str | None, Meta(description="The name whose vocabularies and means to use. Default: the artifact's own.")
@@ -50,6 +53,8 @@ class SlotSettings(JobSettings, kw_only=True):
             raise ValueError("fitted_as, freeze, restart_vocabularies and refit need a spec")
         if self.freeze and (self.restart_vocabularies or self.refit):
             raise ValueError("freeze rules out restart_vocabularies and refit")
+        if self.gzip and self.format == "arrow":
+            raise ValueError('gzip is for text. format="arrow" is mapped into memory as it is')
         try:
             self.part_size = parse_size(self.part_size)
         except ValueError:

@@ -78,7 +78,7 @@ class SpecStages:
         return [*fitting, Map("encode", self.encode, over=self._files), Reduce("summarise", self.summarise)]
 
     def encode(self, run: Run) -> EncodedShard:
-        """Write the lines of this shard's rows."""
+        """Write this shard's rows."""
         from feedmill.slots.spec_encoding import encode_shard
 
         if self._fitter:
@@ -86,7 +86,7 @@ class SpecStages:
         return encode_shard(run, self._files, self._encoder, self._settings)
 
     def summarise(self, run: Run) -> Summary:
-        """Write the proto, and describe the artifact."""
+        """Write the side files, and describe the artifact."""
         slots = self._spec.slots
         encoded = merge_shards(run.results(self.encode))
         vocabularies = self._fitter.vocabulary_histories(run) if self._fitter else {}
@@ -101,11 +101,14 @@ class SpecStages:
         checked += repeat_statistics(encoded.repeats, encoded.line_count, repeats_basis)
         summary = finish_artifact(
             run,
+            self._settings,
             encoded,
             [slot.shape() for slot in slots],
             checked,
             has_instance_ids=self._settings.instance_id is not None,
+            slots=slots,
             vocabulary_slots=vocabularies,
+            vocabulary_sizes=self._fitter.vocabularies.sizes() if self._fitter else None,
         )
         summary.details["slots"]["spec"] = msgspec.to_builtins(slots)
         if self._fitter:

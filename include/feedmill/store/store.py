@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -26,7 +26,7 @@ from feedmill.store.removal import remove_versions
 from feedmill.store.resolving import Target, TargetResolver, is_uri
 from feedmill.store.retention import RetentionPolicy
 
-__all__ = ["Store", "Target", "find_artifact", "open_store"]
+__all__ = ["Store", "Target", "find_artifact", "find_artifacts", "open_store"]
 
 log = logging.getLogger(__name__)
 
@@ -115,10 +115,7 @@ class Store:
 
     def show(self, target: Target) -> Artifact:
         """Return one version, without reading its files. A bare name stands for its current version."""
-        artifacts = self.resolve(target)
-        if len(artifacts) != 1:
-            raise SettingsError(f"Expected one artifact, but {target} names {len(artifacts)}.")
-        return artifacts[0]
+        return _only_one(self.resolve(target), target)
 
     def verify(self, target: Target) -> Artifact:
         """Return one version, after comparing every byte with its manifest."""
@@ -300,12 +297,32 @@ def open_store(store: Store | str | os.PathLike[str] | None) -> Store:
 
 def find_artifact(target: Target, store: Store | str | os.PathLike[str] | None) -> Artifact:
     """Return one version for a reader. Only an address needs a store."""
+    return _only_one(_resolve_for_reader(target, store), target)
+
+
+def find_artifacts(targets: Target | Sequence[Target], store: Store | str | os.PathLike[str] | None) -> list[Artifact]:
+    """Return each version that a target or a list of targets names, once. A range of partitions names several."""
+    found: dict[str, Artifact] = {}
+    for target in targets if isinstance(targets, list | tuple) else [targets]:
+        found |= {repr(artifact): artifact for artifact in _resolve_for_reader(target, store)}
+    if not found:
+        raise SettingsError(f"Expected one artifact or more, but {targets} names none.")
+    return list(found.values())
+
+
+def _resolve_for_reader(target: Any, store: Store | str | os.PathLike[str] | None) -> list[Artifact]:
     if isinstance(target, Artifact):
-        return target
+        return [target]
     location = target.get("uri", "") if isinstance(target, Mapping) else target
-    if store is None and is_uri(location):
-        return Artifact.load(location)
-    return open_store(store).show(target)
+    if store is None and isinstance(location, str | os.PathLike) and is_uri(location):
+        return [Artifact.load(location)]
+    return open_store(store).resolve(target)
+
+
+def _only_one(artifacts: list[Artifact], target: Target) -> Artifact:
+    if len(artifacts) != 1:
+        raise SettingsError(f"Expected one artifact, but {target} names {len(artifacts)}.")
+    return artifacts[0]
 
 
 def _listed(one_or_many: str | Iterable[str]) -> list[str]:

@@ -7,7 +7,7 @@ from feedmill_airflow.operators.base import JobOperator
 
 
 class MultiSlotEncodeOperator(JobOperator):
-    """Encodes click logs as Paddle's MultiSlot text, by a spec or by your own generator."""
+    """Encodes click logs as Paddle's MultiSlot text or as Arrow, by a spec or by your own generator."""
 
     settings_class = SlotSettings
     ui_color = "#fde8c8"
@@ -19,6 +19,7 @@ class MultiSlotEncodeOperator(JobOperator):
         generator: type | str | None = None,
         generator_args: dict[str, Any] | None = None,
         instance_id: str | None = None,
+        format: str = "text",
         part_size: int | str = "128MB",
         gzip: bool | str = False,
         fitted_as: str | None = None,
@@ -32,6 +33,7 @@ class MultiSlotEncodeOperator(JobOperator):
         self.generator = generator
         self.generator_args = generator_args
         self.instance_id = instance_id
+        self.format = format
         self.part_size = part_size
         self.gzip = gzip
         self.fitted_as = fitted_as

@@ -1,5 +1,6 @@
+import json
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -132,3 +133,23 @@ def test_a_prune_spares_the_walks_while_a_reader_lives(store, communities):
     del reader
     store.prune("walks", keep=1, days=0)
     assert not first.path.exists()
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_state_resumes_within_an_epoch(store, communities, is_stored):
+    source = feedmill.sample_walks(communities, walks_per_node=2, store=store) if is_stored else communities
+    reader, resumed, whole = (SkipGramReader(source, batch_size=40, rank=1, world_size=2) for _ in range(3))
+    reader.epoch = whole.epoch = 3
+    given = list(islice(reader, 2))
+    resumed.load_state_dict(json.loads(json.dumps(reader.state_dict())))
+    assert np.array_equal(rows_of([*given, *resumed]), rows_of(whole))
+    assert np.array_equal(rows_of(resumed), rows_of(whole))
+
+
+def test_a_state_of_other_walks_or_ranks_is_refused(write):
+    state = SkipGramReader(write("walks", "1\t2\t3\n")).state_dict()
+    SkipGramReader(write("copy", "1\t2\t3\n")).load_state_dict(state)
+    with pytest.raises(SettingsError, match="other data"):
+        SkipGramReader(write("other", "1\t3\t2\n")).load_state_dict(state)
+    with pytest.raises(SettingsError, match="world_size=1, but here world_size is 2"):
+        SkipGramReader(write("walks", "1\t2\t3\n"), world_size=2).load_state_dict(state)

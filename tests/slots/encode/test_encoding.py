@@ -155,8 +155,8 @@ def test_the_encoder_needs_no_job():
     encoder = BatchEncoder(spec, instance_id=None, memory=MemoryBudget(total=10**6, threads=1))
     columns = {"ids": pa.array(["1|2", "0", "3"]), "x": pa.array([0.5, 1, 2])}
     rejected = []
-    lines = encoder.encode(batch_from_arrow(columns, encoder.wanted, "request"), lambda bad, _: rejected.extend(bad))
-    assert (lines.text.tobytes(), rejected) == (b"2 1 2 1 0.5\n1 3 1 2\n", [False, True, False])
+    encoded = encoder.encode(batch_from_arrow(columns, encoder.wanted, "request"), lambda bad, _: rejected.extend(bad))
+    assert (encoder.write_lines(encoded, None).tobytes(), rejected) == (b"2 1 2 1 0.5\n1 3 1 2\n", [False, True, False])
 
 
 def test_a_dense_list_has_its_width(encode):

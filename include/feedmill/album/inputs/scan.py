@@ -69,6 +69,8 @@ class AlbumScan(msgspec.Struct):
     box_format: BoxFormat | None = None
     #: Each landmark's twin in a mirror: as the setting says, or else as in the dataset's ``BoxLayout``.
     mirrored_landmarks: list[int] | None = None
+    #: The columns that have values for each box, as the dataset's ``BoxLayout`` says.
+    layout_columns: list[str] = []
     source_kind: SourceKind = SourceKind()
     #: How the album was read, and what was skipped.
     reading: ReadingLog = msgspec.field(default_factory=ReadingLog)
@@ -199,6 +201,7 @@ def _scan_records(
     scan.digest = digest.hexdigest()
     scan.boxes = box_columns.result()
     scan.mirrored_landmarks = settings.mirrored_landmarks or _common_twins(layouts)
+    scan.layout_columns = sorted({column for layout in layouts for column in layout.columns})
     return scan
 
 

@@ -25,6 +25,7 @@ from feedmill.core.memory import MemoryBudget
 from feedmill.core.workers import Workers
 from feedmill.errors import SettingsError
 from feedmill.sources.bad_rows import BadRow
+from feedmill.sources.values.arrow_numpy import allocate_bytes
 
 
 class RenderedBatch(NamedTuple):
@@ -179,8 +180,7 @@ class BatchRenderer:
         if self._size is None:
             return None
         rows = sum(self._max_rows(record) for record in records)
-        # Arrow's pool hands the same pages out again, and fresh ones cost about as much as resizing.
-        buffer = pa.allocate_buffer(rows * self._spec.byte_count(self._size))
+        buffer = allocate_bytes(rows * self._spec.byte_count(self._size))
         return np.ndarray((rows, *self._spec.shape(self._size)), self._spec.dtype, buffer)
 
     def _plan_each(self, records: list[Record]) -> Iterator[PlannedRecord | BadRow]:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from feedmill.album.inputs.box_columns import AlbumBoxes
 from feedmill.album.inputs.columns import ColumnTypes, deserialize_schema
@@ -15,7 +16,8 @@ from feedmill.album.render.image_spec import ImageSpec
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.arrays import Array
 from feedmill.core.parquet_options import PLAIN_PARQUET
-from feedmill.runtime.training_set.holdout import in_holdout
+from feedmill.runtime.blocks import BlockRecorder, FileBlocks, IndexedFile
+from feedmill.runtime.training_set.holdout import in_holdout, normalised_labels
 
 RECORD_INDEX = "_records.msgpack"
 
@@ -115,7 +117,7 @@ def holdout_part_name(number: int, settings: AlbumSettings) -> str:
     return in_holdout(f"part-{number:05d}{part_suffix(settings)}")
 
 
-def open_part_writer(file: BinaryIO, schema: pa.Schema, settings: AlbumSettings) -> Any:
+def open_part_writer(file: IndexedFile, schema: pa.Schema, settings: AlbumSettings) -> Any:
     """Return an Arrow or a Parquet writer. Either has ``write_batch``, and is a context manager."""
     if settings.image_format == "raw":
         return pa.ipc.new_file(file, schema)
@@ -123,6 +125,26 @@ def open_part_writer(file: BinaryIO, schema: pa.Schema, settings: AlbumSettings)
     from pyarrow.parquet import ParquetWriter
 
     return ParquetWriter(file, schema, **PLAIN_PARQUET)
+
+
+class PartRecorder(BlockRecorder):
+    """Notes a part's blocks, and which labels its rows have."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._labels: set[str] = set()
+        self._most_labels = 0
+
+    def end_batch(self, rows: pa.RecordBatch | pa.Table) -> None:
+        """End the block that holds these rows."""
+        self.end_block(len(rows))
+        for cell in rows["label"].to_pylist() if "label" in rows.schema.names else []:
+            labels = normalised_labels(cell)
+            self._labels.update(labels)
+            self._most_labels = max(self._most_labels, len(labels))
+
+    def finish(self, xxh3: str) -> FileBlocks:
+        return replace(super().finish(xxh3), labels=sorted(self._labels), most_labels=self._most_labels)
 
 
 def read_part(path: Path) -> pa.Table:

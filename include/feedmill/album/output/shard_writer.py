@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from feedmill.album.output.parts import (
     AnnotatedColumns,
     PartFiles,
     PartOutcome,
+    PartRecorder,
     holdout_part_name,
     open_part_writer,
     part_suffix,
@@ -40,6 +41,7 @@ from feedmill.album.output.previous import (
 from feedmill.album.output.splitting import split_rows
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.workers import Progress
+from feedmill.runtime.blocks import FileBlocks, IndexedFile, read_block_index
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
 
@@ -53,6 +55,7 @@ class WrittenParts(msgspec.Struct):
     outcomes: list[PartOutcome] = []
     redone_records: int = 0
     annotated: AnnotatedColumns | None = None
+    files: list[FileBlocks] = []
 
     @property
     def rows(self) -> int:
@@ -80,22 +83,30 @@ class _BatchRequest(NamedTuple):
 
 
 class _PartFile(ExitStack):
-    """One of a part's files, which is named and made when it gets its first row. Use it in a ``with`` block."""
+    """One of a part's files, which is named and made when it gets its first row. Use it in a ``with`` block.
 
-    def __init__(self, run: Run, settings: AlbumSettings, name: Callable[[], str]) -> None:
+    :param written: Takes the file's blocks once it is closed.
+    """
+
+    def __init__(self, run: Run, settings: AlbumSettings, name: Callable[[], str], written: list[FileBlocks]) -> None:
         super().__init__()
         self._draft = run.draft
         self._settings = settings
         self._name = name
+        self._written = written
+        self._recorder = PartRecorder()
         self._writer: Any = None
 
     def write(self, rows: pa.RecordBatch) -> None:
         if len(rows) == 0:
             return
         if self._writer is None:
-            file = self.enter_context(self._draft.create(self._name()))
+            file = self.enter_context(
+                IndexedFile(self._draft.create(self._name()), self._recorder, self._written.append)
+            )
             self._writer = self.enter_context(open_part_writer(file, rows.schema, self._settings))
         self._writer.write_batch(rows)
+        self._recorder.end_batch(rows)
 
 
 class AlbumShardWriter:
@@ -168,13 +179,23 @@ class AlbumShardWriter:
         return _CarriedPart(match.files[max(match.parts)], match.identical, bad_rows)  # A bad record is in no part.
 
     def _carry(self, number: int, carried: _CarriedPart) -> PartOutcome:
-        assert self._previous
         if carried.files.training:
-            self._run.draft.carry(self._previous.artifact, carried.files.training, self._next_part_name())
+            self._carry_file(carried.files.training, self._next_part_name())
         if carried.files.holdout:
-            self._run.draft.carry(self._previous.artifact, carried.files.holdout, self._holdout_name(number))
+            self._carry_file(carried.files.holdout, self._holdout_name(number))
         self._count(self._parts[number].record_count, carried.bad_rows)
         return carried.outcome
+
+    def _carry_file(self, name: str, new_name: str) -> None:
+        assert self._previous
+        artifact = self._previous.artifact
+        self._run.draft.carry(artifact, name, new_name)
+        self._written.files.append(self._previous_blocks[artifact.record(name).xxh3])
+
+    @cached_property
+    def _previous_blocks(self) -> dict[str, FileBlocks]:
+        assert self._previous
+        return read_block_index(self._previous.artifact)
 
     def _render_parts(self, part_numbers: list[int]) -> Iterator[Iterator[tuple[list[Record], RenderedBatch]]]:
         """Yield each part's batches with their records. They are one stream, so no thread waits at a part's end."""
@@ -267,9 +288,10 @@ class AlbumShardWriter:
         outcome = PartOutcome(left_out=self._left_out[number])
         record_count = 0
         classes: Counter[str] = Counter()
+        files = self._written.files
         with (
-            _PartFile(self._run, self._settings, self._next_part_name) as training_file,
-            _PartFile(self._run, self._settings, partial(self._holdout_name, number)) as holdout_file,
+            _PartFile(self._run, self._settings, self._next_part_name, files) as training_file,
+            _PartFile(self._run, self._settings, partial(self._holdout_name, number), files) as holdout_file,
         ):
             for records, batch in batches:
                 self._count(len(batch.errors), [error for error in batch.errors if error])

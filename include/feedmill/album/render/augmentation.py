@@ -1,14 +1,18 @@
 """The random changes that make an augmented copy of a view."""
 
 import math
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple, Self
 
-from feedmill.album.render.geometry import ColourJitter, View
+from feedmill.album.render.geometry import ColourJitter, Size, View
 from feedmill.album.settings import DEFAULT_MIN_AREA, DEFAULT_ROTATION, AlbumSettings
 
 #: A width and a height in the plain view's pixels. Random crops stay within it, around that view's centre.
 CropBounds = tuple[float, float]
+
+#: How many random numbers one variation takes.
+RANDOM_NUMBERS = 9
 
 _MAX_ASPECT_RATIO = 4 / 3
 
@@ -34,33 +38,45 @@ class Augmentation(NamedTuple):
         return cls(min_area, rotation, settings.flip, settings.colour_jitter, settings.seed)
 
 
+def whole_picture_bounds(size: Size, plain: View) -> CropBounds:
+    """Return the bounds for the plain view of a picture of that size: all of the picture, and any padding."""
+    width, height = plain.size
+    return max(width, size[0] / plain.steps[0]), max(height, size[1] / plain.steps[1])
+
+
 def augment(plain: View, bounds: CropBounds, settings: Augmentation, key: tuple[object, ...]) -> View:
     """Return a random variation of a view, which depends on ``settings.seed`` and ``key`` alone."""
     random = Random(ascii((settings.seed, *key)))
+    return vary(plain, bounds, settings, [random.random() for _ in range(RANDOM_NUMBERS)])
 
-    def around_zero(limit: float) -> float:
-        return limit * (2 * random.random() - 1)
 
-    # Each random number is taken whatever the settings, so that turning one change off leaves the others as they were.
-    area = 1 - random.random() * (1 - settings.min_area)
-    aspect_ratio = _MAX_ASPECT_RATIO ** around_zero(1)
-    shift_x = around_zero(0.5)
-    shift_y = around_zero(0.5)
-    flipped = random.random() < 0.5 and settings.flip
-    angle = plain.angle + math.radians(around_zero(settings.rotation))
-    brightness = 1 + around_zero(settings.colour_jitter)
-    contrast = 1 + around_zero(settings.colour_jitter)
-    saturation = 1 + around_zero(settings.colour_jitter)
+def vary(plain: View, bounds: CropBounds, settings: Augmentation, numbers: Sequence[float]) -> View:
+    """Return the variation of a view that some random numbers in [0, 1) choose.
 
-    jitter = ColourJitter(brightness, contrast, saturation) if settings.colour_jitter else None
-    cropped = plain
+    Each change has numbers of its own, so that turning one off leaves the others as they were.
+    """
+    for_area, for_aspect, for_x, for_y, for_flip, for_angle, *for_colours = numbers
+    centre = plain.centre
+    steps = plain.steps
     if settings.min_area < 1:
-        cropped = _crop_within(plain, bounds, area, aspect_ratio, complex(shift_x, shift_y))
-    return View(plain.size, cropped.centre, cropped.steps, angle, flipped, jitter)
+        area = 1 - for_area * (1 - settings.min_area)
+        aspect_ratio = _MAX_ASPECT_RATIO ** (2 * for_aspect - 1)
+        centre, steps = _crop_within(plain, bounds, area, aspect_ratio, complex(for_x - 0.5, for_y - 0.5))
+    angle = plain.angle + math.radians(settings.rotation * (2 * for_angle - 1))
+    flipped = settings.flip and for_flip < 0.5
+    jitter = None
+    if settings.colour_jitter:
+        jitter = ColourJitter(*[1 + settings.colour_jitter * (2 * number - 1) for number in for_colours])
+    return View(plain.size, centre, steps, angle, flipped, jitter)
 
 
-def _crop_within(plain: View, bounds: CropBounds, area: float, aspect_ratio: float, shift: complex) -> View:
-    """Return a crop with a fraction of the area of the largest that fits, shifted by a fraction of the room left."""
+def _crop_within(
+    plain: View, bounds: CropBounds, area: float, aspect_ratio: float, shift: complex
+) -> tuple[complex, tuple[float, float]]:
+    """Return a crop with a fraction of the area of the largest that fits, shifted by a fraction of the room left.
+
+    That is its centre and its steps.
+    """
     width, height = plain.size
     # These lengths are in units of the plain view's sides.
     max_width = bounds[0] / width
@@ -74,4 +90,4 @@ def _crop_within(plain: View, bounds: CropBounds, area: float, aspect_ratio: flo
     centre_y = height * (0.5 + shift.imag * (max_height - crop_height))
     centre = plain.to_frame(complex(centre_x, centre_y))
     steps = plain.steps[0] * crop_width, plain.steps[1] * crop_height
-    return View(plain.size, centre, steps)
+    return centre, steps

@@ -18,7 +18,8 @@ from feedmill.album.render.pillow_internals import (
     raised_pixel_limit,
     read_exif,
 )
-from feedmill.compute.arrays import Borrowed, ByteArray, Padded, Scratch
+from feedmill.album.settings import Normalisation
+from feedmill.compute.arrays import Array, Borrowed, ByteArray, Padded, Scratch
 
 CHANNELS = 3
 #: Kernels load whole vectors, and so read up to this many bytes past the last pixel.
@@ -82,6 +83,30 @@ def _pixel_buffer(size: Size) -> Borrowed[Padded[ByteArray]]:
 
 def _undecodable(error: Exception) -> BadRecord:
     return BadRecord(f"the picture cannot be decoded: {error}")
+
+
+class RawPicture(NamedTuple):
+    """A picture of an album's raw pixels, with the settings that it was made with."""
+
+    pixels: Array
+    channels_first: bool
+    normalisation: Normalisation | None
+    orientation: int = UPRIGHT
+
+    @property
+    def size(self) -> Size:
+        height, width = self.pixels.shape[1:] if self.channels_first else self.pixels.shape[:2]
+        return width, height
+
+    def decode(self, reduction: int, background: Colour) -> DecodedPicture:
+        """Return the very bytes that it was made of. Like all pictures but JPEG, it comes out whole."""
+        values = self.pixels.transpose(1, 2, 0) if self.channels_first else self.pixels
+        if self.normalisation:
+            mean, std = np.array(self.normalisation, np.float32)
+            values = np.rint(values * std + mean)
+        pixels = _pixel_buffer(self.size)
+        pixels[:-PIXEL_PADDING].reshape(values.shape)[:] = values
+        return DecodedPicture(pixels, CHANNELS * values.shape[1], 1, None)
 
 
 class EncodedPicture:

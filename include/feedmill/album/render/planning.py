@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from feedmill.album.inputs.box_columns import item_count
 from feedmill.album.inputs.columns import BOXES, LANDMARKS, NUMBERS_PER_BOX
 from feedmill.album.inputs.records import BadRecord, Record
-from feedmill.album.render.augmentation import Augmentation, CropBounds, augment
+from feedmill.album.render.augmentation import Augmentation, CropBounds, augment, whole_picture_bounds
 from feedmill.album.render.decoding import JPEG_REDUCTIONS, EncodedPicture
 from feedmill.album.render.face_choice import gives_face_rows, is_face_without_box
 from feedmill.album.render.geometry import UPRIGHT, Affine, Box, Frame, View
@@ -83,6 +83,16 @@ def row_columns(settings: AlbumSettings, record_columns: Iterable[str]) -> list[
         columns.append("orientation")
     columns += ["transform", "original_size"]
     return list(dict.fromkeys(columns))
+
+
+def plain_reduction(view: View) -> int:
+    """Return how many times smaller a photo may be decoded for its plain view."""
+    return _largest_reduction(view, _REDUCTION_MARGIN)
+
+
+def copy_reduction(view: View, of_plain: int) -> int:
+    """Return the same for an augmented copy. It is that of the plain view, unless the copy needs more detail."""
+    return 1 if of_plain == 1 else min(of_plain, _largest_reduction(view, margin=1))
 
 
 def _largest_reduction(view: View, margin: float) -> int:
@@ -200,9 +210,7 @@ class RecordPlanner:
         width, height = view.size
         if width * height > MAX_PIXELS or max(width, height) > _MAX_JPEG_SIDE:
             raise BadRecord(f"the picture would come out as {width}x{height}, which is too large. Set crop")
-        resized_width = frame.size[0] / view.steps[0]
-        resized_height = frame.size[1] / view.steps[1]
-        bounds = max(width, resized_width), max(height, resized_height)
+        bounds = whole_picture_bounds(frame.size, view)
         return _Subject(None, view, bounds, Augmentation.of(self._settings, is_aligned=False))
 
     def _face_subjects(self, labels: Labels, to_frame: Affine) -> list[_Subject]:
@@ -250,6 +258,6 @@ def _with_reductions(rows: list[tuple[View, dict[str, Any]]]) -> list[Crop]:
     The plain copies alone choose the shared reduction, as their pixels must not depend on the other copies.
     Only a copy that zooms in beyond that detail is decoded apart.
     """
-    plain_reductions = [_largest_reduction(view, _REDUCTION_MARGIN) for view, values in rows if values["copy"] == 0]
+    plain_reductions = [plain_reduction(view) for view, values in rows if values["copy"] == 0]
     shared = min(plain_reductions, default=1)
-    return [Crop(view, min(shared, _largest_reduction(view, margin=1)), values) for view, values in rows]
+    return [Crop(view, copy_reduction(view, shared), values) for view, values in rows]

@@ -7,8 +7,8 @@ import simplejpeg
 from PIL import Image, ImageColor
 
 from feedmill.album.render.colours import Colour
-from feedmill.album.render.decoding import CHANNELS, DecodedPicture
-from feedmill.album.render.geometry import Frame
+from feedmill.album.render.decoding import CHANNELS, DecodedPicture, EncodedPicture, RawPicture
+from feedmill.album.render.geometry import Frame, is_whole
 from feedmill.album.render.image_spec import ImageSpec
 from feedmill.album.render.pillow_resize import resize_with_pillow
 from feedmill.album.render.planning import Crop, PlannedRecord
@@ -55,6 +55,19 @@ class Renderer:
                     self._render_crop(decoded, planned.frame, crop, picture)
         return pictures
 
+    def render_crop(self, picture: EncodedPicture | RawPicture, frame: Frame, crop: Crop, out: Array) -> None:
+        """Fill ``out`` with one crop of a picture."""
+        if isinstance(picture, RawPicture) and self._has_form_of(picture) and is_whole(frame, crop.view):
+            out[:] = picture.pixels
+        else:
+            self._render_crop(picture.decode(crop.reduction, self._background), frame, crop, out)
+
+    def convert(self, pixels: ByteArray, out: Array) -> None:
+        """Fill ``out`` with a picture's bytes of the shape (height, width, 3), in the chosen layout and scale."""
+        out[:] = pixels.transpose(2, 0, 1) if self.spec.channels_first else pixels
+        if self._normalisation:
+            self._normalise(out, pixels.shape[1])
+
     def encode(self, picture: ByteArray) -> bytes:
         """Return a rendered picture as a file in ``image_format``."""
         if self._image_format == "jpeg":
@@ -62,6 +75,9 @@ class Renderer:
         file = io.BytesIO()
         Image.fromarray(picture).save(file, "PNG", compress_level=_PNG_COMPRESSION_LEVEL)
         return file.getvalue()
+
+    def _has_form_of(self, picture: RawPicture) -> bool:
+        return picture.channels_first == self.spec.channels_first and picture.normalisation == self._normalisation
 
     def _render_crop(self, decoded: DecodedPicture, frame: Frame, crop: Crop, out: Array) -> None:
         # A run with nothing to render does not need numba loaded.
@@ -74,9 +90,7 @@ class Renderer:
         width, height = crop.view.size
         pixels = _RGB_PICTURE.borrow(height * width * CHANNELS, np.uint8).reshape(height, width, CHANNELS)
         render(decoded, frame, crop.view, self._is_bicubic, pixels)
-        out[:] = pixels.transpose(2, 0, 1) if self.spec.channels_first else pixels
-        if self._normalisation:
-            self._normalise(out, width)
+        self.convert(pixels, out)
 
     def _normalise(self, picture: Float32Array, width: int) -> None:
         """Apply ``mean`` and ``std`` in place."""

@@ -4,8 +4,9 @@ import glob
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from feedmill.compute.arrays import Int32Array, Int64Array
 from feedmill.compute.random_numbers import stream_key
+from feedmill.core.digests import digest
 from feedmill.core.shards import Shard
 from feedmill.core.workers import Workers
 from feedmill.errors import SettingsError
@@ -23,6 +25,7 @@ from feedmill.graph.walk_batches import FlatWalks
 from feedmill.graph.walks.graph import CsrGraph, read_degrees
 from feedmill.graph.walks.pairs import PairMaker, PairOptions
 from feedmill.graph.walks.walker import Walker
+from feedmill.runtime.epochs import EpochReader, Position
 from feedmill.sources.lookup import exists, is_file
 from feedmill.store.address import SCHEME
 from feedmill.store.artifact import Artifact
@@ -33,11 +36,12 @@ from feedmill.store.store import Store, find_artifact
 PairBatch = tuple[Int64Array, Int64Array]
 
 
-class SkipGramReader:
+class SkipGramReader(EpochReader[PairBatch]):
     """Iterating it is one epoch of ``(src, dst)``: int64 node numbers, ``[P, 1, 1]`` and ``[P, 1 + neg_num, 1]``.
 
     The first of each row of ``dst`` is the true partner, and the rest are negatives. ``ids[n]`` is the id of node n.
     Each epoch has new windows and negatives, and from a graph new walks. ``epoch`` is the next one's number.
+    ``state_dict`` resumes within an epoch, on the same count of ranks.
 
     :param source: A walks artifact, a graph artifact, or files of ready-made walks.
     :param batch_size: Walks in a batch.
@@ -83,7 +87,7 @@ class SkipGramReader:
         self._batch_size = batch_size
         self._rank = rank
         self._world_size = world_size
-        self.epoch = 0
+        super().__init__(self._settings.threads)
 
         if artifact is None or self._settings.walkpath_files is not None:
             artifact = self._run_job(
@@ -93,6 +97,7 @@ class SkipGramReader:
             )
         # Files that were fetched for the artifact stay for as long as it is kept.
         self._artifact = artifact
+        self._data_digest = _digest_of(artifact)
         with Workers(threads) as workers:
             self._walks = self._open_walks(workers)
             ids = self._read_ids()
@@ -100,10 +105,15 @@ class SkipGramReader:
             self._pair_options = PairOptions.of(self._settings, len(ids), self._read_degrees, count_visits)
         self.ids = ids.to_numpy(zero_copy_only=False)
 
-    def __iter__(self) -> Iterator[PairBatch]:
-        epoch = self.epoch
-        self.epoch += 1
-        return self._batches(epoch)
+    def _identity(self) -> dict[str, Any]:
+        settings = self._settings
+        names = ("seed", "win_size", "neg_num", "neg_sample_type", "walk_len", "walks_per_node", "p", "q")
+        return {
+            "data": self._data_digest,
+            "batch_size": self._batch_size,
+            "world_size": self._world_size,
+            **{name: getattr(settings, name) for name in names},
+        }
 
     def _open_walks(self, workers: Workers) -> Corpus | Walker:
         if self._artifact.kind != "graph":
@@ -115,6 +125,7 @@ class SkipGramReader:
     def _read_starts(self, workers: Workers) -> Int32Array:
         """Return the nodes that ``train_files`` names, as the first nodes of one-step walks from them."""
         one_step_walks = self._run_job(train_files=self._settings.train_files, walk_len=1, walks_per_node=1)
+        self._data_digest += _digest_of(one_step_walks)
         starts = []
         for block in Corpus(one_step_walks).blocks(workers):
             walks = FlatWalks.of(block)
@@ -144,24 +155,23 @@ class SkipGramReader:
             **values,
         )
 
-    def _batches(self, epoch: int) -> Iterator[PairBatch]:
-        """Yield an epoch's batches, apart from those that have no pair."""
+    def _steps(self, workers: Workers, start: Position) -> Iterator[Callable[[], PairBatch | None]]:
+        """Yield a function for each batch of walks, which returns their pairs if they have any."""
         walks = self._walks
-        key = stream_key(self._settings.seed, f"pairs {epoch}")
+        key = stream_key(self._settings.seed, f"pairs {start.epoch}")
         maker = PairMaker(self._pair_options)
 
-        def pairs_of(span: range, batch: pa.ListArray) -> PairBatch:
+        def pairs_of(span: range, batch: pa.ListArray) -> PairBatch | None:
             src, dst = maker.make(batch, key, span.start)
-            return src[:, None, None], dst[:, :, None]
+            return (src[:, None, None], dst[:, :, None]) if len(src) else None
 
-        with Workers(self._settings.threads) as workers:
-            if isinstance(walks, Walker):
-                batches = workers.map(lambda span: pairs_of(span, walks.walk(span, epoch)), self._batch_spans())
-            else:
-                batches = workers.map(lambda stored: pairs_of(*stored), walks.batches(workers, self._batch_spans()))
-            for src, dst in batches:
-                if len(src):
-                    yield src, dst
+        def pairs_of_new_walks(walker: Walker, span: range) -> PairBatch | None:
+            return pairs_of(span, walker.walk(span, start.epoch))
+
+        spans = islice(self._batch_spans(), start.step, None)
+        if isinstance(walks, Walker):
+            return (partial(pairs_of_new_walks, walks, span) for span in spans)
+        return (partial(pairs_of, *stored) for stored in walks.batches(workers, spans))
 
     def _batch_spans(self) -> Iterator[range]:
         """Yield the walk numbers of each of this rank's batches.
@@ -177,6 +187,11 @@ class SkipGramReader:
             if start < stop:
                 yield rank_walks[start:stop]
                 start = stop
+
+
+def _digest_of(artifact: Artifact) -> str:
+    """Return what is equal for artifacts with the same rows."""
+    return digest([file.xxh3 for file in artifact.manifest.files if file.role == "data"])
 
 
 def _is_files(source: Any, store: object) -> bool:

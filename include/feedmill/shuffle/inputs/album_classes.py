@@ -8,11 +8,8 @@ from typing import Any, Self
 from feedmill.errors import MissingError
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
-from feedmill.shuffle.file_names import CLASSES
+from feedmill.runtime.training_set.meaning import CLASSES, FIRST_HOLDOUT_CLASS
 from feedmill.shuffle.settings import ShuffleSettings
-
-#: Held-out classes are numbered from here. None can then be taken for a class of training, and all fit an int32.
-FIRST_HOLDOUT_CLASS = 1_000_000_000
 
 
 @dataclass(frozen=True)

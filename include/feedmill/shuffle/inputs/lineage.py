@@ -5,22 +5,26 @@ from typing import Any
 from feedmill.core.settings import PAIRS_NEED_LABELS
 from feedmill.errors import DataError, SettingsError
 from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
-from feedmill.shuffle.file_names import CLASSES, DATA_FEED_PROTO
+from feedmill.runtime.training_set.meaning import (
+    ALBUM_KIND,
+    CLASSES,
+    MULTISLOT_KIND,
+    RANKS_KIND,
+    augmentation_of,
+    largest_cardinalities,
+    meaning_of,
+)
+from feedmill.shuffle.file_names import DATA_FEED_PROTO
 from feedmill.shuffle.settings import ShuffleSettings
 from feedmill.sources.origins import Origin
 from feedmill.store.draft import Draft
 
-#: The kind of artifact that a shuffle makes.
-RANKS_KIND = "ranks"
-
 # The kinds of artifact whose details say how their text is written and what it means.
-_DESCRIBED_KINDS = ("multislot", RANKS_KIND)
-# The details that say what the numbers in a row stand for.
-_MEANING_KEYS = ("slots", "classes", "holdout_classes")
+_DESCRIBED_KINDS = (MULTISLOT_KIND, RANKS_KIND)
 
 
 def is_album(origin: Origin) -> bool:
-    return origin.artifact is not None and origin.artifact.kind == "album"
+    return origin.artifact is not None and origin.artifact.kind == ALBUM_KIND
 
 
 def text_details(origin: Origin) -> dict[str, Any]:
@@ -30,16 +34,33 @@ def text_details(origin: Origin) -> dict[str, Any]:
     return {}
 
 
-def meaning_of(origin: Origin) -> dict[str, Any]:
+def meaning_of_origin(origin: Origin) -> dict[str, Any]:
     """Return the details that say what an origin's slots or class numbers stand for."""
-    return {key: value for key, value in text_details(origin).items() if key in _MEANING_KEYS}
+    return meaning_of(text_details(origin))
+
+
+def details_for_loaders(origins: list[Origin]) -> dict[str, Any]:
+    """Return what a Loader needs to know of the sources, as far as they state it."""
+    artifacts = [origin.artifact for origin in origins if origin.artifact]
+    details = {"augmentation": augmentation_of(artifacts), "cardinalities": largest_cardinalities(artifacts)}
+    return {key: value for key, value in details.items() if value}
+
+
+def require_text(origins: list[Origin]) -> None:
+    """Raise DataError if an origin is MultiSlot in Arrow."""
+    for origin in origins:
+        if text_details(origin) and any(file.name.endswith(".arrow") for file in origin.files):
+            raise DataError(
+                f"{_name_of(origin)} is in Arrow, and the shuffle takes text. A Loader reads it as it is, in a new "
+                'order for each epoch. For ranks of text, encode with format="text".'
+            )
 
 
 def require_same_meaning(origins: list[Origin]) -> None:
     """Raise DataError if the origins' rows mean different things, and so cannot share a training set."""
     first, *others = origins
     for other in others:
-        if is_album(other) != is_album(first) or meaning_of(other) != meaning_of(first):
+        if is_album(other) != is_album(first) or meaning_of_origin(other) != meaning_of_origin(first):
             raise DataError(
                 f"{_name_of(first)} and {_name_of(other)} cannot be mixed: "
                 "their slots, or the numbers of their labels, do not mean the same."

@@ -5,13 +5,25 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import BinaryIO, NamedTuple
 
+import msgspec
+
 from feedmill.compute.arrays import Array
 from feedmill.compute.spill import BucketLoader
 from feedmill.core.workers import Progress
+from feedmill.runtime.blocks import FileBlocks, IndexedFile
 from feedmill.runtime.context import Run
 from feedmill.runtime.exchange import FilledBuckets
+from feedmill.runtime.line_blocks import LineRecorder
 from feedmill.shuffle.order.gather import ShuffledLines
 from feedmill.shuffle.output.splits import SplitLayout
+
+
+class WrittenRanks(msgspec.Struct):
+    """What one shard has written."""
+
+    files: list[FileBlocks] = []
+    #: The size of the padding row, by the name of each file that has one.
+    padding_bytes: dict[str, int] = {}
 
 
 class _SortedBucket(NamedTuple):
@@ -55,12 +67,11 @@ def write_ranks(
     buckets: FilledBuckets,
     lines_of: Callable[[Array, int], ShuffledLines],
     labels: BinaryIO | None = None,
-) -> dict[str, int]:
+) -> WrittenRanks:
     """Write some of a split's files, one at a time, while all threads sort the buckets that come next.
 
     :param lines_of: Returns a bucket's lines, given its records and their count.
     :param labels: Takes the label of each row that is written, padding aside, as uint64.
-    :return: The size in bytes of the padding row, by the name of each file that has one.
     """
 
     def sort_bucket(numbered: tuple[int, BucketLoader]) -> _SortedBucket:
@@ -87,11 +98,11 @@ def write_ranks(
         return bucket.text_of(range(position, position + 1))
 
     stream = _LineStream(sorted_buckets())
-    padding_bytes: dict[str, int] = {}
+    written = WrittenRanks()
     for rank in ranks:
         run.workers.raise_if_cancelled()
         name = split.file_names[rank]
-        with run.draft.create(name) as file:
+        with IndexedFile(run.draft.create(name), LineRecorder(), written.files.append) as file:
             for text in stream.read(split.positions_of_rank(rank)):
                 file.write(text)
                 if labels:
@@ -99,6 +110,6 @@ def write_ranks(
             if rank in split.padded_ranks:
                 padding = padding_row(rank)
                 file.write(padding)
-                padding_bytes[name] = len(padding)
+                written.padding_bytes[name] = len(padding)
     stream.finish()
-    return padding_bytes
+    return written

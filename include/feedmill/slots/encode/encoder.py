@@ -1,4 +1,4 @@
-"""Encodes batches by a spec: finds each feature's items, gives them values, rejects bad rows and writes lines."""
+"""Encodes batches by a spec: finds each feature's items, gives them values and rejects bad rows."""
 
 import math
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ from feedmill.slots.encode.items import (
     gather_items,
     items_of_feature,
 )
-from feedmill.slots.encode.lines import EncodedLines, write_lines
+from feedmill.slots.encode.lines import write_lines
 from feedmill.slots.encode.measuring import NO_SLOT, add_items
-from feedmill.slots.encode.program import ID, compile_program, list_features
+from feedmill.slots.encode.program import ID, EncoderProgram, compile_program, list_features
 from feedmill.slots.encode.values import ITEM_ERRORS, blank_nans, read_values
 from feedmill.slots.inputs.batch import FieldBatch, RejectRows, with_room
 from feedmill.slots.spec.model import SlotsSpec
@@ -60,6 +60,16 @@ class VocabularyLookup(NamedTuple):
     unknown_id: int
     #: How many of its values it held before this run.
     earlier_size: int
+
+
+class EncodedBatch(NamedTuple):
+    """The good rows of a batch, whose items all have their values. It lives in its thread's reused buffers."""
+
+    program: EncoderProgram
+    items: Borrowed[FeatureItems]
+    #: From ``check_lengths``.
+    is_uniform: BoolArray
+    row_count: int
 
 
 @dataclass(frozen=True)
@@ -120,15 +130,12 @@ class BatchEncoder:
     def use_vocabulary(self, feature: int, lookup: VocabularyLookup) -> None:
         self._lookups[feature] = lookup
 
-    def encode(self, fields: FieldBatch, reject: RejectRows, repeats: RepeatSampler | None = None) -> EncodedLines:
-        """Reject the bad rows, and return the lines of the others.
-
-        :param repeats: Is given those lines.
-        """
+    def encode(self, fields: FieldBatch, reject: RejectRows) -> Borrowed[EncodedBatch] | None:
+        """Reject the bad rows, and return the others, if there are any."""
         parsed = self._parse_good_rows(fields, reject)
         row_count = len(parsed.fields.row_offsets)
         if row_count == 0:
-            return EncodedLines(0, np.empty(0, np.uint8))
+            return None
         items = self._join_crosses(parsed) if self._crosses else parsed.items
         statistics = self._statistics.get()
         hash_items(self._program, items)
@@ -142,10 +149,17 @@ class BatchEncoder:
             parsed.is_uniform,
             statistics,
         )
-        text, line_offsets = write_lines(self._program, items, parsed.is_uniform, self._float_caches.get())
+        return EncodedBatch(self._program, items, parsed.is_uniform, row_count)
+
+    def write_lines(self, batch: Borrowed[EncodedBatch], repeats: RepeatSampler | None) -> ByteArray:
+        """Return a batch's lines.
+
+        :param repeats: Is given those lines.
+        """
+        text, line_offsets = write_lines(self._program, batch.items, batch.is_uniform, self._float_caches.get())
         if repeats:
             repeats.add_rows(text, line_offsets[:-1], line_offsets[1:])
-        return EncodedLines(row_count, text)
+        return text
 
     def items_to_fit(self, fields: FieldBatch, reject: RejectRows) -> Borrowed[FeatureItems]:
         """Reject the bad rows, and return the others' items, as far as a vocabulary or a mean needs them."""

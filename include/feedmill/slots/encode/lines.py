@@ -1,7 +1,5 @@
 """Writes the values of good rows as MultiSlot lines: for each slot its count of values, and then those values."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray, ByteArray, Int64Array, Padded, UInt64Array
@@ -17,13 +15,6 @@ _COUNT_OF_ONE = int.from_bytes(b"1 ", "little")
 _COUNT_OF_ONE_BYTES = 2
 # A line takes values from more places than the CPU follows by itself, so those of later rows are prefetched.
 _PREFETCH_VALUES = 16
-
-
-class EncodedLines(NamedTuple):
-    """The lines of one batch."""
-
-    line_count: int
-    text: ByteArray
 
 
 def write_lines(

@@ -36,6 +36,10 @@ class SpecVocabularies:
     def value_count(self) -> int:
         return sum(len(self.stored(name)) for name in self.specs)
 
+    def sizes(self) -> dict[str, int]:
+        """Return how many values each has, by the name that the spec gives it."""
+        return {str(spec.name): len(self.stored(name)) for name, spec in self.specs.items()}
+
     def names_by_feature(self, encoder: BatchEncoder) -> dict[int, str]:
         """Return the vocabulary of each of an encoder's features that has one."""
         names = {}

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Int64Array, Scratch, offsets_of
+from feedmill.compute.arrays import ByteArray, Int64Array, Scratch, offsets_of
 from feedmill.errors import SettingsError
-from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.generator.columns import add_sample_numbers
 from feedmill.slots.generator.sample_lines import (
     SLOT_ERRORS,
@@ -72,7 +71,8 @@ def usual_sample(samples: FlatSamples) -> UsualSample | None:
 class CheckedSamples(NamedTuple):
     """The samples of some good rows."""
 
-    lines: EncodedLines
+    line_count: int
+    text: ByteArray
     statistics: SlotStatistics
 
 
@@ -119,7 +119,7 @@ class SampleChecker:
                 add_sample_numbers(
                     arrays, chosen, self._first_place, self._column_offsets, gathered, statistics.columns
                 )
-                return CheckedSamples(EncodedLines(len(chosen), out[:size].copy()), statistics)
+                return CheckedSamples(len(chosen), out[:size].copy(), statistics)
             for sample in np.flatnonzero(errors.codes).tolist():
                 cause = f"slot {self._names[errors.slots[sample]]} {SLOT_ERRORS[errors.codes[sample]]}"
                 samples.errors.setdefault(samples.rows[sample], cause)

@@ -67,7 +67,7 @@ def write_samples(generate: GenerateSamples, lines: Iterable[Any], origin: str) 
         statistics = merge_statistics([statistics, checked.statistics])
         held.append((batch, checked))
         if not checker.has_misplaced_integers(statistics):
-            sys.stdout.writelines(ready.lines.text.tobytes().decode() for _, ready in held)
+            sys.stdout.writelines(ready.text.tobytes().decode() for _, ready in held)
             held.clear()
         elif len(held) == _MAX_HELD_BATCHES:
             break

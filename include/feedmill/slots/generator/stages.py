@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from feedmill.compute.arrays import ByteArray
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.core.processes import Processes
 from feedmill.errors import DataError, SettingsError
@@ -14,12 +15,12 @@ from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.slots.checks import generator_statistics
-from feedmill.slots.encode.lines import EncodedLines
 from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, UsualSample, usual_sample
 from feedmill.slots.generator.samples import FlatSamples
 from feedmill.slots.generator.worker import run_generator
 from feedmill.slots.inputs.batch import reject_with_causes, sample_lines
-from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards, write_parts
+from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards
+from feedmill.slots.parts import write_text_parts
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.statistics.slots import merge_statistics
 from feedmill.sources.bad_rows import PendingBadRow
@@ -35,6 +36,9 @@ Result = TypeVar("Result")
 
 _BLOCK_BYTES = 256 << 10
 _TRIAL_BLOCK_BYTES = 8 << 10
+# Each pass has a title, which also names the lines that it stages for Arrow.
+_FIRST_PASS = "Encoding"
+_SECOND_PASS = "Encoding again, without integers that are no ids"
 
 
 class GeneratorStages:
@@ -76,7 +80,7 @@ class GeneratorStages:
 
     def encode(self, run: Run) -> EncodedShard:
         """Write the samples of this shard's lines."""
-        return self._write_samples(run, "Encoding", self._checker(run))
+        return self._write_samples(run, _FIRST_PASS, self._checker(run))
 
     def summarise(self, run: Run) -> Summary | None:
         """Write the proto and describe the artifact, or return None if the input must be encoded again."""
@@ -84,14 +88,14 @@ class GeneratorStages:
         checker = self._checker(run)
         if checker.has_misplaced_integers(encoded.statistics):
             return None
-        return self._finish(run, encoded, checker)
+        return self._finish(run, _FIRST_PASS, encoded, checker)
 
     def encode_again(self, run: Run) -> Summary:
         """Encode the whole input, now that it is known which slots hold ids."""
         first_attempt = merge_shards(run.results(self.encode))
         id_slots = self._checker(run).slots_without_floats(first_attempt.statistics)
         checker = self._checker(run, id_slots)
-        written = self._write_samples(run, "Encoding again, without integers that are no ids", checker)
+        written = self._write_samples(run, _SECOND_PASS, checker)
         run.row_counter.raise_if_over_limit()  # If every row is bad now, this says why.
         encoded = merge_shards([written])
         if checker.has_misplaced_integers(encoded.statistics):
@@ -99,16 +103,23 @@ class GeneratorStages:
                 "A slot has negative or huge integers, and its only floats were in bad rows, so it could hold ids or "
                 "numbers. Yield floats for a slot of numbers, and for ids integers from 0 to 2^64 - 1."
             )
-        return self._finish(run, encoded, checker)
+        return self._finish(run, _SECOND_PASS, encoded, checker)
 
-    def _finish(self, run: Run, encoded: EncodedShard, checker: SampleChecker) -> Summary:
+    def _finish(self, run: Run, title: str, encoded: EncodedShard, checker: SampleChecker) -> Summary:
         shapes = checker.shapes(encoded.statistics)
+        if self._settings.format == "arrow":
+            # Text needs no Arrow loaded.
+            from feedmill.slots.columns.layout import SlotSchema
+            from feedmill.slots.generator.staged_lines import convert_staged_lines
+
+            schema = SlotSchema(shapes, checker.has_instance_ids, checker.has_contents)
+            encoded = encoded._replace(parts=convert_staged_lines(run, title, schema, self._settings))
         basis = _basis_of(self._settings)
         checked = generator_statistics(
             shapes, checker.columns_of_slots(), encoded.statistics, encoded.line_count, basis
         )
         checked += repeat_statistics(encoded.repeats, encoded.line_count)
-        summary = finish_artifact(run, encoded, shapes, checked, checker.has_instance_ids)
+        summary = finish_artifact(run, self._settings, encoded, shapes, checked, checker.has_instance_ids)
         if checker.has_contents:
             summary.details["slots"]["contents"] = True
         return summary
@@ -125,6 +136,7 @@ class GeneratorStages:
 
     def _write_samples(self, run: Run, title: str, checker: SampleChecker) -> EncodedShard:
         """Run the generator over this shard's lines, reject the bad rows, and write the others' samples."""
+        line_count = 0
         statistics = checker.new_statistics()
         repeats = RepeatSampler()
 
@@ -134,14 +146,21 @@ class GeneratorStages:
             reject_with_causes(rows, samples.errors)
             return checked
 
-        def batches() -> Iterator[EncodedLines]:
-            nonlocal statistics
+        def texts() -> Iterator[ByteArray]:
+            nonlocal line_count, statistics
             for checked in self._run_generator(run, title, check_block, _BLOCK_BYTES):
                 statistics = merge_statistics([statistics, checked.statistics])
-                yield checked.lines
+                line_count += checked.line_count
+                yield checked.text
 
-        line_count, part_count = write_parts(run, batches(), self._settings)
-        return EncodedShard(line_count, part_count, statistics, repeats.sample())
+        parts = []
+        if self._settings.format == "arrow":
+            from feedmill.slots.generator.staged_lines import stage_lines
+
+            stage_lines(run, title, texts())
+        else:
+            parts = write_text_parts(run, texts(), self._settings)
+        return EncodedShard(line_count, parts, statistics, repeats.sample())
 
     def _run_generator(
         self, run: Run, title: str, work: Callable[[BlockRows, FlatSamples], Result], block_bytes: int

@@ -6,7 +6,12 @@
 import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Array, BoolArray
+from feedmill.compute.arrays import Array, BoolArray, ByteArray
+
+
+def allocate_bytes(size: int) -> ByteArray:
+    """Return unfilled bytes from Arrow's pool. It hands the same pages out again, which spares their faults."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
 def numpy_view(array: pa.Array) -> Array:
