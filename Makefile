@@ -40,8 +40,8 @@ test-install: $(READY)  ## Install the package from a wheel and from git, with a
 test-services: $(READY) services  ## Test against real PostgreSQL, Redis, S3, the other clouds' emulators, Celery workers and a browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m services
 
-test-torch: $(READY) torch  ## Compare with pretrained models, which are downloaded from Hugging Face
-	$(BIN)/pytest -m torch
+test-torch: $(READY) torch  ## Feed PyTorch, run the example trainers, and compare with a model from Hugging Face
+	$(TORCH)/bin/python -m pytest -m torch tests/album tests/loading
 
 soak: $(READY)  ## Count the false alarms in a whole simulated year of click logs and of graphs
 	$(BIN)/pytest --numprocesses 2 -m soak
@@ -50,7 +50,7 @@ fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a r
 	@echo "The seed is $(SEED)"
 	FUZZ_ROUNDS=1000 FUZZ_SEED=$(SEED) $(BIN)/pytest --numprocesses auto tests/test_fuzz.py
 
-bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
+bench: $(READY) $(PEERS)/.ready torch  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bench-shapes: $(READY) $(PEERS)/.ready services  ## Time inputs of other shapes, and S3
@@ -71,7 +71,7 @@ format: $(READY)  ## Fix what ruff can, and format the code
 
 paddle: $(PADDLE)/.ready  ## Install Paddle apart, so that the tests also read MultiSlot files with its own feed
 
-torch: $(TORCH)/.ready  ## Install PyTorch and transformers apart, for make test-torch
+torch: $(TORCH)/.ready  ## Install PyTorch and the libraries that use it apart, for make test-torch
 
 services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
@@ -91,17 +91,21 @@ $(PADDLE)/.ready:
 	$(PADDLE)/bin/python -m pip install --quiet paddlepaddle==3.3.1 setuptools
 	@touch $@
 
-# Its Python finds feedmill and all else in .venv, after its own packages.
+# Its Python finds feedmill and all else in .venv, after its own packages. TorchRec alone would bring a GPU build.
 $(TORCH)/.ready: | $(READY)
 	$(PYTHON) -m venv $(TORCH)
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$($(TORCH)/bin/python -c 'import site; print(site.getsitepackages()[0])')/feedmill.pth"
-	$(TORCH)/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1
+	$(TORCH)/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1 torchdata==0.11.0 \
+		tensordict==0.17.2 torchmetrics==1.0.3 pyre-extensions==0.0.32
+	$(TORCH)/bin/python -m pip install --quiet --no-deps torchrec==1.8.0 fbgemm-gpu-cpu==1.8.0
 	@touch $@
 
+# litdata asks for torchvision, which it does not need here.
 $(PEERS)/.ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $< setuptools
+	$(PEERS)/bin/python -m pip install --quiet --no-deps litdata==0.2.78
 	@touch $@
 
 $(SERVICES)/.ready:

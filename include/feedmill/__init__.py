@@ -19,6 +19,8 @@ from feedmill.slots.settings import encode_slots
 if TYPE_CHECKING:
     from feedmill.album.reader import Album
     from feedmill.graph.walks.skip_gram_reader import SkipGramReader
+    from feedmill.loading.batches import Ragged
+    from feedmill.loading.loader import Loader
     from feedmill.params.param_dict import ParamDict
     from feedmill.slots.read_back import read_slots
     from feedmill.store.artifact import Artifact
@@ -28,10 +30,12 @@ __all__ = [
     "Album",
     "Artifact",
     "CheckError",
+    "Loader",
     "MultiSlotDataGenerator",
     "MultiSlotDataset",
     "MultiSlotStringDataGenerator",
     "ParamDict",
+    "Ragged",
     "SkipGramReader",
     "Store",
     "augment_album",
@@ -48,7 +52,9 @@ __all__ = [
 _LAZY = {
     "Album": "feedmill.album.reader",
     "Artifact": "feedmill.store.artifact",
+    "Loader": "feedmill.loading.loader",
     "ParamDict": "feedmill.params.param_dict",
+    "Ragged": "feedmill.loading.batches",
     "SkipGramReader": "feedmill.graph.walks.skip_gram_reader",
     "Store": "feedmill.store.store",
     "read_slots": "feedmill.slots.read_back",
@@ -56,6 +62,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("feedmill.torch")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

@@ -25,6 +25,8 @@ PAGES_OF_JOBS = {
 }
 #: These DAGs wait for a person or for data, and are only parsed here. The UI's tests run their shipped twins.
 WAITING = ("HITLBranchOperator", "triggering_asset_events")
+#: Other tests run the examples that need these.
+INSTALLED_APART = ("import paddle", "import feedmill.torch")
 
 
 def blocks_of(page, language):
@@ -51,7 +53,7 @@ def test_a_pages_examples_run(airflow, page):
             own_folder = {"AIRFLOW__CORE__DAGS_FOLDER": str(example)}
             output_of("airflow", "dags", "test", dag[1], **here | {"env": here["env"] | own_folder})
             assert any(history.name.startswith(f"{dag[1]}.") for history in airflow.store.histories())
-        elif "import paddle" not in code:
+        elif not any(library in code for library in INSTALLED_APART):
             output_of(sys.executable, example, **here)
     output_of("sh", "-ec", "\n".join(commands_of(page)), **here)
 
