@@ -65,7 +65,7 @@ def test_drop_last_leaves_out_other_rows_in_each_epoch():
 def test_each_epoch_and_each_seed_has_an_order_of_its_own():
     orders = [order_of([100] * 300, 256, seed=seed, epoch=epoch) for seed in (0, 1) for epoch in (0, 1)]
     correlations = np.corrcoef([np.argsort(order) for order in orders])
-    assert np.abs(correlations - np.eye(4)).max() < 0.1
+    assert np.abs(correlations - np.eye(4)).max() < 0.2  # Chance gives 1 / sqrt(300 blocks).
 
 
 @pytest.mark.parametrize(("batch_size", "blocks_a_day"), [(1, 1), (4, 2), (32, 10), (256, 1), (256, 100), (4096, 100)])

@@ -32,7 +32,15 @@ def kernel(function: Function) -> Function:
     It is compiled on its first call. feedmill's own kernels are then cached on disk. Others are not, as feedmill
     cannot tell when the code that they depend on has changed.
     """
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    return _cached(function, numba.njit(**_OPTIONS)(function))
+
+
+def brief_kernel(function: Function) -> Function:
+    """Compile a kernel that takes only microseconds. It keeps the GIL, as winning that back would take longer."""
+    return _cached(function, numba.njit(**_OPTIONS | {"nogil": False})(function))
+
+
+def _cached(function: Function, dispatcher: Any) -> Function:
     if _is_feedmills(function) and not numba.config.DISABLE_JIT:
         cache_in(cache_folder(function.__module__), dispatcher)
     return dispatcher

@@ -159,6 +159,10 @@ class Workers:
         """Raise Cancelled if the job was stopped or has failed. A long chunk calls this now and then."""
         self._tasks.raise_if_cancelled()
 
+    def submit(self, work: Callable[[Chunk], Result], chunk: Chunk) -> Future[Result]:
+        """Start on one chunk, after all that were submitted before it. So a later chunk may wait for its result."""
+        return self._tasks.submit(self._pool, work, chunk)
+
     def map(
         self, work: Callable[[Chunk], Result], chunks: Iterable[Chunk], in_flight: int | None = None
     ) -> Iterator[Result]:

@@ -1,9 +1,10 @@
 """The blocks of one split of some artifacts."""
 
 import logging
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 
 import msgspec
 import numpy as np
@@ -38,7 +39,7 @@ class Dataset:
         with Workers(threads) as workers:
             self.files = _open_files(artifacts, names, scan, workers)
         rows_by_file = [_rows_of_blocks(file) for file in self.files]
-        self._first_blocks = offsets_of(np.array([len(rows) for rows in rows_by_file], np.int64))
+        self._first_blocks = [0, *accumulate(map(len, rows_by_file))]
         #: The rows of each block. A footer has none.
         self.block_rows = np.concatenate([np.empty(0, np.int64), *rows_by_file])
         #: The number of each block's first row, and then the count of rows.
@@ -48,8 +49,8 @@ class Dataset:
         self.digest = digest([[file.index.xxh3 for file in self.files], digest(self.block_rows.tolist())])
 
     def block(self, number: int) -> Block:
-        file_number = int(np.searchsorted(self._first_blocks, number, "right")) - 1
-        return Block(self.files[file_number], number - int(self._first_blocks[file_number]))
+        file_number = bisect_right(self._first_blocks, number) - 1
+        return Block(self.files[file_number], number - self._first_blocks[file_number])
 
     def locate(self, row: int) -> str:
         """Return where a row is stored, for a message."""

@@ -1,6 +1,7 @@
 """Fetches single blocks of an artifact's files, and checks them."""
 
 import io
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class BlockFile:
         self._is_cached = is_cached
 
     def read(self, number: int) -> pa.Buffer:
-        """Return a block's bytes, or raise DamagedError. On a disk they are mapped, and not copied."""
+        """Return a block's bytes, or raise DamagedError."""
         start, stop = self.starts[number : number + 2].tolist()
         xxh3 = f"{self.blocks['xxh3'][number]:016x}"
         try:
@@ -49,12 +50,12 @@ class BlockFile:
         storage = self.artifact.storage
         key = self.artifact.key_of(self.name)
         if storage.is_local:
-            return _mapped(storage.url_of(key), start, stop)
+            return _read_range(storage.url_of(key), start, stop)
         if not self._is_cached:
             return pa.py_buffer(storage.read_range(key, start, stop))
         record = FileRecord(self.name, "data", stop - start, xxh3)
         with checked_copy(record, lambda: io.BytesIO(storage.read_range(key, start, stop)), lambda: None) as copy:
-            return _mapped(copy, 0, record.size)
+            return _read_range(copy, 0, record.size)
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,11 @@ class Block:
         return self.file.read(self.number)
 
 
-def _mapped(path: str | Path, start: int, stop: int) -> pa.Buffer:
-    """Map a range of a file, or as much of it as there is. The mapping holds no open file."""
-    with pa.memory_map(str(path)) as file:
-        file.seek(min(start, file.size()))
-        return file.read_buffer(stop - start)
+def _read_range(path: str | Path, start: int, stop: int) -> pa.Buffer:
+    """Read a range of a file, or as much of it as there is. Mapping it would cost twice as much, in page faults."""
+    data = pa.allocate_buffer(stop - start)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return data[: os.preadv(descriptor, [data], start)]
+    finally:
+        os.close(descriptor)

@@ -1,5 +1,6 @@
 """``feedmill.Loader``."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -16,6 +17,8 @@ from feedmill.loading.stream import EpochStream
 from feedmill.runtime.epochs import EpochReader, Position
 from feedmill.store.artifact import Artifact
 from feedmill.store.store import Store, find_artifacts
+
+_MAX_STEPS_PER_TASK = 8
 
 
 class Loader(EpochReader[Batch]):
@@ -70,6 +73,9 @@ class Loader(EpochReader[Batch]):
         with Workers(1) as workers:
             self._leases = list(workers.map_io(Artifact.lease, self.artifacts))
         self._dataset, self._format = open_rows(self.artifacts, self._settings, pictures)
+        self._steps_per_task = min(
+            math.ceil(self._format.rows_per_task / self._settings.batch_size), _MAX_STEPS_PER_TASK
+        )
         #: The numbers of the rows that this rank has found bad.
         self.bad_rows: set[int] = set()
         if len(self) == 0:

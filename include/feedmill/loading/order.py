@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Int64Array, offsets_of
-from feedmill.compute.kernels import i64, inline, kernel, u64
+from feedmill.compute.kernels import brief_kernel, i64, inline, u64
 from feedmill.compute.random_numbers import random_bits, stream_key, uniform_index
 from feedmill.loading.settings import LoaderSettings
 
@@ -33,6 +33,7 @@ class Step(NamedTuple):
     blocks: Int64Array
     starts: Int64Array
     counts: Int64Array
+    row_count: int
     #: Whether the last row is only there so that all ranks have equally many.
     is_padded: bool
 
@@ -85,7 +86,8 @@ class EpochOrder:
         groups = self._full_groups if is_full else self._groups(size)
         first = size * settings.rank // settings.world_size
         stop = size * (settings.rank + 1) // settings.world_size
-        is_padded = stop - first < math.ceil(size / settings.world_size)
+        row_count = math.ceil(size / settings.world_size)
+        is_padded = stop - first < row_count
 
         # A rank that is a row short repeats its first. If it has none, that is the first of a later rank.
         places = np.array([(first, stop), (first, first + 1)] if is_padded else [(first, stop)])
@@ -94,7 +96,7 @@ class EpochOrder:
             step, places, groups, self._full_groups, *self._lanes, self._blocks, self._block_starts, runs
         )
         blocks, starts, counts = runs[:, :count].copy()
-        return Step(blocks, starts, counts, is_padded)
+        return Step(blocks, starts, counts, row_count, is_padded)
 
     def _groups(self, size: int) -> Int64Array:
         """Return where each group starts in a global batch of that size, and then the size."""
@@ -118,21 +120,23 @@ class EpochOrder:
 
     def _permutation(self, count: int, purpose: str) -> Int64Array:
         """Return ``range(count)`` in an order that depends on the seed, the epoch and the purpose alone."""
-        numbers = np.arange(count, dtype=np.int64)
-        if self._settings.shuffle:
-            _shuffle(stream_key(self._settings.seed, f"{purpose} in epoch {self._epoch}"), numbers)
+        if not self._settings.shuffle:
+            return np.arange(count, dtype=np.int64)
+        numbers = np.empty(count, np.int64)
+        _fill_permutation(stream_key(self._settings.seed, f"{purpose} in epoch {self._epoch}"), numbers)
         return numbers
 
 
-@kernel
-def _shuffle(key: int, numbers: Int64Array) -> None:
-    """Shuffle in place, by Fisher and Yates. numpy does not promise the same order in its later releases."""
-    for last in range(len(numbers) - 1, 0, -1):
-        other = u64(uniform_index(random_bits(key, last), last + 1))
-        numbers[u64(last)], numbers[other] = numbers[other], numbers[u64(last)]
+@brief_kernel
+def _fill_permutation(key: int, numbers: Int64Array) -> None:
+    """Fisher and Yates's shuffle, inside out. numpy does not promise the same order in its later releases."""
+    for number in range(len(numbers)):
+        place = u64(uniform_index(random_bits(key, number), number + 1))
+        numbers[u64(number)] = numbers[place]
+        numbers[place] = number
 
 
-@kernel
+@brief_kernel
 def _find_runs(
     step: int,
     places: Int64Array,

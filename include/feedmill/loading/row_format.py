@@ -51,6 +51,8 @@ class BadRow(Exception):
 class RowFormat(ABC, Generic[Decoded]):
     """Turns blocks into rows, and rows into batches. It is safe on threads."""
 
+    #: About how many rows are worth handing to a thread.
+    rows_per_task = 1
     #: The labels' names, in the order of their numbers, if they have any.
     classes: list[str] | None = None
     #: The names of classes that are held out whole, by their numbers.

@@ -2,9 +2,9 @@
 
 import logging
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Int64Array
-from feedmill.core.thread_pool import ThreadPool
+from feedmill.compute.intrinsics import bytes_at, load_word
+from feedmill.compute.kernels import brief_kernel, i64
 from feedmill.core.workers import Workers
 from feedmill.errors import DataError, setting
 from feedmill.loading.batches import PADDING, ROW, Batch
@@ -27,20 +28,24 @@ log = logging.getLogger(__name__)
 _BLOCKS_AHEAD = 16
 #: Small batches of short rows could otherwise be planned for a long time before the first is given.
 _MAX_STEPS_AHEAD = 256
+_PLACE_BYTES = 8
 
 
 class _LoadedRows(NamedTuple):
     """A block's rows, in the epoch's order."""
 
     decoded: Any
-    numbers: Int64Array
+    #: Their places in the block.
+    places: Int64Array
+    #: That of ``places``.
+    address: int
 
 
 class _LoadingBlock:
     """A block that is loaded, or will be. It is freed with the last step that refers to it."""
 
-    def __init__(self, pool: ThreadPool, load: Callable[[], _LoadedRows]) -> None:
-        self._future = pool.submit(load)
+    def __init__(self, future: Future[_LoadedRows]) -> None:
+        self._future = future
         #: None until ``wait`` has returned. Reading it is far quicker than asking the future.
         self.rows: _LoadedRows | None = None
 
@@ -68,11 +73,11 @@ class EpochStream:
         self._format = row_format
         self._settings = settings
         self._epoch = epoch
-        self._workers = workers
         self._bad_rows = bad_rows
         self._order = EpochOrder(dataset.block_rows, settings, epoch)
-        self._pool = ThreadPool(_BLOCKS_AHEAD, "feedmill-blocks")
-        self._decoding_permits = threading.Semaphore(workers.threads)
+        is_local = all(file.artifact.storage.is_local for file in dataset.files)
+        # Threads that wait for a server are many. On a disk, more threads than cores would only fight for the GIL.
+        self._block_workers = workers if is_local else workers.with_threads(_BLOCKS_AHEAD)
         self._blocks: WeakValueDictionary[int, _LoadingBlock] = WeakValueDictionary()
 
     def steps(self, first_step: int) -> Iterator[Callable[[], Batch]]:
@@ -81,18 +86,15 @@ class EpochStream:
         ahead: deque[Callable[[], Batch]] = deque()
         # A lane that waits for its turn must not lose its block meanwhile.
         held: deque[list[_LoadingBlock]] = deque(maxlen=self._order.turn_count)
-        try:
-            for number in range(first_step, step_count(self._dataset.row_count, self._settings)):
-                step = self._order.step(number)
-                blocks = [self._blocks.get(block) or self._start_loading(block) for block in step.blocks.tolist()]
-                held.append(blocks)
-                ahead.append(partial(self._make_batch, step, blocks))
-                if len(ahead) > steps_ahead:
-                    yield ahead.popleft()
-            while ahead:
+        for number in range(first_step, step_count(self._dataset.row_count, self._settings)):
+            step = self._order.step(number)
+            blocks = [self._blocks.get(block) or self._start_loading(block) for block in step.blocks.tolist()]
+            held.append(blocks)
+            ahead.append(partial(self._make_batch, step, blocks))
+            if len(ahead) > steps_ahead:
                 yield ahead.popleft()
-        finally:
-            self._pool.close()
+        while ahead:
+            yield ahead.popleft()
 
     def _steps_ahead(self) -> int:
         """Return about how many steps use up ``_BLOCKS_AHEAD`` blocks."""
@@ -102,22 +104,20 @@ class EpochStream:
         return min(math.floor(_BLOCKS_AHEAD * rows_per_block / rows_per_step), _MAX_STEPS_AHEAD)
 
     def _start_loading(self, number: int) -> _LoadingBlock:
-        block = _LoadingBlock(self._pool, partial(self._load, number))
+        block = _LoadingBlock(self._block_workers.submit(self._load, number))
         self._blocks[number] = block
         return block
 
     def _load(self, number: int) -> _LoadedRows:
-        self._workers.raise_if_cancelled()
         block = self._dataset.block(number)
-        data = block.read()
-        with self._decoding_permits:
-            order = self._order.rows_of_block(number)
-            return _LoadedRows(self._format.decode(block, data, order), order + self._dataset.first_rows[number])
+        order = self._order.rows_of_block(number)
+        return _LoadedRows(self._format.decode(block, block.read(), order), order, order.ctypes.data)
 
     def _make_batch(self, step: Step, blocks: list[_LoadingBlock]) -> Batch:
         loaded = [block.rows or block.wait() for block in blocks]
-        spans = zip(loaded, step.starts.tolist(), (step.starts + step.counts).tolist(), strict=True)
-        numbers = np.concatenate([block.numbers[start:stop] for block, start, stop in spans])
+        numbers = np.empty(step.row_count, np.int64)
+        addresses = np.array([block.address for block in loaded])
+        _number_rows(addresses, self._dataset.first_rows[step.blocks], step.starts, step.counts, numbers)
         rows = BatchRows([block.decoded for block in loaded], step.starts, step.counts, numbers, self._epoch)
         is_padding = np.zeros(len(numbers), np.bool_)
         is_padding[-1] = step.is_padded
@@ -144,3 +144,17 @@ class EpochStream:
             raise DataError(f"{problem}\nIts batch has no good row to repeat in its place.") from None
         is_padding |= is_bad
         return rows.take(np.where(is_bad, is_bad.argmin(), np.arange(len(is_bad))))
+
+
+@brief_kernel
+def _number_rows(
+    addresses: Int64Array, first_rows: Int64Array, starts: Int64Array, counts: Int64Array, numbers: Int64Array
+) -> None:
+    """Find the number of each row in some runs. Slicing a hundred arrays in Python takes ten times as long."""
+    position = 0
+    for run in range(len(addresses)):
+        stop = starts[run] + counts[run]
+        places = bytes_at(addresses[run], stop * _PLACE_BYTES)
+        for row in range(starts[run], stop):
+            numbers[position] = first_rows[run] + i64(load_word(places, row * _PLACE_BYTES))
+            position += 1

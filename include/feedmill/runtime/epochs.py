@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from feedmill.core.workers import Workers
@@ -36,6 +37,9 @@ class EpochReader(ABC, Generic[Batch]):
     :param threads: By default, one for each core.
     """
 
+    #: How many steps a thread takes at a time. Handing one over can take as long as making a batch of short rows.
+    _steps_per_task = 1
+
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
         self._cursor = Cursor(Position(0, 0), Position(0, 0))
@@ -55,7 +59,9 @@ class EpochReader(ABC, Generic[Batch]):
         cursor.reached = start
         cursor.next_pass = next_epoch
         with Workers(self._threads) as workers:
-            batches = workers.map(operator.call, self._steps(workers, start))
+            steps = iter(self._steps(workers, start))
+            tasks = iter(lambda: list(islice(steps, self._steps_per_task)), [])
+            batches = chain.from_iterable(workers.map(_make_batches, tasks))
             for steps_done, batch in enumerate(batches, start.step + 1):
                 if batch is not None:
                     cursor.reached = Position(start.epoch, steps_done)
@@ -102,6 +108,10 @@ class EpochReader(ABC, Generic[Batch]):
     def _move_to(self, position: Position) -> None:
         self._cursor.reached = position
         self._cursor.next_pass = position
+
+
+def _make_batches(steps: list[Callable[[], Batch]]) -> list[Batch]:
+    return [step() for step in steps]
 
 
 def _count(name: str, value: Any) -> int:

@@ -17,6 +17,8 @@ from feedmill.slots.settings import SlotSettings
 if TYPE_CHECKING:
     import pyarrow as pa
 
+#: A Loader spends as long on opening a record batch as on moving a megabyte of it.
+_ARROW_BLOCK_BYTES = 4 << 20
 _GZIP_LEVEL = 1
 #: zlib's ``wbits`` for the largest window, with a gzip header.
 GZIP_WINDOW_BITS = 31
@@ -46,7 +48,7 @@ def write_text_parts(run: Run, texts: Iterable[ByteArray], settings: SlotSetting
 def write_arrow_parts(
     run: Run, batches: Iterable["pa.RecordBatch"], schema: "pa.Schema", settings: SlotSettings
 ) -> list[FileBlocks]:
-    """Write record batches, and return the blocks of each part."""
+    """Write record batches that are not empty, and return the blocks of each part."""
     import pyarrow as pa  # Text needs no Arrow loaded.
 
     written: list[FileBlocks] = []
@@ -56,13 +58,29 @@ def write_arrow_parts(
         with IndexedFile(file, BlockRecorder(), written.append) as indexed, pa.ipc.new_file(indexed, schema) as writer:
             yield writer, indexed.recorder
 
-    with Parts(run, ".arrow", parse_size(settings.part_size), open_part) as parts:
-        for batch in batches:
-            if len(batch):
-                writer, recorder = parts.writer_for(batch.get_total_buffer_size())
-                writer.write_batch(batch)
-                recorder.end_block(len(batch))
+    part_size = parse_size(settings.part_size)
+    groups = _in_groups(batches, min(part_size, _ARROW_BLOCK_BYTES))
+    with Parts(run, ".arrow", part_size, open_part) as parts:
+        for block in run.workers.map(pa.concat_batches, groups, in_flight=2):
+            writer, recorder = parts.writer_for(block.get_total_buffer_size())
+            writer.write_batch(block)
+            recorder.end_block(len(block))
     return written
+
+
+def _in_groups(batches: Iterable["pa.RecordBatch"], size: int) -> Iterator[list["pa.RecordBatch"]]:
+    """Yield groups of batches, each of which ends with the one that brings it to that many bytes."""
+    group = []
+    group_bytes = 0
+    for batch in batches:
+        group.append(batch)
+        group_bytes += batch.get_total_buffer_size()
+        if group_bytes >= size:
+            yield group
+            group = []
+            group_bytes = 0
+    if group:
+        yield group
 
 
 def _cut_at_part_ends(texts: Iterable[ByteArray], part_size: int) -> Iterator[ByteArray]:

@@ -54,7 +54,7 @@ class SlotSettings(JobSettings, kw_only=True):
         if self.freeze and (self.restart_vocabularies or self.refit):
             raise ValueError("freeze rules out restart_vocabularies and refit")
         if self.gzip and self.format == "arrow":
-            raise ValueError('gzip is for text. format="arrow" is mapped into memory as it is')
+            raise ValueError('gzip is for text. format="arrow" is loaded just as it is stored')
         try:
             self.part_size = parse_size(self.part_size)
         except ValueError:

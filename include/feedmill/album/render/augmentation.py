@@ -1,20 +1,16 @@
 """The random changes that make an augmented copy of a view."""
 
-import math
-from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple, Self
 
-from feedmill.album.render.geometry import ColourJitter, Size, View
+import numpy as np
+
+from feedmill.album.render.geometry import Size, View
+from feedmill.album.render.view_rows import from_row, to_row
 from feedmill.album.settings import DEFAULT_MIN_AREA, DEFAULT_ROTATION, AlbumSettings
 
 #: A width and a height in the plain view's pixels. Random crops stay within it, around that view's centre.
 CropBounds = tuple[float, float]
-
-#: How many random numbers one variation takes.
-RANDOM_NUMBERS = 9
-
-_MAX_ASPECT_RATIO = 4 / 3
 
 
 class Augmentation(NamedTuple):
@@ -37,6 +33,11 @@ class Augmentation(NamedTuple):
             rotation = 0 if is_aligned else DEFAULT_ROTATION
         return cls(min_area, rotation, settings.flip, settings.colour_jitter, settings.seed)
 
+    @property
+    def limits(self) -> tuple[float, float, bool, float]:
+        """The last arguments of ``vary_views``."""
+        return float(self.min_area), float(self.rotation), self.flip, float(self.colour_jitter)
+
 
 def whole_picture_bounds(size: Size, plain: View) -> CropBounds:
     """Return the bounds for the plain view of a picture of that size: all of the picture, and any padding."""
@@ -46,48 +47,10 @@ def whole_picture_bounds(size: Size, plain: View) -> CropBounds:
 
 def augment(plain: View, bounds: CropBounds, settings: Augmentation, key: tuple[object, ...]) -> View:
     """Return a random variation of a view, which depends on ``settings.seed`` and ``key`` alone."""
+    from feedmill.album.render.variation import RANDOM_NUMBERS, vary_views  # An album with no copies may need no numba.
+
     random = Random(ascii((settings.seed, *key)))
-    return vary(plain, bounds, settings, [random.random() for _ in range(RANDOM_NUMBERS)])
-
-
-def vary(plain: View, bounds: CropBounds, settings: Augmentation, numbers: Sequence[float]) -> View:
-    """Return the variation of a view that some random numbers in [0, 1) choose.
-
-    Each change has numbers of its own, so that turning one off leaves the others as they were.
-    """
-    for_area, for_aspect, for_x, for_y, for_flip, for_angle, *for_colours = numbers
-    centre = plain.centre
-    steps = plain.steps
-    if settings.min_area < 1:
-        area = 1 - for_area * (1 - settings.min_area)
-        aspect_ratio = _MAX_ASPECT_RATIO ** (2 * for_aspect - 1)
-        centre, steps = _crop_within(plain, bounds, area, aspect_ratio, complex(for_x - 0.5, for_y - 0.5))
-    angle = plain.angle + math.radians(settings.rotation * (2 * for_angle - 1))
-    flipped = settings.flip and for_flip < 0.5
-    jitter = None
-    if settings.colour_jitter:
-        jitter = ColourJitter(*[1 + settings.colour_jitter * (2 * number - 1) for number in for_colours])
-    return View(plain.size, centre, steps, angle, flipped, jitter)
-
-
-def _crop_within(
-    plain: View, bounds: CropBounds, area: float, aspect_ratio: float, shift: complex
-) -> tuple[complex, tuple[float, float]]:
-    """Return a crop with a fraction of the area of the largest that fits, shifted by a fraction of the room left.
-
-    That is its centre and its steps.
-    """
-    width, height = plain.size
-    # These lengths are in units of the plain view's sides.
-    max_width = bounds[0] / width
-    max_height = bounds[1] / height
-    side = math.sqrt(area) * min(max_width, max_height)
-    stretch = math.sqrt(aspect_ratio)
-    crop_width = min(side * stretch, max_width)
-    crop_height = min(side / stretch, max_height)
-
-    centre_x = width * (0.5 + shift.real * (max_width - crop_width))
-    centre_y = height * (0.5 + shift.imag * (max_height - crop_height))
-    centre = plain.to_frame(complex(centre_x, centre_y))
-    steps = plain.steps[0] * crop_width, plain.steps[1] * crop_height
-    return centre, steps
+    numbers = np.array([[random.random() for _ in range(RANDOM_NUMBERS)]])
+    row = to_row(plain)
+    vary_views(row[np.newaxis], np.array([[*plain.size, *bounds]], float), numbers, *settings.limits)
+    return from_row(row, plain.size)

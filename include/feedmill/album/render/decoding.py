@@ -1,6 +1,7 @@
 """Decodes a picture's file to RGB pixels: with simplejpeg where it can, and otherwise with Pillow."""
 
 import math
+import re
 import struct
 from typing import NamedTuple
 
@@ -35,6 +36,13 @@ _PILLOW_BYTES_PER_PIXEL = 14
 _PROGRESSIVE_BYTES_PER_PIXEL = 2 * CHANNELS
 
 _PIXELS = Scratch()
+
+# How libjpeg starts a colour picture that has no metadata: JFIF's marker, the quantisation tables, and the frame.
+_BARE_JPEG = re.compile(
+    rb"\xff\xd8\xff\xe0\x00\x10JFIF.{10}(?:\xff\xdb\x00\x43.{65}){1,3}\xff\xc0\x00\x11\x08(?P<size>.{4})\x03.{9}\xff\xc4",
+    re.DOTALL,
+)
+_HEIGHT_AND_WIDTH = struct.Struct(">HH")
 
 _ORIENTATION_TAG = int(ExifTags.Base.Orientation)
 #: By EXIF's numbers, what takes an upright picture back to the way it is stored.
@@ -123,6 +131,8 @@ class EncodedPicture:
     def __init__(self, data: bytes, uses_profile: bool = True) -> None:
         self._data = data
         self._uses_profile = uses_profile
+        if self._read_bare_jpeg_header():
+            return
         try:
             with raised_pixel_limit:
                 self._read_header()
@@ -149,6 +159,20 @@ class EncodedPicture:
                 return self._decode_with_pillow(reduction, background)
         except _DECODING_ERRORS as error:
             raise _undecodable(error) from None
+
+    def _read_bare_jpeg_header(self) -> bool:
+        """Return whether it is a JPEG as an album writes them. Pillow is slow to open a small picture."""
+        match = _BARE_JPEG.match(self._data)
+        if not match:
+            return False
+        height, width = _HEIGHT_AND_WIDTH.unpack(match["size"])
+        self.size = width, height
+        self.orientation = UPRIGHT
+        self._profile = b""
+        self._mode = "RGB"
+        self._is_jpeg = True
+        self._is_progressive = False
+        return 0 < width * height <= MAX_PIXELS
 
     def _read_header(self) -> None:
         image = open_image(self._data)

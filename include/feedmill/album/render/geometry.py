@@ -141,9 +141,3 @@ class View(NamedTuple):
         linear = Affine(across, down)
         output_centre = complex(*self.size) / 2
         return Affine(across, down, self.centre - linear(output_centre))
-
-
-def is_whole(frame: Frame, view: View) -> bool:
-    """Return whether a view shows a stored picture just as it is."""
-    size = frame.stored_size
-    return view.steps == (1, 1) and frame.orientation == UPRIGHT and view == View(size, complex(*size) / 2, (1, 1))

@@ -87,17 +87,17 @@ def row_columns(settings: AlbumSettings, record_columns: Iterable[str]) -> list[
 
 def plain_reduction(view: View) -> int:
     """Return how many times smaller a photo may be decoded for its plain view."""
-    return _largest_reduction(view, _REDUCTION_MARGIN)
+    return _largest_reduction(view.steps, _REDUCTION_MARGIN)
 
 
-def copy_reduction(view: View, of_plain: int) -> int:
-    """Return the same for an augmented copy. It is that of the plain view, unless the copy needs more detail."""
-    return 1 if of_plain == 1 else min(of_plain, _largest_reduction(view, margin=1))
+def copy_reduction(steps: Iterable[float], of_plain: int) -> int:
+    """Return the same for an augmented copy with these steps. It may need more detail than the plain view."""
+    return min(of_plain, _largest_reduction(steps, margin=1))
 
 
-def _largest_reduction(view: View, margin: float) -> int:
+def _largest_reduction(steps: Iterable[float], margin: float) -> int:
     """Return the most that a photo can be reduced by, and still have ``margin`` pixels for each of a view's."""
-    spare_resolution = min(view.steps) / margin
+    spare_resolution = min(steps) / margin
     for reduction in JPEG_REDUCTIONS:
         if reduction <= spare_resolution:
             return reduction
@@ -260,4 +260,4 @@ def _with_reductions(rows: list[tuple[View, dict[str, Any]]]) -> list[Crop]:
     """
     plain_reductions = [plain_reduction(view) for view, values in rows if values["copy"] == 0]
     shared = min(plain_reductions, default=1)
-    return [Crop(view, copy_reduction(view, shared), values) for view, values in rows]
+    return [Crop(view, copy_reduction(view.steps, shared), values) for view, values in rows]

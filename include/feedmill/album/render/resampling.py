@@ -6,15 +6,15 @@ time, and then the pixels within each blended row. An orientation or a flip only
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from feedmill.album.render.decoding import CHANNELS, DecodedPicture
-from feedmill.album.render.geometry import Affine, Frame, View
+from feedmill.album.render.geometry import ORIENTATIONS, Frame
+from feedmill.album.render.view_rows import CENTRE_X, CENTRE_Y, STEP_X, STEP_Y, ViewRow
 from feedmill.compute import simd
-from feedmill.compute.arrays import ByteArray, Float32Array, Int64Array, Padded, Scratch
+from feedmill.compute.arrays import ByteArray, Float32Array, Int32Array, Padded, Scratch
 from feedmill.compute.kernels import i64, inline, kernel, u64
 
 #: A pixel in a vector has a fourth lane, which nothing reads.
@@ -24,10 +24,11 @@ PIXEL_LANES = 4
 _ROW_LANES = 32
 # A band is the blended rows that are narrowed together, so that they share each weight. The kernel spells all four out.
 _BAND_ROWS = 4
-_CACHED_FILTERS = 16
+# The cubic reaches this many times further than the triangle.
+_CUBIC_RADIUS = 2
 _WHITE = 255
 
-_BAND = Scratch()
+_WORK = Scratch()
 
 
 class _Axis(NamedTuple):
@@ -44,80 +45,96 @@ class _Axis(NamedTuple):
 
 
 class _Filter(NamedTuple):
-    """Along one axis, output pixel i is the sum of the pixels from ``first_taps[i]`` on, times ``weights[i]``."""
+    """Along one axis, output pixel i is the sum of ``tap_count`` pixels from ``first_taps[i]`` on, each weighted."""
 
-    first_taps: Int64Array
+    first_taps: Int32Array
+    #: Those of each output pixel, end to end.
     weights: Float32Array
+    tap_count: int
     out_stride: int
 
 
-def resample(decoded: DecodedPicture, frame: Frame, view: View, is_bicubic: bool, out: ByteArray) -> None:
-    """Fill ``out``, which is contiguous, with a view that is not rotated. Its colours stay as they are."""
-    vertical, horizontal = _filters(frame, decoded.reduction, view, is_bicubic)
-    band = _BAND.borrow(_BAND_ROWS * (decoded.row_bytes + _ROW_LANES), np.float32)
-    _apply_filters(decoded.pixels, decoded.row_bytes, vertical, horizontal, band, out.reshape(-1))
-
-
-@lru_cache(_CACHED_FILTERS)  # Most of an album comes from a few cameras.
-def _filters(frame: Frame, reduction: int, view: View, is_bicubic: bool) -> tuple[_Filter, _Filter]:
-    """Return the filters along the decoded picture's y and x."""
-    reduce = Affine(1 / reduction, 1j / reduction)
-    to_decoded = view.to_frame.then(frame.from_stored.inverse()).then(reduce)
-    origin = to_decoded.origin
-    width, height = view.size
-    row_bytes = CHANNELS * width
-    end_x = frame.stored_size[0] / reduction
-    end_y = frame.stored_size[1] / reduction
-
-    swaps_axes = to_decoded.across.real == 0
-    if swaps_axes:
-        along_y = _Axis(origin.imag, to_decoded.across.imag, width, CHANNELS, end_y)
-        along_x = _Axis(origin.real, to_decoded.down.real, height, row_bytes, end_x)
-    else:
-        along_y = _Axis(origin.imag, to_decoded.down.imag, height, row_bytes, end_y)
-        along_x = _Axis(origin.real, to_decoded.across.real, width, CHANNELS, end_x)
-    return _axis_filter(along_y, is_bicubic), _axis_filter(along_x, is_bicubic)
-
-
-def _axis_filter(axis: _Axis, is_bicubic: bool) -> _Filter:
-    radius = max(abs(axis.step), 1.0) * (2 if is_bicubic else 1)
-    tap_count = min(math.ceil(axis.picture_end), math.ceil(2 * radius))
-    first_taps = np.empty(axis.pixel_count, np.int64)
-    weights = np.empty((axis.pixel_count, tap_count), np.float32)
-    _fill_weights(axis.start, axis.step, radius, is_bicubic, axis.picture_end, first_taps, weights)
-    return _Filter(first_taps, weights, axis.out_stride)
+def resample(
+    decoded: DecodedPicture, frame: Frame, view: ViewRow, is_flipped: bool, is_bicubic: bool, out: ByteArray
+) -> None:
+    """Fill ``out``, which is contiguous, with the pixels around a view's centre, neither turned nor recoloured."""
+    height, width, _ = out.shape
+    most_taps = math.ceil(2 * _CUBIC_RADIUS * max(view[STEP_X], view[STEP_Y], 1.0))
+    band_size = _BAND_ROWS * (decoded.row_bytes + _ROW_LANES)
+    work = _WORK.borrow(band_size + (height + width) * (most_taps + 1), np.float32)
+    picture = (*frame.stored_size, decoded.reduction, *ORIENTATIONS[frame.orientation])
+    _resample(decoded.pixels, decoded.row_bytes, picture, view, is_flipped, is_bicubic, work, band_size, out)
 
 
 @kernel
-def _fill_weights(
-    start: float,
-    step: float,
-    radius: float,
+def _resample(
+    pixels: Padded[ByteArray],
+    row_bytes: int,
+    picture: tuple[int, int, int, bool, bool, bool],
+    view: ViewRow,
+    is_flipped: bool,
     is_bicubic: bool,
-    picture_end: float,
-    first_taps: Int64Array,
-    weights: Float32Array,
+    work: Float32Array,
+    band_size: int,
+    out: ByteArray,
 ) -> None:
+    """Find the filters and apply them, in one call, as a Loader has a new view for each small picture.
+
+    :param picture: Its stored width and height, its reduction, and the fields of its orientation.
+    :param work: Room for a band, and then for both filters.
+    """
+    stored_width, stored_height, reduction, swaps_axes, reverses_x, reverses_y = picture
+    height, width, _ = out.shape
+    frame_width = stored_height if swaps_axes else stored_width
+    frame_height = stored_width if swaps_axes else stored_height
+    step_x = -view[STEP_X] if is_flipped else view[STEP_X]
+    across = _axis(view[CENTRE_X], step_x, width, CHANNELS, frame_width, reverses_x, reduction)
+    down = _axis(view[CENTRE_Y], view[STEP_Y], height, CHANNELS * width, frame_height, reverses_y, reduction)
+
+    vertical, rest = _axis_filter(across if swaps_axes else down, is_bicubic, work[band_size:])
+    horizontal, _ = _axis_filter(down if swaps_axes else across, is_bicubic, rest)
+    _apply_filters(pixels, row_bytes, vertical, horizontal, work[:band_size], out.reshape(out.size))
+
+
+@inline
+def _axis(
+    centre: float, step: float, pixel_count: int, out_stride: int, frame_size: int, is_reversed: bool, reduction: int
+) -> _Axis:
+    """Lay a line of output pixels, which is given in the frame's pixels, on the decoded picture."""
+    start = centre - step * (pixel_count / 2)
+    if is_reversed:
+        start = frame_size - start
+        step = -step
+    return _Axis(start / reduction, step / reduction, pixel_count, out_stride, frame_size / reduction)
+
+
+@inline
+def _axis_filter(axis: _Axis, is_bicubic: bool, room: Float32Array) -> tuple[_Filter, Float32Array]:
     """Give each output pixel its taps, all inside the picture, and weights that add up to one.
 
-    A pixel whose centre is outside the picture gets no weight, and so is black.
+    A pixel whose centre is outside the picture gets no weight, and so is black. Also returns what is left of the room.
     """
-    tap_count = weights.shape[1]
-    max_first_tap = i64(math.ceil(picture_end)) - tap_count
-    for pixel in range(len(first_taps)):
-        centre = start + (pixel + 0.5) * step
+    radius = max(abs(axis.step), 1.0) * (_CUBIC_RADIUS if is_bicubic else 1)
+    tap_count = i64(min(math.ceil(axis.picture_end), math.ceil(2 * radius)))
+    max_first_tap = i64(math.ceil(axis.picture_end)) - tap_count
+    first_taps = room[: axis.pixel_count].view(np.int32)
+    weights = room[axis.pixel_count : axis.pixel_count * (tap_count + 1)]
+    for pixel in range(axis.pixel_count):
+        centre = axis.start + (pixel + 0.5) * axis.step
         first_tap = i64(math.floor(centre - radius + 0.5))
         first_tap = max(0, min(first_tap, max_first_tap))
         first_taps[pixel] = first_tap
 
+        own_weights = weights[pixel * tap_count : (pixel + 1) * tap_count]
         total = 0.0
         for tap in range(tap_count):
             distance = abs(first_tap + tap + 0.5 - centre) / radius
-            weights[pixel, tap] = _cubic(2 * distance) if is_bicubic else max(0.0, 1 - distance)
-            total += weights[pixel, tap]
-        scale = 1 / total if 0 <= centre < picture_end else 0.0
+            own_weights[tap] = _cubic(2 * distance) if is_bicubic else max(0.0, 1 - distance)
+            total += own_weights[tap]
+        scale = 1 / total if 0 <= centre < axis.picture_end else 0.0
         for tap in range(tap_count):
-            weights[pixel, tap] *= scale
+            own_weights[tap] *= scale
+    return _Filter(first_taps, weights, tap_count, axis.out_stride), room[axis.pixel_count * (tap_count + 1) :]
 
 
 @inline
@@ -130,7 +147,7 @@ def _cubic(distance: float) -> float:
     return 0.0
 
 
-@kernel
+@inline
 def _apply_filters(
     pixels: Padded[ByteArray],
     row_bytes: int,
@@ -146,13 +163,14 @@ def _apply_filters(
     leftmost_tap = min(horizontal.first_taps[0], horizontal.first_taps[-1])
     rightmost_first_tap = max(horizontal.first_taps[0], horizontal.first_taps[-1])
     left = CHANNELS * leftmost_tap
-    byte_count = CHANNELS * (rightmost_first_tap + horizontal.weights.shape[1]) - left
+    byte_count = CHANNELS * (rightmost_first_tap + horizontal.tap_count) - left
 
     for top in range(0, last_row + 1, _BAND_ROWS):
         for band_row in range(_BAND_ROWS):
             row = min(top + band_row, last_row)
             start = vertical.first_taps[row] * row_bytes + left
-            _blend_rows(pixels, start, row_bytes, vertical.weights[row], byte_count, band, band_row * band_stride)
+            weights = vertical.weights[row * vertical.tap_count : (row + 1) * vertical.tap_count]
+            _blend_rows(pixels, start, row_bytes, weights, byte_count, band, band_row * band_stride)
         out_starts = (
             top * vertical.out_stride,
             min(top + 1, last_row) * vertical.out_stride,
@@ -192,7 +210,7 @@ def _narrow_band(
     out_starts: tuple[int, int, int, int],
 ) -> None:
     """Apply the horizontal filter to the band's four rows, whose first byte is byte ``left`` of a decoded row."""
-    tap_count = horizontal.weights.shape[1]
+    tap_count = horizontal.tap_count
     for column in range(len(horizontal.first_taps)):
         total_0 = simd.broadcast(0, PIXEL_LANES)
         total_1 = total_0
@@ -201,7 +219,7 @@ def _narrow_band(
         # An unsigned index spares numba's test for a negative one.
         position = CHANNELS * horizontal.first_taps[u64(column)] - left
         for tap in range(tap_count):
-            weight = horizontal.weights[u64(column), u64(tap)]
+            weight = horizontal.weights[u64(column * tap_count + tap)]
             total_0 = add_weighted_pixel(total_0, band, position, weight)
             total_1 = add_weighted_pixel(total_1, band, position + band_stride, weight)
             total_2 = add_weighted_pixel(total_2, band, position + 2 * band_stride, weight)

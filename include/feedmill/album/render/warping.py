@@ -1,12 +1,26 @@
 """Rotates a picture and jitters its colours in one pass, by bilinear sampling."""
 
+import cmath
+
 import numpy as np
 
 from feedmill.album.render.decoding import CHANNELS
-from feedmill.album.render.geometry import Affine, Box, ColourJitter
+from feedmill.album.render.geometry import Size
 from feedmill.album.render.resampling import PIXEL_LANES, add_weighted_pixel, store_pixel
+from feedmill.album.render.view_rows import (
+    ANGLE,
+    BRIGHTNESS,
+    CENTRE_X,
+    CENTRE_Y,
+    CONTRAST,
+    FLIPPED,
+    SATURATION,
+    STEP_X,
+    STEP_Y,
+    ViewRow,
+)
 from feedmill.compute import simd
-from feedmill.compute.arrays import ByteArray, Float32Array, Float64Array, Padded
+from feedmill.compute.arrays import ByteArray, Float32Array, Padded, Scratch
 from feedmill.compute.kernels import f32, i64, inline, kernel
 
 # Positions on the canvas are fixed-point numbers, which split into a pixel and a fraction faster than floats do.
@@ -14,68 +28,77 @@ _FRACTION_BITS = 24
 _FIXED_ONE = 1 << _FRACTION_BITS
 
 # How much red, green and blue count in a pixel's grey, by ITU-R BT.601.
-_LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
+_LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 _MIDDLE_GREY = 127.5
 # Where the colour matrix's last row starts.
 _COLOUR_OFFSET = CHANNELS * PIXEL_LANES
 
+_COLOURS = Scratch()
 
-def warp(
-    canvas: Padded[ByteArray], canvas_width: int, to_canvas: Affine, photo: Box, jitter: ColourJitter, out: ByteArray
-) -> None:
-    """Fill ``out``, which is contiguous and has the shape (height, width, 3), from a flat canvas of about its scale.
 
-    :param to_canvas: Maps output pixels to the canvas. On both sides, whole numbers are the centres of pixels.
-    :param photo: The part of the canvas that is sampled. It must end a pixel before the canvas does.
-        Outside it lies padding, which stays black whatever the jitter.
+def warp(canvas: Padded[ByteArray], canvas_size: Size, frame_size: Size, view: ViewRow, out: ByteArray) -> None:
+    """Fill ``out``, which is contiguous and has the shape (height, width, 3), with a view.
+
+    :param canvas: Flat upright pixels that have the view's centre and steps, and a border around all that it shows.
+        Where they lie outside the frame they are padding, which stays black whatever the jitter.
     """
-    low, high = photo
-    bounds = np.array([low.real, low.imag, high.real, high.imag], np.float64)
-    colours = _colour_matrix(jitter)
-    _warp_pixels(canvas, CHANNELS * canvas_width, to_canvas, bounds, colours, out.shape[1], out.reshape(-1))
-
-
-def _colour_matrix(jitter: ColourJitter) -> Float32Array:
-    """Return four pixels end to end: what red, green and blue each add to a new pixel, and what that starts from."""
-    brightness, contrast, saturation = jitter
-    saturate = saturation * np.eye(CHANNELS) + (1 - saturation) * _LUMA_WEIGHTS[:, np.newaxis]
-    matrix = np.zeros((CHANNELS + 1, PIXEL_LANES), np.float32)
-    matrix[:CHANNELS, :CHANNELS] = brightness * contrast * saturate
-    # The half rounds the final pixel.
-    matrix[CHANNELS] = (1 - contrast) * _MIDDLE_GREY + 0.5
-    return matrix.ravel()
+    _warp_pixels(canvas, canvas_size, frame_size, view, _COLOURS.borrow(_COLOUR_OFFSET + PIXEL_LANES, np.float32), out)
 
 
 @kernel
 def _warp_pixels(
-    canvas: Padded[ByteArray],
-    canvas_row_bytes: int,
-    to_canvas: Affine,
-    bounds: Float64Array,
-    colours: Float32Array,
-    width: int,
-    out: ByteArray,
+    canvas: Padded[ByteArray], canvas_size: Size, frame_size: Size, view: ViewRow, colours: Float32Array, out: ByteArray
 ) -> None:
-    """Walk along each output row's line on the canvas, and sample and recolour what lies within the bounds."""
-    left = _to_fixed(bounds[0])
-    top = _to_fixed(bounds[1])
-    right = _to_fixed(bounds[2])
-    bottom = _to_fixed(bounds[3])
-    step_x = _to_fixed(to_canvas.across.real)
-    step_y = _to_fixed(to_canvas.across.imag)
-    row_bytes = CHANNELS * width
+    """Walk along each output row's line on the canvas, and sample and recolour what lies within the frame.
 
-    for row in range(len(out) // row_bytes):
-        start = to_canvas.origin + row * to_canvas.down
+    Both on the canvas and in the output, whole numbers are the centres of pixels.
+    """
+    _fill_colour_matrix(view, colours)
+    canvas_width, canvas_height = canvas_size
+    left, right = _frame_on_canvas(view[CENTRE_X], view[STEP_X], frame_size[0], canvas_width)
+    top, bottom = _frame_on_canvas(view[CENTRE_Y], view[STEP_Y], frame_size[1], canvas_height)
+
+    height, width, _ = out.shape
+    rotation = cmath.rect(1.0, view[ANGLE])
+    across = -rotation if view[FLIPPED] else rotation
+    down = 1j * rotation
+    origin = (complex(canvas_width - 1, canvas_height - 1) - (width - 1) * across - (height - 1) * down) / 2
+    step_x = _to_fixed(across.real)
+    step_y = _to_fixed(across.imag)
+    row_bytes = CHANNELS * width
+    out_bytes = out.reshape(out.size)
+
+    for row in range(height):
+        start = origin + row * down
         x = _to_fixed(start.real)
         y = _to_fixed(start.imag)
         for position in range(row * row_bytes, (row + 1) * row_bytes, CHANNELS):
             pixel = simd.broadcast(0, PIXEL_LANES)
             if left <= x < right and top <= y < bottom:
-                pixel = _recolour(_sample_bilinear(canvas, canvas_row_bytes, x, y), colours)
-            store_pixel(out, position, pixel)
+                pixel = _recolour(_sample_bilinear(canvas, CHANNELS * canvas_width, x, y), colours)
+            store_pixel(out_bytes, position, pixel)
             x += step_x
             y += step_y
+
+
+@inline
+def _frame_on_canvas(centre: float, step: float, frame_size: int, canvas_size: int) -> tuple[int, int]:
+    """Return the range that may be sampled along one axis of the canvas, in fixed point. It ends a pixel early."""
+    start = (canvas_size - 1) / 2 - centre / step
+    return _to_fixed(max(start, 0)), _to_fixed(min(start + frame_size / step, canvas_size - 1))
+
+
+@inline
+def _fill_colour_matrix(view: ViewRow, colours: Float32Array) -> None:
+    """Write four pixels end to end: what red, green and blue each add to a new pixel, and what that starts from."""
+    saturation = view[SATURATION]
+    for channel in range(CHANNELS):
+        for lane in range(PIXEL_LANES):
+            kept = saturation if lane == channel else 0.0
+            greyed = (1 - saturation) * _LUMA_WEIGHTS[channel]
+            colours[channel * PIXEL_LANES + lane] = view[BRIGHTNESS] * view[CONTRAST] * (kept + greyed)
+    for lane in range(PIXEL_LANES):
+        colours[_COLOUR_OFFSET + lane] = (1 - view[CONTRAST]) * _MIDDLE_GREY + 0.5  # The half rounds the final pixel.
 
 
 @inline

@@ -18,6 +18,7 @@ from feedmill.album.render.geometry import Frame, View
 from feedmill.album.render.pixels import render_view
 from feedmill.album.render.planning import RecordPlanner
 from feedmill.album.render.renderer import parse_background
+from feedmill.album.render.view_rows import to_row
 from feedmill.album.selection.signature_file import SIGNED_RECORD
 from feedmill.album.settings import AlbumSettings
 from feedmill.compute.arrays import Array, ByteArray
@@ -94,4 +95,4 @@ class RecordSigner:
         view = View((THUMBNAIL_SIDE, THUMBNAIL_SIDE), complex(width, height) / 2, steps)
         reduction = next((times for times in JPEG_REDUCTIONS if min(frame.size) >= times * MIN_DECODED_SIDE), 1)
         with self._budget.decoding(picture.memory_to_decode(reduction), record.id):
-            render_view(picture.decode(reduction, self._background), frame, view, False, thumbnail)
+            render_view(picture.decode(reduction, self._background), frame, to_row(view), False, thumbnail)

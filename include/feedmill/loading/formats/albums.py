@@ -9,7 +9,7 @@ import pyarrow as pa
 from feedmill.album.inputs.columns import BOXES, FACE_COUNT, LANDMARK_VISIBILITY, LANDMARKS, NUMBERS_PER_BOX
 from feedmill.album.inputs.records import BoxLayout
 from feedmill.album.render.decoding import RawPicture
-from feedmill.album.render.geometry import Affine, Size
+from feedmill.album.render.geometry import Affine, Size, View
 from feedmill.album.render.labels import Labels
 from feedmill.album.settings import Normalisation
 from feedmill.compute.arrays import Int64Array
@@ -126,15 +126,16 @@ class AlbumRows(RowFormat[list[StoredRow]]):
         normalisation = None if form["mean"] is None else Normalisation(form["mean"], form["std"])
         return [RawPicture(picture, form["layout"] == "chw", normalisation) for picture in pixels]
 
-    def _moved_fields(self, values: dict[str, Any], size: Size, transform: Affine, new_size: Size) -> dict[str, Any]:
+    def _moved_fields(self, values: dict[str, Any], size: Size, view: View) -> dict[str, Any]:
         """Return a row's fields for a new picture, without the boxes that it shows too little of."""
-        if self._keeps_boxes and size == new_size and transform == Affine():
+        transform = view.to_frame.inverse()
+        if self._keeps_boxes and size == view.size and transform == Affine():
             return self._fields(values)
         stored_format = self._form["box_format"]
         layout = BoxLayout(stored_format, ()) if stored_format else None
         declared = [name for name in self._box_columns if name in values]
         labels = Labels(values, size, self._settings, layout, declared)
-        moved = labels.moved_values(transform, new_size, only_face=0 if self._are_faces else None)
+        moved = labels.moved_values(transform, view.size, only_face=0 if self._are_faces else None)
         return self._fields(moved)
 
     def _fields(self, values: dict[str, Any]) -> dict[str, Any]:

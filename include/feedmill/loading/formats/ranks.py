@@ -4,7 +4,6 @@ import io
 import json
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pybase64
 
@@ -44,8 +43,8 @@ class RankRows(RowFormat[list[bytes]]):
 def _stored_row(line: bytes) -> StoredRow:
     tab = line.rfind(b"\t")
     picture = pybase64.b64decode(memoryview(line)[:tab], validate=True)
-    # Like an id, a label of 2^63 or more keeps its bits.
-    return StoredRow(picture, {"label": np.uint64(line[tab + 1 :]).view(np.int64)})
+    label = int(line[tab + 1 :])
+    return StoredRow(picture, {"label": label if label < 2**63 else label - 2**64})  # Like an id, it keeps its bits.
 
 
 def _class_names(artifacts: list[Artifact], file_name: str) -> list[str] | None:

@@ -27,6 +27,8 @@ from feedmill.store.artifact import Artifact
 class SlotRows(RowFormat[PackedColumns]):
     """A dense slot is a matrix, a sparse one is ``Ragged``, and instance ids are a list of text."""
 
+    rows_per_task = 16_384
+
     def __init__(self, artifacts: list[Artifact], threads: int | None) -> None:
         self._artifacts = artifacts
         self._threads = threads

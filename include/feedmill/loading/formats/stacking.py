@@ -1,7 +1,7 @@
 """Joins the rows of a batch of pictures, field by field."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Number
 from typing import Any
 
@@ -13,8 +13,16 @@ from feedmill.loading.batches import Batch, Ragged, batch_key
 from feedmill.sources.values.arrow_numpy import allocate_bytes
 
 
-def allocate_images(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return allocate_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+def allocate_images(count: int, forms: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> Array:
+    """Return an unfilled array for a batch's pictures, given their distinct shapes and types. There must be one."""
+    if len(forms) > 1:
+        first, second = (f"{dtype} of the shape {shape}" for shape, dtype in forms[:2])
+        raise SettingsError(
+            f"A batch needs pictures of one kind, but one is {first} and another {second}. "
+            'Set crop, or resize to "WIDTHxHEIGHT".'
+        )
+    shape, dtype = forms[0]
+    return allocate_bytes(count * math.prod(shape) * dtype.itemsize).view(dtype).reshape(count, *shape)
 
 
 def stack_fields(rows: list[dict[str, Any]], ragged: Collection[str]) -> Batch:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.compute.arrays import Int32Array, Int64Array
-from feedmill.compute.kernels import kernel
+from feedmill.compute.kernels import brief_kernel
 from feedmill.slots.columns.layout import (
     OFFSET_BYTES,
     OFFSETS_AT,
@@ -14,7 +14,6 @@ from feedmill.slots.columns.layout import (
     WIDTH,
     WORD,
     Columns,
-    ColumnTypes,
     SlotSchema,
 )
 
@@ -53,16 +52,16 @@ def map_columns(block: pa.Buffer, schema: SlotSchema) -> Columns:
     starts = np.array(addresses) - block.address
     data = np.frombuffer(block, np.uint8)
     places = np.zeros((len(schema.names), PLACE_FIELDS), np.int64)
-    _find_places(starts, schema.types, len(batch), data.view(np.int32), places)
+    _find_places(starts, schema.types.widths, len(batch), data.view(np.int32), places)
     return Columns(data, places, len(batch))
 
 
-@kernel
-def _find_places(starts: Int64Array, types: ColumnTypes, rows: int, offsets: Int32Array, places: Int64Array) -> None:
+@brief_kernel
+def _find_places(starts: Int64Array, widths: Int64Array, rows: int, offsets: Int32Array, places: Int64Array) -> None:
     """Fill in the places, given where each buffer starts. A column's offsets come before its values."""
     buffer = 0
     for column in range(len(places)):
-        width = types.widths[column]
+        width = widths[column]
         if width:
             places[column, WIDTH] = width
             places[column, VALUE_COUNT] = rows * width

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedmill.compute.arrays import Array, ByteArray, Int32Array, Int64Array
 from feedmill.compute.intrinsics import bytes_at, copy_bytes, load_word, prefetch, store_word
-from feedmill.compute.kernels import i64, inline, kernel, u64
+from feedmill.compute.kernels import brief_kernel, i64, inline, kernel, u64
 from feedmill.slots.columns.layout import (
     ALIGNMENT,
     FLOAT,
@@ -55,8 +55,7 @@ class JoinedColumn(NamedTuple):
 def reorder(columns: Columns, types: ColumnTypes, order: Int64Array) -> PackedColumns:
     """Return the rows at some distinct places, in that order."""
     header_bytes = columns.places.nbytes
-    # An array's padding may grow by a word.
-    data = allocate_bytes(header_bytes + len(columns.data) + ALIGNMENT * len(columns.places))
+    data = allocate_bytes(header_bytes + _reordered_size(columns.places, columns.row_count, types.kinds))
     source = np.frombuffer(columns.data.data.toreadonly(), np.uint8)  # Kernels are compiled apart for writable arrays.
     places = data[:header_bytes].view(np.int64).reshape(-1, PLACE_FIELDS)
     _reorder(source, columns.places, columns.row_count, types.kinds, order, data, data.view(np.int32), places)
@@ -98,6 +97,22 @@ def _offset(data: ByteArray, offsets_at: int, row: int) -> int:
     return i64(load_word(data, offsets_at + OFFSET_BYTES * row) & u64(_LOW_32_BITS))
 
 
+@inline
+def _width_of(places: Int64Array, column: int, row_count: int) -> int:
+    """No row's slot is empty. So a sparse one with as many values as rows has one in each, and needs no offsets."""
+    return 1 if places[column, VALUE_COUNT] == row_count else places[column, WIDTH]
+
+
+@brief_kernel
+def _reordered_size(places: Int64Array, row_count: int, kinds: Int64Array) -> int:
+    size = 0
+    for column in range(len(kinds)):
+        size += _aligned(places[column, VALUE_COUNT] * kinds[column])
+        if _width_of(places, column, row_count) == 0:
+            size += _aligned((row_count + 1) * OFFSET_BYTES)
+    return size
+
+
 @kernel
 def _reorder(
     source: ByteArray,
@@ -114,8 +129,7 @@ def _reorder(
     for column in range(len(kinds)):
         kind = kinds[column]
         values_at = source_places[column, VALUES_AT]
-        # No row's slot is empty. So a sparse one with as many values as rows has one in each, and needs no offsets.
-        width = 1 if source_places[column, VALUE_COUNT] == source_rows else source_places[column, WIDTH]
+        width = _width_of(source_places, column, source_rows)
         places[column, WIDTH] = width
         if width:
             places[column, VALUES_AT] = position
@@ -157,7 +171,7 @@ def _place(block: ByteArray, column: int, field: int) -> int:
     return i64(load_word(block, (column * PLACE_FIELDS + field) * _WORD_BYTES))
 
 
-@kernel
+@brief_kernel
 def _plan_copies(
     addresses: Int64Array,
     sizes: Int64Array,
@@ -213,6 +227,7 @@ def _copy_runs(
     words: Int64Array,
 ) -> None:
     """Fill a batch that ``_plan_copies`` has laid out. ``words`` is ``data``, seen as int64."""
+    row_count = counts.sum()
     for column in range(len(kinds)):
         position = places[column, VALUES_AT]
         for run in range(len(addresses)):
@@ -223,7 +238,11 @@ def _copy_runs(
             position += size
         if places[column, WIDTH] == 0:
             offsets = words[places[column, OFFSETS_AT] // _WORD_BYTES :]
-            _join_offsets(addresses, sizes, starts, counts, column, offsets)
+            if places[column, VALUE_COUNT] == row_count:  # One value in each row.
+                for row in range(row_count + 1):
+                    offsets[u64(row)] = row
+            else:
+                _join_offsets(addresses, sizes, starts, counts, column, offsets)
 
 
 @inline
