@@ -6,9 +6,10 @@ once, into the table `sparse_params`, which servers read with `feedmill.ParamDic
 no dump and publishes nothing. A dump that fails a check fails one run, and is then skipped. So is one that was
 rolled back.
 
-To schedule it on your own trainer: `airflow variables set param_refresh_source /data/output`. For a model other than
-Paddle's default, also set the Variables `param_refresh_embedx_dim`, `param_refresh_embed_state` and
-`param_refresh_embedx_state`. Until then it reads a sample, and its table's name starts with `sample.`.
+To schedule it on your own trainer: `airflow variables set param_refresh_source /data/output`. Until then it reads a
+sample, and its table's name starts with `sample.`. For a model other than AdaGrad with 8 values of embedx, also set the
+Variables `param_refresh_embedx_dim`, `param_refresh_embed_state` and `param_refresh_embedx_state`. For Paddle's
+`SparseAccessor`, set `param_refresh_accessor` to `sparse`.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -55,6 +56,13 @@ with DAG(
             title="Format of the dumps",
             description="The parameter server's rows, `feasign slot v...` or `key v...`.",
         ),
+        "accessor": Param(
+            None,
+            type=["null", "string"],
+            enum=[None, "common", "double", "dymf", "sparse"],
+            title="Accessor",
+            description="The trainer's. Default: the Variable param_refresh_accessor, or else detect it.",
+        ),
         "embedx_dim": row_param("embedx_dim", "Length of embedx", "As in the trainer's accessor.", 8, 65533),
         "embed_state": row_param("embed_state", "State after embed_w", "Adagrad keeps 1 number, Adam 4.", 1, 16),
         "embedx_state": row_param(
@@ -82,6 +90,7 @@ with DAG(
         name=TRAINER.name("sparse_params"),
         mode="follow",
         format="{{ params.format }}",
+        accessor=row_setting("accessor"),
         embedx_dim=row_setting("embedx_dim"),
         embed_state=row_setting("embed_state"),
         embedx_state=row_setting("embedx_state"),

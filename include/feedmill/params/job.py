@@ -43,7 +43,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     """Reads and sorts the input, writes it as a layer, and makes a RocksDB of that and any layers below."""
 
     kind = KIND
-    version = 3
+    version = 4
     libraries = ("rocksdict",)
     own_inputs = ("source", "deletes")
     is_served = True
@@ -80,9 +80,11 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         current = current_table(run)
         served = ServedTable.load(current) if current else None
         key_kind = stated_key_kind or "feasign"
-        counters = _PADDLE_COUNTERS if self.settings.format == "paddle" else 0
+        has_counters = self.settings.format == "paddle" and self.settings.accessor != "sparse"
+        counters = _PADDLE_COUNTERS if has_counters else 0
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
-        with self._sorted_input(run, stated_key_kind, widths) as sorter:
+        reader = RecordReader(run, self.settings, stated_key_kind, widths)
+        with self._sorted_input(run, reader) as sorter:
             if not sorter.rows:
                 run.row_counter.raise_if_over_limit()
                 raise DataError("The parser gave no rows: it skipped every line that was not bad.")
@@ -104,6 +106,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             counters=counters,
             normalised=self.settings.normalise,
             node_type=self.settings.node_type,
+            accessor=reader.accessor,
         )
         table = _save_whole_table(run, layout, new, widths.by_slot)
         changes = new.changes
@@ -127,7 +130,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         stored_sample = StoredSample.load(below, layout.sample_limit)
         served = ServedTable(below, layout, slots, stored_sample.current())
         widths = SlotWidths(slots.widths, max_width=layout.dim)
-        with self._sorted_input(run, layout.key_kind, widths, layout) as sorter:
+        with self._sorted_input(run, self._delta_reader(run, layout, widths)) as sorter:
             if not sorter.rows and not (self.settings.compact and layout.layers):
                 return UpToDate(below)
             if not run.row_counter.rows:  # A compaction alone has the table for its input.
@@ -187,19 +190,17 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     def _stated_key_kind(self) -> KeyKind | None:
         return self.settings.key_kind if self.settings.format == "plain" else "feasign"
 
-    @contextmanager
-    def _sorted_input(
-        self, run: Run, key_kind: KeyKind | None, widths: SlotWidths, below: TableLayout | None = None
-    ) -> Iterator[RecordSorter]:
-        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges.
+    def _delta_reader(self, run: Run, below: TableLayout, widths: SlotWidths) -> RecordReader:
+        """Return a reader that makes of a delta's rows what was made of the base's."""
+        settings = msgspec.structs.replace(self.settings)
+        settings.normalise = below.normalised
+        if settings.format == "paddle" and settings.accessor is None and below.accessor == "sparse":
+            settings.accessor = "sparse"
+        return RecordReader(run, settings, below.key_kind, widths, below.node_type, below.accessor)
 
-        :param below: The table that a delta goes on.
-        """
-        if below is None:
-            reader = RecordReader(run, self.settings, key_kind, widths)
-        else:
-            settings = msgspec.structs.replace(self.settings, normalise=below.normalised)
-            reader = RecordReader(run, settings, key_kind, widths, below.node_type)
+    @contextmanager
+    def _sorted_input(self, run: Run, reader: RecordReader) -> Iterator[RecordSorter]:
+        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges."""
         with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
             sorter.add(reader.vectors(self.planned.vectors))
             if self.settings.node_type is not None and run.row_counter.good and not sorter.rows:
@@ -223,8 +224,9 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         """Add the details: the layout, what the report shows, and what a later run that follows donefiles needs."""
         mode = "delta" if self.planned.is_delta else "base"
         details = msgspec.to_builtins(table.layout)
-        if table.layout.node_type is None:
-            del details["node_type"]
+        for name in ("node_type", "accessor"):
+            if details[name] is None:
+                del details[name]
         details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
         if self.settings.mode == "follow":
             details["judged_by"] = judging_digest(self.settings)

@@ -12,6 +12,7 @@ MAX_KEY_BYTES = 65536
 MAX_SLOT = 2**32 - 1
 DEFAULT_MAX_SHRINK = 0.5
 KeyKind = Literal["feasign", "text"]
+Accessor = Literal["common", "double", "dymf", "sparse"]
 
 
 class _OptionalSource(JobSettings):
@@ -56,6 +57,10 @@ class ParamSettings(_OptionalSource, kw_only=True):
     normalise: Annotated[
         bool, Meta(description="Scale each vector to a length of 1, so that a dot product is a cosine.")
     ] = False
+    accessor: Annotated[
+        Accessor | None,
+        Meta(description="Of Paddle's dump: the accessor that wrote it. Default: detect common, double or dymf."),
+    ] = None
     embedx_dim: Annotated[int, Meta(ge=0, le=MAX_DIM - 3, description="Of Paddle's dump: the length of embedx_w.")] = 8
     embed_state: Annotated[
         int, Meta(ge=0, le=16, description="Of Paddle's dump: the optimiser's numbers after embed_w.")
@@ -91,7 +96,9 @@ class ParamSettings(_OptionalSource, kw_only=True):
             raise ValueError(f'the keys of format="{self.format}" are feasigns, not text')
         if self.format != "plain" and self.node_type is not None:
             raise ValueError(f'the keys of format="{self.format}" are feasigns, which have no node_type')
-        if self.format == "paddle" and self.normalise:
+        if self.format != "paddle" and self.accessor is not None:
+            raise ValueError('accessor needs format="paddle"')
+        if self.format == "paddle" and self.normalise and self.accessor != "sparse":
             raise ValueError("a vector of Paddle's starts with the counts of shows and clicks, so leave normalise out")
 
 

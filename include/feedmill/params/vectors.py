@@ -39,7 +39,8 @@ def read_table(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vect
     has_slots = len(Slots.load(table).widths) > 1
     # Release 0.1.0 did not record the counters.
     is_paddle = layout.counters > 0 or table.manifest.settings.get("format") == "paddle"
-    leading = _PADDLE_LEADING_VALUES if is_paddle else 0
+    # The sparse accessor serves no counts, and its embed_w is the embedding's first value.
+    leading = _PADDLE_LEADING_VALUES if is_paddle and layout.accessor != "sparse" else 0
     if layout.dim <= leading:
         raise DataError(f"{table} holds a dump of Paddle's with no embedx_w, so it has no embeddings.")
     oldest_first = [(table.path / file.name, file.rows) for layer in layout.layers for file in layer.files]

@@ -20,7 +20,7 @@ from feedmill.params.inputs.vector_layout import VectorDetector, VectorLayout, d
 from feedmill.params.inputs.word2vec import BinaryRows, binary_counts, read_binary
 from feedmill.params.keys import describe_key
 from feedmill.params.records import Records
-from feedmill.params.settings import KeyKind, ParamSettings
+from feedmill.params.settings import Accessor, KeyKind, ParamSettings
 from feedmill.params.sort.sorter import RecordSorter
 from feedmill.runtime.context import Run
 from feedmill.sources.bad_rows import BadRow
@@ -70,6 +70,7 @@ class RecordReader:
 
     :param key_kind: With None it reads feasigns, and raises ``TextKeysFound`` if the keys turn out to be text.
     :param served_node_type: For a delta, the type whose prefix was taken off the table's keys.
+    :param served_accessor: For a delta, the accessor of the table's base.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class RecordReader:
         key_kind: KeyKind | None,
         widths: SlotWidths,
         served_node_type: str | None = None,
+        served_accessor: Accessor | None = None,
     ) -> None:
         self._run = run
         self._settings = settings
@@ -90,6 +92,8 @@ class RecordReader:
         self._had_slots = self._has_slots
         #: The column of keys, if neither a name nor a setting has said which that is.
         self.guessed_key: GuessedKey | None = None
+        #: The accessor that wrote Paddle's dump, once that has been read.
+        self.accessor = served_accessor
 
     def vectors(self, source: RowSource) -> Iterator[Records]:
         yield from self._read(source, keys_only=False)
@@ -214,10 +218,13 @@ class RecordReader:
         return self._widths.by_slot.get(0, self._settings.dim)
 
     def _read_vector_text(self, files: list[InputFile]) -> Iterator[Records]:
-        detect = VectorDetector(self._run.workers, files, self._settings, self._known_dim, self._had_slots)
+        detect = VectorDetector(
+            self._run.workers, files, self._settings, self._known_dim, self._had_slots, self.accessor
+        )
         parse = partial(text_formats.parse_vectors, settings=self._settings, keys_are_text=self._key_kind == "text")
         yield from self._read_text(_VECTORS_TITLE, files, detect, parse, self._widths)
         self.guessed_key = self.guessed_key or detect.guessed_key
+        self.accessor = detect.accessor
 
     def _read_with_parser(self, files: list[InputFile]) -> Iterator[Records]:
         def whole_lines(head: FileHead) -> VectorLayout:

@@ -8,6 +8,7 @@ import numpy as np
 from feedmill.compute.arrays import Array, BoolArray, Int64Array, UInt64Array, offsets_of
 from feedmill.core.processes import Processes
 from feedmill.params.inputs.batches import INVALID_SLOT, ParsedVectors, RowErrors, parse_value_runs
+from feedmill.params.inputs.paddle_rows import WRONG_WIDTH, PaddleRow
 from feedmill.params.inputs.parser import ParsedLines
 from feedmill.params.inputs.value_lists import parse_lists
 from feedmill.params.inputs.vector_layout import VectorLayout
@@ -17,14 +18,11 @@ from feedmill.sources.text.dialect import BLANKS
 from feedmill.sources.text.evidence import is_value
 from feedmill.sources.text.rows import BlockRows, describe_fields
 from feedmill.sources.values.cells import Cells, cells_from_bytes
-from feedmill.sources.values.integers import read_integers
+from feedmill.sources.values.integers import read_integers, read_small_numbers
 
 ParseBlock = Callable[[BlockRows, VectorLayout], ParsedVectors]
 
 _FEASIGN_AND_SLOT = 2
-# A row of Paddle's dump is: feasign slot unseen_days delta_score, show click embed_w, state, embedx_w, state.
-_PADDLE_SKIPPED_FIELDS = 4
-_PADDLE_SERVED_FIELDS = 3
 
 
 def parse_vectors(rows: BlockRows, layout: VectorLayout, settings: ParamSettings, keys_are_text: bool) -> ParsedVectors:
@@ -32,8 +30,8 @@ def parse_vectors(rows: BlockRows, layout: VectorLayout, settings: ParamSettings
 
     :param keys_are_text: Whether that is known, so that a key of several words can start with a number.
     """
-    if settings.format == "paddle":
-        return _parse_paddle(rows, layout, settings)
+    if layout.accessor is not None:
+        return _parse_paddle(rows, layout, PaddleRow.of(layout.accessor, settings))
     if layout.is_list:
         return _parse_listed(rows, layout)
     if layout.dim:
@@ -101,24 +99,28 @@ def _parse_listed(rows: BlockRows, layout: VectorLayout) -> ParsedVectors:
     return replace(parse_lists(keys, _slots(rows, layout), lists, rows.decimal), errors=[errors])
 
 
-def _parse_paddle(rows: BlockRows, layout: VectorLayout, settings: ParamSettings) -> ParsedVectors:
-    """Keep what Paddle's server answers with: show, click, embed_w and, where a key has it, embedx_w."""
+def _parse_paddle(rows: BlockRows, layout: VectorLayout, shape: PaddleRow) -> ParsedVectors:
+    """Keep what Paddle answers a worker with: show and click if it does, embed_w, and any embedx_w."""
     widths = rows.filled_widths()
-    short_width = _PADDLE_SKIPPED_FIELDS + _PADDLE_SERVED_FIELDS + settings.embed_state
-    long_width = short_width + settings.embedx_dim + settings.embedx_state
-    is_wrong = (widths != short_width) & (widths != long_width)
-    expected = (
-        f"{short_width} or {long_width} fields, for embedx_dim={settings.embedx_dim}, "
-        f"embed_state={settings.embed_state} and embedx_state={settings.embedx_state}"
-    )
-    errors = _wrong_width(is_wrong, widths, expected)
+    embedx_counts = shape.embedx_counts(widths, _mf_dims(rows, shape))
+    is_wrong = embedx_counts == WRONG_WIDTH
+    embedx_counts[is_wrong] = 0
+    errors = _wrong_width(is_wrong, widths, shape.expected())
 
-    run_starts = np.column_stack([rows.firsts + _PADDLE_SKIPPED_FIELDS, rows.firsts + short_width])
-    embed_counts = np.where(is_wrong, 0, _PADDLE_SERVED_FIELDS)
-    embedx_counts = np.where(widths == long_width, settings.embedx_dim, 0)
-    run_lengths = np.column_stack([embed_counts, embedx_counts])
+    leading = shape.leading_fields
+    embedx_starts = rows.firsts + shape.embedx_starts(widths, embedx_counts)
+    run_starts = np.column_stack([rows.firsts + leading.start, embedx_starts])
+    run_lengths = np.column_stack([np.where(is_wrong, 0, len(leading)), embedx_counts])
     vectors = _parse_values(rows, rows.cells.take(rows.firsts), _slots(rows, layout), run_starts, run_lengths, errors)
-    return replace(vectors, full_width=_PADDLE_SERVED_FIELDS + settings.embedx_dim)
+    return replace(vectors, full_width=len(leading) + shape.embedx_dim)
+
+
+def _mf_dims(rows: BlockRows, shape: PaddleRow) -> Int64Array:
+    """Return the length that each row of dymf states for its embedx_w. Other accessors state none."""
+    if shape.accessor != "dymf":
+        return np.empty(0, np.int64)
+    cells = rows.firsts + np.minimum(rows.widths - 1, shape.last_short_field)
+    return read_small_numbers(rows.cells, cells).astype(np.int64)
 
 
 def parse_in_subprocess(rows: BlockRows, layout: VectorLayout, processes: Processes) -> ParsedVectors:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from feedmill.core.workers import Workers
 from feedmill.errors import DataError, setting
 from feedmill.params.inputs.batches import INVALID_SLOT
+from feedmill.params.inputs.paddle_rows import AccessorDetector
 from feedmill.params.inputs.roles import (
     KEY_NAMES,
     FirstRows,
@@ -19,7 +20,7 @@ from feedmill.params.inputs.roles import (
 )
 from feedmill.params.inputs.value_lists import is_list
 from feedmill.params.inputs.word2vec import Counts
-from feedmill.params.settings import MAX_DIM, MAX_SLOT, ParamSettings
+from feedmill.params.settings import MAX_DIM, MAX_SLOT, Accessor, ParamSettings
 from feedmill.sources.files import InputFile
 from feedmill.sources.reading_log import Form
 from feedmill.sources.text.detection import TableDetector, detect_table
@@ -59,6 +60,8 @@ class VectorLayout(TableLayout):
     announcement: Announcement | None = None
     #: The slot of every row, from a folder such as ``slot=3``.
     folder_slot: int | None = None
+    #: Of a dump of Paddle's.
+    accessor: Accessor | None = None
 
     @property
     def is_in_order(self) -> bool:
@@ -75,6 +78,8 @@ class VectorLayout(TableLayout):
             notes.append("with each vector as one list")
         if self.folder_slot is not None:
             notes.append("with slot from the folders")
+        if self.accessor is not None:
+            notes.append(f"with the rows of the {self.accessor} accessor")
         return replace(form, format=self.format, notes=tuple(notes))
 
 
@@ -82,6 +87,7 @@ class VectorDetector:
     """Returns the layout of each text file of one source, and holds all to one width.
 
     :param known_dim: The count of values that a plain row of slot 0 must have, if that is settled.
+    :param known_accessor: That of the table that a delta goes on.
     """
 
     def __init__(
@@ -91,17 +97,21 @@ class VectorDetector:
         settings: ParamSettings,
         known_dim: int | None,
         table_has_slots: bool,
+        known_accessor: Accessor | None,
     ) -> None:
         self._settings = settings
         self._known_dim = known_dim
         self._table_has_slots = table_has_slots
         self._expected = _expected_by_format(settings)
         self._detect_table = TableDetector(workers, files, self._expected_of)
+        self._detect_accessor = AccessorDetector(files, settings, known_accessor)
         #: The detector gives the same table for files that are alike, so their layout is made only once.
         self._last_table: TableLayout | None = None
         self._last_layout: VectorLayout | None = None
         self._order = VectorOrder()
         self.guessed_key: GuessedKey | None = None
+        #: That of the last of Paddle's files.
+        self.accessor = known_accessor
 
     def __call__(self, head: FileHead) -> VectorLayout | None:
         announcement = self._announcement_of(head)
@@ -115,6 +125,10 @@ class VectorDetector:
         last = self._last_layout
         if announcement or last is None or table is not self._last_table or last.folder_slot != folder_slot:
             last = self._layout_of(head, table, announcement, folder_slot)
+        if self._settings.format == "paddle":
+            self.accessor = self._detect_accessor(head, table)
+            if last.accessor != self.accessor:
+                last = replace(last, accessor=self.accessor)
         self._last_table = table
         self._last_layout = None if announcement else last
         return last

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from feedmill.params.settings import KeyKind
+from feedmill.params.settings import Accessor, KeyKind
 from feedmill.store.artifact import Artifact
 
 KIND = "params"
@@ -71,6 +71,8 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     normalised: bool = False
     #: The type whose prefix was taken off its base's keys.
     node_type: str | None = None
+    #: The accessor that wrote its base, if that was a dump of Paddle's. Release 0.1.0 recorded none.
+    accessor: Accessor | None = None
 
 
 def layout_of(artifact: Artifact) -> TableLayout:
