@@ -18,7 +18,7 @@ from feedmill.params.table.changes import KeyChanges
 from feedmill.params.table.compaction import compact, level_to_compact_from
 from feedmill.params.table.database import inherit_layers, make_database
 from feedmill.params.table.layer_writer import LayerWriter, NewLayer
-from feedmill.params.table.layout import KIND, TableLayout, layout_of
+from feedmill.params.table.layout import KIND, TableLayout, ValueFormat, layout_of
 from feedmill.params.table.mapped_table import open_for_delta
 from feedmill.params.table.sample import sample_limit_for
 from feedmill.params.table.served import ServedTable
@@ -81,7 +81,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         served = ServedTable.load(current) if current else None
         key_kind = stated_key_kind or "feasign"
         has_counters = self.settings.format == "paddle" and self.settings.accessor != "sparse"
-        counters = _PADDLE_COUNTERS if has_counters else 0
+        value_format = ValueFormat(self.settings.dtype, _PADDLE_COUNTERS if has_counters else 0)
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
         reader = RecordReader(run, self.settings, stated_key_kind, widths)
         with self._sorted_input(run, reader) as sorter:
@@ -93,7 +93,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
                 raise DataError(f"The input's widest vectors have {dim} values, but dim is {self.settings.dim}.")
             if served is not None:
                 served.check_shape(key_kind, widths.by_slot, self.settings)
-            new = LayerWriter(run, sorter, 0, sample_limit_for(sorter.rows), key_kind, counters).write()
+            new = LayerWriter(run, sorter, 0, sample_limit_for(sorter.rows), key_kind, value_format).write()
 
         layout = TableLayout(
             key_kind=key_kind,
@@ -103,7 +103,8 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             live_bytes=new.changes.live_bytes,
             sample_limit=new.sample.limit,
             followed=self.planned.followed,
-            counters=counters,
+            counters=value_format.counters,
+            dtype=value_format.dtype,
             normalised=self.settings.normalise,
             node_type=self.settings.node_type,
             accessor=reader.accessor,
@@ -138,7 +139,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             sample_limit = min(layout.sample_limit, sample_limit_for(served.key_count + sorter.rows))
             mapped = open_for_delta(below, run.workers)
             writer = LayerWriter(
-                run, sorter, len(layout.layers), sample_limit, layout.key_kind, layout.counters, mapped
+                run, sorter, len(layout.layers), sample_limit, layout.key_kind, layout.value_format, mapped
             )
             delta = writer.write()
 
@@ -183,6 +184,8 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         layout = layout_of(below)
         if self.settings.normalise and not layout.normalised:
             raise SettingsError(f"A delta cannot change normalise, which is False in {below}.")
+        if self.settings.dtype == "float16" and layout.dtype != "float16":
+            raise SettingsError(f"A delta cannot change dtype, which is {layout.dtype} in {below}. Load a base first.")
         if layout.node_type is not None and self.settings.node_type not in (None, layout.node_type):
             raise SettingsError(f"A delta cannot change node_type, which is {layout.node_type} in {below}.")
 
@@ -194,6 +197,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         """Return a reader that makes of a delta's rows what was made of the base's."""
         settings = msgspec.structs.replace(self.settings)
         settings.normalise = below.normalised
+        settings.dtype = below.dtype
         if settings.format == "paddle" and settings.accessor is None and below.accessor == "sparse":
             settings.accessor = "sparse"
         return RecordReader(run, settings, below.key_kind, widths, below.node_type, below.accessor)
@@ -223,10 +227,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     ) -> Summary:
         """Add the details: the layout, what the report shows, and what a later run that follows donefiles needs."""
         mode = "delta" if self.planned.is_delta else "base"
-        details = msgspec.to_builtins(table.layout)
-        for name in ("node_type", "accessor"):
-            if details[name] is None:
-                del details[name]
+        details = table.layout.as_details()
         details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
         if self.settings.mode == "follow":
             details["judged_by"] = judging_digest(self.settings)

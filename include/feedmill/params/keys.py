@@ -14,6 +14,9 @@ from feedmill.params.records import NO_VALUES, Records, feasign_records, text_re
 from feedmill.params.settings import MAX_SLOT, KeyKind
 from feedmill.sources.values.cells import cells_from_bytes
 
+_INTEGERS = (int, np.integer)
+_FEASIGN_KEY = struct.Struct(">QI")
+
 
 def as_bytes(keys: Any) -> list[bytes]:
     """Return text keys as bytes. Raises TypeError for anything else."""
@@ -67,9 +70,21 @@ def key_records(keys: Any, slots: Any, kind: KeyKind) -> Records:
     return text_records(cells_from_bytes(as_bytes(keys)), NO_VALUES, offsets)
 
 
+def single_key(key: Any, slot: Any, kind: KeyKind) -> bytes:
+    """Return one key as a table stores it. The usual types are converted without an array, which is faster."""
+    if isinstance(slot, _INTEGERS) and not isinstance(slot, bool):
+        if kind == "text" and isinstance(key, str) and slot == 0:
+            return key.encode("utf-8", "surrogateescape")
+        if kind == "feasign" and isinstance(key, _INTEGERS) and 0 <= slot <= MAX_SLOT:
+            feasign = int(key)
+            if -(2**63) <= feasign < 2**64:
+                return _FEASIGN_KEY.pack(feasign % 2**64, slot)
+    return key_records([key], slot, kind).key(0)
+
+
 def describe_key(key: bytes, kind: KeyKind) -> str:
     """Return a record's key as an error message shows it."""
     if kind == "text":
         return quote(key)
-    feasign, slot = struct.unpack(">QI", key)
+    feasign, slot = _FEASIGN_KEY.unpack(key)
     return f'"{feasign}" of slot {slot}' if slot else f'"{feasign}"'

@@ -5,18 +5,22 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 # Fork handlers run in the order of their registration. fsspec's replaces the event loop that a fork has killed,
 # and must do so before this module's starts a thread that uses the loop.
 import fsspec.asyn  # noqa: F401
+import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Float32Array
 from feedmill.errors import SettingsError
-from feedmill.params.keys import key_records
+from feedmill.params.counts import Counter, Counts
+from feedmill.params.keys import key_records, single_key
 from feedmill.params.table.layout import KIND
 from feedmill.params.table.mapped_table import MappedTable, Mappings, open_verified
+from feedmill.params.table.scanning import Batch, scan
 from feedmill.store.artifact import Artifact
 from feedmill.store.leases import Lease
 from feedmill.store.store import Store, open_store
@@ -30,6 +34,14 @@ _SECONDS_BETWEEN_CHECKS = 0.001
 class _LeasedTable(NamedTuple):
     table: MappedTable
     lease: Lease
+
+
+class Lookup(NamedTuple):
+    """What ``get`` returns, and the version that it came from."""
+
+    version: str
+    values: Float32Array
+    found: BoolArray
 
 
 class ParamDict:
@@ -63,8 +75,7 @@ class ParamDict:
         self._mappings: Mappings = weakref.WeakValueDictionary()
         #: None once the reader is closed.
         self._served = self._open_current(served_version=None)
-        # The first call of a kernel loads it, which no server's request should wait for.
-        self.get([0] if self.key_kind == "feasign" else [""])
+        self._counter = Counter()
         self._refresh_lock = threading.Lock()
         self._closed = threading.Event()
         self._start_thread()
@@ -85,8 +96,22 @@ class ParamDict:
 
     def get(self, keys: Any, slots: Any = 0) -> tuple[Float32Array, BoolArray]:
         """Return a matrix with a row for each key, zeros where it is missing, and which keys were found."""
-        table = self._serving  # Read once, so that a swap cannot mix two versions into one answer.
-        return table.get(key_records(keys, slots, table.layout.key_kind))
+        return self._get(self._serving, keys, slots)
+
+    def lookup(self, keys: Any, slots: Any = 0) -> Lookup:
+        """Like ``get``, but also name the version. By the time that ``version`` is read, it may be another."""
+        table = self._serving
+        return Lookup(table.artifact.version, *self._get(table, keys, slots))
+
+    def batches(self, batch_size: int = 4096) -> Iterator[Batch]:
+        """Yield every key of the version that is open now, with its slot and its vector, in no set order."""
+        if not batch_size >= 1:
+            raise SettingsError(f"batch_size is a count of 1 or more, not {batch_size!r}.")
+        return scan(self._serving, batch_size)
+
+    def counts(self) -> Counts:
+        """Return the totals of lookups, hits, misses and failed refreshes in this process, and the version's age."""
+        return self._counter.counts(self._serving.artifact.manifest.created)
 
     def refresh(self) -> bool:
         """Move to the current version, and return whether that was another. An error leaves the old one serving."""
@@ -120,14 +145,14 @@ class ParamDict:
 
     def __getitem__(self, key: Any) -> Float32Array:
         """Return the vector of a key, or of a ``(feasign, slot)`` pair."""
-        values, found = self._get_one(key)
-        if not found[0]:
+        vector, is_found = self._get_item(key)
+        if not is_found:
             raise KeyError(key)
-        return values[0]
+        return vector
 
     def __contains__(self, key: Any) -> bool:
-        _, found = self._get_one(key)
-        return bool(found[0])
+        _, is_found = self._get_item(key)
+        return is_found
 
     def __len__(self) -> int:
         return self._serving.artifact.stats["keys"]
@@ -142,10 +167,27 @@ class ParamDict:
             raise ValueError(f"The reader of {self._name} is closed.")
         return served.table
 
-    def _get_one(self, key: Any) -> tuple[Float32Array, BoolArray]:
+    def _get(self, table: MappedTable, keys: Any, slots: Any) -> tuple[Float32Array, BoolArray]:
+        """Look all keys up in one table, so that a swap cannot mix two versions into one answer."""
+        is_flat = isinstance(keys, list) or (isinstance(keys, np.ndarray) and keys.ndim == 1)
+        if is_flat and len(keys) == 1:
+            vector, is_found = self._get_one(table, keys[0], slots)
+            return vector[None], np.array([is_found])
+        started = time.perf_counter()
+        values, found = table.get(key_records(keys, slots, table.layout.key_kind))
+        self._counter.add_lookup(len(found), int(np.count_nonzero(found)), time.perf_counter() - started)
+        return values, found
+
+    def _get_item(self, key: Any) -> tuple[Float32Array, bool]:
         if isinstance(key, tuple):
-            return self.get([key[0]], key[1])
-        return self.get([key])
+            return self._get_one(self._serving, key[0], key[1])
+        return self._get_one(self._serving, key, 0)
+
+    def _get_one(self, table: MappedTable, key: Any, slot: Any) -> tuple[Float32Array, bool]:
+        started = time.perf_counter()
+        vector, is_found = table.get_one(single_key(key, slot, table.layout.key_kind))
+        self._counter.add_lookup(1, is_found, time.perf_counter() - started)
+        return vector, is_found
 
     def _open_current(self, served_version: str | None) -> _LeasedTable | None:
         """Open the current version, or return None if that is the served one."""
@@ -164,13 +206,16 @@ class ParamDict:
     def _open(self, artifact: Artifact) -> _LeasedTable:
         lease = artifact.lease()
         try:
-            return _LeasedTable(open_verified(artifact, self._mappings), lease)
+            table = open_verified(artifact, self._mappings)
+            _load_kernels(table)
+            return _LeasedTable(table, lease)
         except BaseException:
             lease.release()
             raise
 
     def _record_error(self, error: Exception) -> None:
         """Keep the error of a refresh, and log it unless the last refresh had the same."""
+        self._counter.add_refresh_error()
         if str(error) != str(self.refresh_error):
             log.warning("%s stays at version %s: %s", self._name, self.version, error)
         # A traceback would keep the files of the version that failed mapped.
@@ -202,12 +247,21 @@ class ParamDict:
     def _recover_from_fork(self) -> None:
         """Replace what a fork spoils: it copies no other thread, but does copy the locks that those held."""
         was_closed = self._closed.is_set()
+        self._counter = Counter()  # From zero, so that the counts of a server's processes add up.
         self._refresh_lock = threading.Lock()
         self._closed = threading.Event()
         if was_closed:
             self.close()
         else:
             self._start_thread()
+
+
+def _load_kernels(table: MappedTable) -> None:
+    """Make the first call of each kernel that a table needs, which no server's request should wait for."""
+    kind = table.layout.key_kind
+    keys = key_records([0] if kind == "feasign" else [""], 0, kind)
+    table.get(keys)
+    table.get_one(keys.key(0))
 
 
 def _keep_fresh(weak_reader: weakref.ref[ParamDict], closed: threading.Event, seconds: float) -> None:

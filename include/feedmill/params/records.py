@@ -4,14 +4,14 @@ A record is a header, a key and a value, and many records share one buffer.
 
 - The header is the size of the key and the size of the value, each a little-endian uint32.
 - A key is text, or a big-endian uint64 feasign and uint32 slot, so that keys sort as their bytes do.
-- A value is float32s. A record without a value is a delete.
+- A value is float32s, or float16s in a table of that dtype. A record without a value is a delete.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import BoolArray, ByteArray, Float32Array, Int64Array, Padded, UInt64Array, offsets_of
+from feedmill.compute.arrays import Array, BoolArray, ByteArray, Int64Array, Padded, UInt64Array, offsets_of
 from feedmill.compute.intrinsics import copy_bytes, load_word, prefetch, store_word, swap_bytes
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.sources.values.cells import Cells
@@ -24,6 +24,7 @@ PADDING = 8
 NO_VALUES = np.empty(0, np.float32)
 
 _FEASIGN_BYTES = 8
+_FEASIGN_KEY = np.dtype([("feasign", ">u8"), ("slot", ">u4")])
 _PREFETCHED_ROWS = 16
 
 
@@ -62,6 +63,11 @@ class Records(NamedTuple):
     def key(self, row: int) -> bytes:
         return self.item(row)[0]
 
+    def feasign_keys(self) -> Array:
+        """Return keys that are not text, as an array with the fields ``feasign`` and ``slot``."""
+        positions = self.starts[:, None] + HEADER_BYTES + np.arange(FEASIGN_KEY_BYTES)
+        return self.data[positions].view(_FEASIGN_KEY).ravel()
+
 
 def unfilled_records(data: Padded[ByteArray], count: int) -> Records:
     """Return records whose starts and sizes a kernel has yet to fill in."""
@@ -93,53 +99,53 @@ def _read_value_sizes(records: Records, sizes: Int64Array) -> None:
         sizes[row] = size
 
 
-def feasign_records(feasigns: UInt64Array, slots: UInt64Array, values: Float32Array, offsets: Int64Array) -> Records:
+def feasign_records(feasigns: UInt64Array, slots: UInt64Array, values: Array, offsets: Int64Array) -> Records:
     """Return records of which row r has the key (feasign, slot) and ``values[offsets[r] : offsets[r + 1]]``."""
     count = len(feasigns)
     data = np.empty(count * (HEADER_BYTES + FEASIGN_KEY_BYTES) + values.nbytes + PADDING, np.uint8)
     records = unfilled_records(data, count)
-    _pack_feasigns(feasigns, slots, values.view(np.uint8), offsets, records)
+    _pack_feasigns(feasigns, slots, values.view(np.uint8), values.itemsize, offsets, records)
     return records
 
 
 @kernel
 def _pack_feasigns(
-    feasigns: UInt64Array, slots: UInt64Array, values: ByteArray, offsets: Int64Array, records: Records
+    feasigns: UInt64Array, slots: UInt64Array, values: ByteArray, item_size: int, offsets: Int64Array, records: Records
 ) -> None:
     data, starts, sizes = records
     start = 0
     for row in range(len(feasigns)):
         key_start = start + HEADER_BYTES
-        value_size = FLOAT_BYTES * (offsets[row + 1] - offsets[row])
+        value_size = item_size * (offsets[row + 1] - offsets[row])
         put_header(data, start, FEASIGN_KEY_BYTES, value_size)
         store_word(data, key_start, swap_bytes(feasigns[row]))
         # This also stores 4 bytes past the key, which whatever comes next overwrites.
         store_word(data, key_start + _FEASIGN_BYTES, swap_bytes(slots[row] << u64(32)))
         if value_size:
-            copy_bytes(data, key_start + FEASIGN_KEY_BYTES, values, FLOAT_BYTES * offsets[row], value_size)
+            copy_bytes(data, key_start + FEASIGN_KEY_BYTES, values, item_size * offsets[row], value_size)
         starts[row] = start
         sizes[row] = HEADER_BYTES + FEASIGN_KEY_BYTES + value_size
         start += sizes[row]
 
 
-def text_records(keys: Cells, values: Float32Array, offsets: Int64Array) -> Records:
+def text_records(keys: Cells, values: Array, offsets: Int64Array) -> Records:
     """Like ``feasign_records``, with a cell as each row's key."""
-    sizes = HEADER_BYTES + (keys.ends - keys.starts) + FLOAT_BYTES * np.diff(offsets)
+    sizes = HEADER_BYTES + (keys.ends - keys.starts) + values.itemsize * np.diff(offsets)
     bounds = offsets_of(sizes)
     records = Records(np.empty(bounds[-1] + PADDING, np.uint8), bounds[:-1], sizes)
-    _pack_texts(keys, values.view(np.uint8), offsets, records)
+    _pack_texts(keys, values.view(np.uint8), values.itemsize, offsets, records)
     return records
 
 
 @kernel
-def _pack_texts(keys: Cells, values: ByteArray, offsets: Int64Array, records: Records) -> None:
+def _pack_texts(keys: Cells, values: ByteArray, item_size: int, offsets: Int64Array, records: Records) -> None:
     for row in range(len(records.starts)):
         start = records.starts[row]
         key_size = i64(keys.ends[row]) - i64(keys.starts[row])
-        value_size = FLOAT_BYTES * (offsets[row + 1] - offsets[row])
+        value_size = item_size * (offsets[row + 1] - offsets[row])
         put_header(records.data, start, key_size, value_size)
         copy_bytes(records.data, start + HEADER_BYTES, keys.text, keys.starts[row], key_size)
-        copy_bytes(records.data, start + HEADER_BYTES + key_size, values, FLOAT_BYTES * offsets[row], value_size)
+        copy_bytes(records.data, start + HEADER_BYTES + key_size, values, item_size * offsets[row], value_size)
 
 
 def gather(records: Records, target: ByteArray, position: int = 0) -> Records:

@@ -12,6 +12,7 @@ MAX_KEY_BYTES = 65536
 MAX_SLOT = 2**32 - 1
 DEFAULT_MAX_SHRINK = 0.5
 KeyKind = Literal["feasign", "text"]
+Dtype = Literal["float32", "float16"]
 Accessor = Literal["common", "double", "dymf", "sparse"]
 
 
@@ -57,6 +58,9 @@ class ParamSettings(_OptionalSource, kw_only=True):
     normalise: Annotated[
         bool, Meta(description="Scale each vector to a length of 1, so that a dot product is a cosine.")
     ] = False
+    dtype: Annotated[
+        Dtype, Meta(description="How a base stores its values. float16 takes half the room. A delta follows its base.")
+    ] = "float32"
     accessor: Annotated[
         Accessor | None,
         Meta(description="Of Paddle's dump: the accessor that wrote it. Default: detect common, double or dymf."),

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Float32Array, UInt32Array, spans
+from feedmill.compute.arrays import UInt32Array, spans
 from feedmill.errors import DataError, quote
 from feedmill.params.inputs.batches import are_all_strays
 from feedmill.params.inputs.reader import RecordReader
 from feedmill.params.inputs.validation import SlotWidths
-from feedmill.params.records import FEASIGN_KEY_BYTES, FLOAT_BYTES, HEADER_BYTES, Records
+from feedmill.params.records import FLOAT_BYTES, HEADER_BYTES, Records
 from feedmill.params.settings import MAX_DIM, ParamSettings
 from feedmill.params.sort.sorter import RecordSorter
 from feedmill.params.table.layout import KIND, layout_of
-from feedmill.params.table.lookup import copy_values
+from feedmill.params.table.lookup import read_matrix
 from feedmill.params.table.measuring import LocatedValues
 from feedmill.params.table.side_files import Slots
 from feedmill.params.table.sst_reader import read_files
@@ -28,7 +28,6 @@ from feedmill.sources.values.integers import read_integers
 
 # Show, click and embed_w stand before the embedding.
 _PADDLE_LEADING_VALUES = 3
-_FEASIGN_KEY = np.dtype([("feasign", ">u8"), ("slot", ">u4")])
 _BATCH_VALUES = 1 << 19
 
 
@@ -49,7 +48,8 @@ def read_table(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vect
         for records in _live_records(sorter, layout.dim):
             run.row_counter.add(records.rows)
             keys = _text_keys(records) if layout.key_kind == "text" else _feasign_keys(records, has_slots)
-            yield VectorBatch(keys, _matrix_of(records, layout.dim)[:, leading:])
+            matrix = read_matrix(*LocatedValues.of(records), layout.dim, layout.value_format.item_size)
+            yield VectorBatch(keys, matrix[:, leading:])
 
 
 def read_rows(run: Run, source: Source, columns: ColumnChoice) -> Iterator[VectorBatch]:
@@ -69,7 +69,7 @@ def read_rows(run: Run, source: Source, columns: ColumnChoice) -> Iterator[Vecto
         for records in _live_records(sorter, dim):
             cells, picks = cells_from_arrow(_text_keys(records))
             strays.add(cells, picks)
-            yield VectorBatch(read_ids(cells, picks), _matrix_of(records, dim))
+            yield VectorBatch(read_ids(cells, picks), read_matrix(*LocatedValues.of(records), dim, FLOAT_BYTES))
     strays.raise_if_among_integers()
     reader.check_repeats(source, sorter)
     run.row_counter.reading.skip("rows whose key came again", sorter.repeats)
@@ -115,12 +115,6 @@ def _live_records(sorter: RecordSorter, dim: int) -> Iterator[Records]:
             yield live.select(slice(span.start, span.stop))
 
 
-def _matrix_of(records: Records, dim: int) -> Float32Array:
-    matrix = np.empty((records.rows, dim), np.float32)
-    copy_values(*LocatedValues.of(records), FLOAT_BYTES * dim, matrix.reshape(-1).view(np.uint8))
-    return matrix
-
-
 def _text_keys(records: Records) -> pa.Array:
     starts = records.starts + HEADER_BYTES
     ends = records.starts + records.sizes - records.value_sizes()
@@ -129,8 +123,7 @@ def _text_keys(records: Records) -> pa.Array:
 
 
 def _feasign_keys(records: Records, has_slots: bool) -> pa.Array:
-    positions = records.starts[:, None] + HEADER_BYTES + np.arange(FEASIGN_KEY_BYTES)
-    keys = records.data[positions].view(_FEASIGN_KEY).ravel()
+    keys = records.feasign_keys()
     feasigns = pa.array(keys["feasign"].astype(np.uint64))
     if not has_slots:
         return feasigns

@@ -25,6 +25,7 @@ class ParamDictSwapOperator(JobOperator):
         vector_column: str | int | None = None,
         node_type: str | None = None,
         normalise: bool | str = False,
+        dtype: str = "float32",
         accessor: str | None = None,
         embedx_dim: int | str = 8,
         embed_state: int | str = 1,
@@ -44,6 +45,7 @@ class ParamDictSwapOperator(JobOperator):
         self.vector_column = vector_column
         self.node_type = node_type
         self.normalise = normalise
+        self.dtype = dtype
         self.accessor = accessor
         self.embedx_dim = embedx_dim
         self.embed_state = embed_state

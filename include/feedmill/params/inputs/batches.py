@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feedmill.compute.arrays import BoolArray, Float32Array, Int64Array, UInt32Array, UInt64Array, distinct
+from feedmill.params.float16 import LARGEST_HALF
 from feedmill.params.records import Records, feasign_records, text_records
-from feedmill.params.settings import MAX_KEY_BYTES, MAX_SLOT, KeyKind
+from feedmill.params.settings import MAX_KEY_BYTES, MAX_SLOT, Dtype, KeyKind
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.floats import quote_number, read_float_runs
 from feedmill.sources.values.integers import read_integers
@@ -83,7 +84,7 @@ def parse_value_runs(
     return read_float_runs(cells, firsts, offsets, decimal), show_values
 
 
-def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
+def pack(vectors: ParsedVectors, key_kind: KeyKind | None, dtype: Dtype) -> PackedBatch:
     """Make a batch's records and check each row. Any thread may call it.
 
     :param key_kind: None takes the keys for feasigns, but does not count one that is text as bad.
@@ -105,16 +106,19 @@ def pack(vectors: ParsedVectors, key_kind: KeyKind | None) -> PackedBatch:
             keys = feasigns
     errors.append(_errors(slots > MAX_SLOT, "expected a slot from 0 to 2^32 - 1"))
 
+    with np.errstate(over="ignore"):  # What overflows becomes infinite, and is refused below.
+        values = vectors.values.astype(dtype, copy=False)
     if isinstance(keys, Cells):
         errors.append(_errors(slots > 0, "expected no slot, as the keys are read as text"))
-        records = text_records(keys, vectors.values, vectors.offsets)
+        records = text_records(keys, values, vectors.offsets)
     else:
         # A key that has a slot cannot be text, whatever the other keys are.
         has_wrong_key = has_text_key if key_kind else has_text_key & (slots > 0)
         errors.append(_errors(has_wrong_key, "expected a 64-bit integer as the key"))
-        records = feasign_records(keys, slots, vectors.values, vectors.offsets)
-    if not np.isfinite(vectors.values).all():
-        errors.append(_not_finite(vectors))
+        records = feasign_records(keys, slots, values, vectors.offsets)
+    is_finite = np.isfinite(values)
+    if not is_finite.all():
+        errors.append(_not_finite(vectors, is_finite, dtype))
 
     shapes = _shapes_of(vectors)
     errors = [error for error in errors if error.mask.any()]
@@ -131,17 +135,21 @@ def _errors(mask: BoolArray, cause: str) -> RowErrors:
     return RowErrors(mask, lambda row: cause)
 
 
-def _not_finite(vectors: ParsedVectors) -> RowErrors:
+def _not_finite(vectors: ParsedVectors, is_finite: BoolArray, dtype: Dtype) -> RowErrors:
     """Mark the rows that have a value that is not finite. The cause shows a row's first such value."""
-    positions = np.flatnonzero(~np.isfinite(vectors.values))
+    positions = np.flatnonzero(~is_finite)
     row_of_each = np.searchsorted(vectors.offsets, positions, "right") - 1
     bad_rows, first_of_each_row = np.unique(row_of_each, return_index=True)
     positions = positions[first_of_each_row]
     show = vectors.show_values(positions) if vectors.show_values else vectors.values[positions].__getitem__
 
+    expected = "a finite float32, such as 0.5"
+    if dtype == "float16":
+        expected = f"a number from -{LARGEST_HALF} to {LARGEST_HALF}, which is all that float16 holds"
+
     def cause(row: int) -> str:
         number = int(np.searchsorted(bad_rows, row))
-        return f"expected a finite float32, such as 0.5, but found {show(number)}"
+        return f"expected {expected}, but found {show(number)}"
 
     mask = np.zeros(len(vectors.slots), np.bool_)
     mask[bad_rows] = True

@@ -146,7 +146,7 @@ class RecordReader:
             vectors = replace(vectors, is_skipped=None)
         elif self._settings.normalise:
             vectors = normalised(vectors)
-        return pack(vectors, self._key_kind)
+        return pack(vectors, self._key_kind, self._settings.dtype)
 
     def _pack_columns(self, columns: "VectorColumns") -> tuple["VectorColumns", PackedBatch]:
         return columns, self._pack(columns.vectors(self._key_kind), columns.are_keys_only)

@@ -82,7 +82,9 @@ def compact(run: Run, below: Artifact, level: int, new: Layer, key_count: int) -
     sample_limit = sample_limit_for(key_count) if is_full else 0
     with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
         sorter.add(read_files(run.workers, "Compacting", oldest_first))
-        writer = LayerWriter(run, sorter, level, sample_limit, layout.key_kind, layout.counters, drop_deletes=is_full)
+        writer = LayerWriter(
+            run, sorter, level, sample_limit, layout.key_kind, layout.value_format, drop_deletes=is_full
+        )
         merged = writer.write()
     for name in new.file_names:
         (run.draft.path / name).unlink(missing_ok=True)  # A layer without rows has no index.

@@ -12,7 +12,7 @@ from feedmill.params.sort.runs import KeyRange
 from feedmill.params.sort.sorter import RecordSorter
 from feedmill.params.table import bloom_filter, hash_index
 from feedmill.params.table.changes import KeyChanges
-from feedmill.params.table.layout import Layer, SstFile
+from feedmill.params.table.layout import Layer, SstFile, ValueFormat
 from feedmill.params.table.mapped_table import MappedTable
 from feedmill.params.table.measuring import LocatedValues, VectorSample, largest_value
 from feedmill.params.table.sample import SAMPLE_ROW, KeySample, sample_limit_for, sample_rows
@@ -69,8 +69,7 @@ class LayerWriter:
     level: int
     sample_limit: int
     key_kind: KeyKind
-    #: As in ``TableLayout``.
-    counters: int
+    value_format: ValueFormat
     #: The table that a delta goes on. Records that would not change it are left out.
     below: MappedTable | None = None
     #: Whether to leave deletes out, as no layer below can hold their keys.
@@ -107,7 +106,7 @@ class LayerWriter:
         size = path.stat().st_size
         sampled = np.flatnonzero(checked.key_hashes <= np.uint64(self.sample_limit))
         if old_values is None:
-            vectors = VectorSample.of(LocatedValues.of(records.select(sampled)), self.counters)
+            vectors = VectorSample.of(LocatedValues.of(records.select(sampled)), self.value_format)
             replaced = VectorSample.joined([])
         else:
             vectors, replaced = self._sample_replacements(records, checked.key_hashes, old_values)
@@ -118,10 +117,10 @@ class LayerWriter:
             index=hash_index.build_index(checked.key_hashes, checked.row_offsets, size),
             key_hashes=checked.key_hashes,
             changes=changes,
-            sampled_rows=sample_rows(records.select(sampled), checked.key_hashes[sampled], self.counters),
+            sampled_rows=sample_rows(records.select(sampled), checked.key_hashes[sampled], self.value_format),
             vectors=vectors,
             replaced=replaced,
-            largest_value=largest_value(records, self.counters),
+            largest_value=largest_value(records, self.value_format),
             first_row=records.item(0),
         )
 
@@ -145,9 +144,9 @@ class LayerWriter:
         new = LocatedValues.of(records.select(rows))
         old = old_values.select(rows)
         has_both = (new.sizes > 0) & (old.sizes > 0)
-        return VectorSample.of(new.select(has_both), self.counters), VectorSample.of(
-            old.select(has_both), self.counters
-        )
+        new_vectors = VectorSample.of(new.select(has_both), self.value_format)
+        old_vectors = VectorSample.of(old.select(has_both), self.value_format)
+        return new_vectors, old_vectors
 
     def _write_index(self, new_files: Iterable[_NewFile]) -> NewLayer:
         """Write the layer's index file as the SST files come, so that their indexes need not all be in memory."""

@@ -1,12 +1,31 @@
 """What a table's manifest records in its ``details``. These names are a stored format."""
 
+from typing import Any, NamedTuple
+
 import msgspec
 from msgspec import Struct
 
-from feedmill.params.settings import Accessor, KeyKind
+from feedmill.params.float16 import HALF_BYTES
+from feedmill.params.records import FLOAT_BYTES
+from feedmill.params.settings import Accessor, Dtype, KeyKind
 from feedmill.store.artifact import Artifact
 
 KIND = "params"
+
+# A reader that knows no dtype would take two float16s for a float32. With the layers under this name, it fails.
+_FLOAT16_LAYERS = "float16_layers"
+
+
+class ValueFormat(NamedTuple):
+    """How a table's vectors are stored."""
+
+    dtype: Dtype
+    #: How many values at the start of a vector count events, and so are left out of its norm.
+    counters: int
+
+    @property
+    def item_size(self) -> int:
+        return HALF_BYTES if self.dtype == "float16" else FLOAT_BYTES
 
 
 class SstFile(Struct, frozen=True):
@@ -61,8 +80,9 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     #: The largest hash of a key that its sample holds.
     sample_limit: int
     followed: FollowedDumps | None
-    #: How many values at the start of a vector count events, and so are left out of its norm.
+    #: As in ``ValueFormat``.
     counters: int = 0
+    dtype: Dtype = "float32"
     #: The largest that was written since the last base or full compaction, to two digits. None if 0.1.0 wrote that.
     largest_value: float | None = None
     #: As that base or compaction found it.
@@ -74,7 +94,26 @@ class TableLayout(Struct, frozen=True, kw_only=True):
     #: The accessor that wrote its base, if that was a dump of Paddle's. Release 0.1.0 recorded none.
     accessor: Accessor | None = None
 
+    @property
+    def value_format(self) -> ValueFormat:
+        return ValueFormat(self.dtype, self.counters)
+
+    def as_details(self) -> dict[str, Any]:
+        """Return what ``layout_of`` reads."""
+        details = msgspec.to_builtins(self)
+        for name in ("node_type", "accessor"):
+            if details[name] is None:
+                del details[name]
+        if self.dtype == "float16":
+            details[_FLOAT16_LAYERS] = details.pop("layers")
+        else:
+            del details["dtype"]
+        return details
+
 
 def layout_of(artifact: Artifact) -> TableLayout:
     """Return a table's layout. Raises DataError for another kind of artifact."""
-    return msgspec.convert(artifact.expect(KIND).details, TableLayout)
+    details = artifact.expect(KIND).details
+    if _FLOAT16_LAYERS in details:
+        details = details | {"layers": details[_FLOAT16_LAYERS]}
+    return msgspec.convert(details, TableLayout)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, ByteArray, Int64Array, Padded, UInt64Array
-from feedmill.compute.intrinsics import bytes_at, copy_bytes, prefetch, trailing_zeros
+from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float32Array, Int64Array, Padded, UInt64Array
+from feedmill.compute.intrinsics import bytes_at, copy_bytes, load_word, prefetch, trailing_zeros
 from feedmill.compute.kernels import i64, inline, kernel, u64
-from feedmill.params.records import PADDING, Records, key_of, value_of
+from feedmill.params.float16 import HALF_BYTES, widen, widen_all
+from feedmill.params.records import FLOAT_BYTES, PADDING, Records, key_of, value_of
 from feedmill.params.table.bloom_filter import may_hold, pattern_of, prefetch_word
 from feedmill.params.table.hash_index import prefetch_first_entry, probe
 from feedmill.params.table.rocksdb_internals import parse_row
@@ -172,7 +173,10 @@ def _read_rows(files: Array, group: _KeyGroup, pending: Int64Array, addresses: I
     """Note each key's value. Move to the front of ``pending`` the keys that need another layer, and count them."""
     pending_count = 0
     for key in pending:
-        address, size = _find_value(files[group.file_numbers[key]], group, key)
+        key_start, key_size = key_of(group.data, group.starts[key])
+        probed = group.row_offsets[key], group.probe_steps[key]
+        file = files[group.file_numbers[key]]
+        address, size = _find_value(file, group.data, key_start, key_size, group.hashes[key], probed)
         addresses[key] = address
         sizes[key] = size
         group.layer_masks[key] &= group.layer_masks[key] - u64(1)  # Clears the lowest bit that is set.
@@ -184,25 +188,75 @@ def _read_rows(files: Array, group: _KeyGroup, pending: Int64Array, addresses: I
 
 
 @inline
-def _find_value(file: np.void, group: _KeyGroup, key: int) -> tuple[int, int]:
+def _find_value(
+    file: np.void, data: Padded[ByteArray], key_start: int, key_size: int, key_hash: int, probed: tuple[int, int]
+) -> tuple[int, int]:
     """Return the address and the size of a key's value in a file, or two zeros.
 
-    The row that the index has offered may be another key's with the same tag. The probe then goes on.
+    ``probed`` is the row that the index has offered, and at which step. That may be another key's with the same tag.
+    The probe then goes on.
     """
     sst = bytes_at(file["address"], file["size"])
-    key_start, key_size = key_of(group.data, group.starts[key])
-    offset = group.row_offsets[key]
-    step = group.probe_steps[key]
+    offset, step = probed
     while offset >= 0:
         row = parse_row(sst, offset)
-        if row.key_size == key_size and compare(sst, row.key_start, key_size, group.data, key_start, key_size) == 0:
+        if row.key_size == key_size and compare(sst, row.key_start, key_size, data, key_start, key_size) == 0:
             return file["address"] + row.value_start, row.value_size
-        offset, step = _probe_file(file, group.hashes[key], step + 1)
+        offset, step = _probe_file(file, key_hash, step + 1)
     return 0, 0
 
 
 @kernel
-def copy_values(addresses: Int64Array, sizes: Int64Array, row_bytes: int, matrix: ByteArray) -> None:
+def read_one(layers: Array, files: Array, key: Padded[ByteArray], item_size: int, vector: Float32Array) -> bool:
+    """Copy one key's value over a vector of zeros, and return whether it has one.
+
+    With one key there are no misses to overlap, and what counts is the cost of the call. So this does all in one.
+    """
+    address, size = _locate_one(layers, files, key)
+    value = bytes_at(address, size + PADDING)
+    for position in range(min(size // item_size, len(vector))):
+        vector[position] = load_value(value, position, item_size)
+    return size > 0
+
+
+@inline
+def _locate_one(layers: Array, files: Array, key: Padded[ByteArray]) -> tuple[int, int]:
+    key_size = len(key) - PADDING
+    key_hash = hash_bytes(key, 0, key_size, 0)
+    pattern = pattern_of(key_hash)
+    for number in range(len(layers)):
+        layer = layers[number]
+        is_base = number == len(layers) - 1
+        if is_base or may_hold(layer["filter_address"], layer["filter_words"], key_hash, pattern):
+            file = files[_find_file(files, layer["first_file"], layer["file_count"], key, 0, key_size)]
+            address, size = _find_value(file, key, 0, key_size, key_hash, _probe_file(file, key_hash, 0))
+            if address:
+                return address, size
+    return 0, 0
+
+
+@inline
+def load_value(value: Padded[ByteArray], position: int, item_size: int) -> float:
+    """Return one number of a stored vector."""
+    word = load_word(value, position * item_size)
+    if item_size == HALF_BYTES:
+        return widen(np.uint16(word))  # type: ignore[arg-type]
+    return np.uint32(word).view(np.float32)  # type: ignore[return-value]
+
+
+def read_matrix(addresses: Int64Array, sizes: Int64Array, dim: int, item_size: int) -> Float32Array:
+    """Return a row of ``dim`` float32s for each located value, which is cut or filled with zeros."""
+    stored = np.empty(len(sizes) * dim * item_size, np.uint8)
+    _copy_values(addresses, sizes, dim * item_size, stored)
+    if item_size == FLOAT_BYTES:
+        return stored.view(np.float32).reshape(len(sizes), dim)
+    matrix = np.empty((len(sizes), dim), np.float32)
+    widen_all(stored.view(np.uint16), matrix.reshape(-1))
+    return matrix
+
+
+@kernel
+def _copy_values(addresses: Int64Array, sizes: Int64Array, row_bytes: int, matrix: ByteArray) -> None:
     """Fill each row of a matrix with a located value, and with zeros after it."""
     for row in range(len(sizes)):
         ahead = min(row + _PREFETCHED_VALUES, len(sizes) - 1)

@@ -11,7 +11,7 @@ import numpy as np
 from feedmill.compute.arrays import Array, BoolArray, Float32Array
 from feedmill.core.machine import default_memory
 from feedmill.core.workers import Workers
-from feedmill.params.records import FLOAT_BYTES, Records
+from feedmill.params.records import PADDING, Records
 from feedmill.params.table import hash_index, lookup
 from feedmill.params.table.layout import Layer, layout_of
 from feedmill.params.table.mapping import MappedFile
@@ -27,6 +27,8 @@ class FileIdentity(NamedTuple):
     size: int
     checksum: str
 
+
+_KEY_PADDING = bytes(PADDING)
 
 Mappings = MutableMapping[FileIdentity, MappedFile]
 
@@ -48,14 +50,25 @@ class MappedTable:
             for name in layer.file_names:
                 identity = _identity_of(artifact, name)
                 self.mappings[name] = shared.get(identity) or MappedFile(folder / name, identity.size, fits_in_memory)
+        self._item_size = self.layout.value_format.item_size
         self._layers, self._files = self._directory(self.layout.layers[::-1])
 
     def get(self, keys: Records) -> tuple[Float32Array, BoolArray]:
         """Return the keys' vectors, with zeros for a miss, and which keys were found."""
         addresses, sizes = lookup.locate(self._layers, self._files, keys)
-        values = np.empty((keys.rows, self.layout.dim), np.float32)
-        lookup.copy_values(addresses, sizes, FLOAT_BYTES * self.layout.dim, values.reshape(-1).view(np.uint8))
-        return values, sizes > 0
+        return lookup.read_matrix(addresses, sizes, self.layout.dim, self._item_size), sizes > 0
+
+    def get_one(self, key: bytes) -> tuple[Float32Array, bool]:
+        """Return one key's vector, or zeros, and whether it was found."""
+        vector = np.zeros(self.layout.dim, np.float32)
+        padded_key = np.frombuffer(key + _KEY_PADDING, np.uint8)
+        return vector, lookup.read_one(self._layers, self._files, padded_key, self._item_size, vector)
+
+    def has_rows_above(self, level: int, keys: Records) -> BoolArray:
+        """Return which keys a layer above a level has replaced or deleted. The lowest level is 0."""
+        layers_above = self._layers[: len(self._layers) - level - 1]
+        addresses, _ = lookup.locate(layers_above, self._files, keys)
+        return addresses != 0
 
     def compare(self, records: Records) -> tuple[BoolArray, LocatedValues]:
         """Return which records would change the table, and the value that each key has now."""

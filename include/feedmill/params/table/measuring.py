@@ -12,11 +12,14 @@ import numpy as np
 from feedmill.compute.arrays import Array, Float32Array, Int64Array
 from feedmill.compute.intrinsics import bytes_at, load_word
 from feedmill.compute.kernels import kernel, u64
+from feedmill.params.float16 import HALF_BYTES
 from feedmill.params.records import FLOAT_BYTES, PADDING, Records, value_of
-from feedmill.params.table.lookup import copy_values
+from feedmill.params.table.layout import ValueFormat
+from feedmill.params.table.lookup import load_value, read_matrix
 from feedmill.runtime.checks.vectors import ALIGNED_VALUES, VectorProfile, alignment_of
 
 _WITHOUT_SIGN = 0x7FFFFFFF
+_HALF_WITHOUT_SIGN = 0x7FFF
 # Fewer vectors have an alignment that is mostly chance.
 _MIN_ALIGNED_ROWS = 500
 
@@ -35,23 +38,23 @@ class LocatedValues(NamedTuple):
     def select(self, rows: Array) -> "LocatedValues":
         return LocatedValues(self.addresses[rows], self.sizes[rows])
 
-    def without(self, counters: int) -> "LocatedValues":
-        skipped = np.minimum(self.sizes, FLOAT_BYTES * counters)
+    def without_counters(self, value_format: ValueFormat) -> "LocatedValues":
+        skipped = np.minimum(self.sizes, value_format.item_size * value_format.counters)
         return LocatedValues(self.addresses + skipped, self.sizes - skipped)
 
-    def norms(self) -> Array:
+    def norms(self, item_size: int) -> Array:
         norms = np.empty(len(self.sizes), np.float64)
-        _compute_norms(self.addresses, self.sizes, norms)
+        _compute_norms(self.addresses, self.sizes, item_size, norms)
         return norms
 
 
 @kernel
-def _compute_norms(addresses: Int64Array, sizes: Int64Array, norms: Array) -> None:
+def _compute_norms(addresses: Int64Array, sizes: Int64Array, item_size: int, norms: Array) -> None:
     for row in range(len(norms)):
         value = bytes_at(addresses[row], sizes[row] + PADDING)
         sum_of_squares = 0.0
-        for position in range(0, sizes[row], FLOAT_BYTES):
-            number = np.uint32(load_word(value, position)).view(np.float32)
+        for position in range(sizes[row] // item_size):
+            number = load_value(value, position, item_size)
             sum_of_squares += np.float64(number) ** 2
         norms[row] = np.sqrt(sum_of_squares)
 
@@ -66,11 +69,11 @@ class VectorSample:
     first_values: Float32Array
 
     @classmethod
-    def of(cls, located: LocatedValues, counters: int) -> Self:
-        weights = located.without(counters)
-        first_values = np.empty((len(weights.sizes), ALIGNED_VALUES), np.float32)
-        copy_values(*weights, FLOAT_BYTES * ALIGNED_VALUES, first_values.reshape(-1).view(np.uint8))
-        return cls(weights.norms(), weights.sizes // FLOAT_BYTES, first_values)
+    def of(cls, located: LocatedValues, value_format: ValueFormat) -> Self:
+        item_size = value_format.item_size
+        weights = located.without_counters(value_format)
+        first_values = read_matrix(*weights, ALIGNED_VALUES, item_size)
+        return cls(weights.norms(item_size), weights.sizes // item_size, first_values)
 
     @classmethod
     def joined(cls, samples: "list[VectorSample]") -> Self:
@@ -93,10 +96,22 @@ class VectorSample:
         return VectorProfile(rows, self.norms, largest_value=None, alignment=self.alignment())
 
 
-def largest_value(records: Records, counters: int) -> float:
+def largest_value(records: Records, value_format: ValueFormat) -> float:
     """Return the largest value of any record, without its sign."""
-    bits = _largest_bits(records, FLOAT_BYTES * counters)
-    return float(np.uint32(bits).view(np.float32))
+    skipped_bytes = value_format.item_size * value_format.counters
+    if value_format.dtype == "float16":
+        return float(np.uint16(_largest_half_bits(records, skipped_bytes)).view(np.float16))
+    return float(np.uint32(_largest_bits(records, skipped_bytes)).view(np.float32))
+
+
+@kernel
+def _largest_half_bits(records: Records, skipped_bytes: int) -> int:
+    largest = u64(0)
+    for row in range(len(records.starts)):
+        start, size = value_of(records.data, records.starts[row])
+        for position in range(start + skipped_bytes, start + size, HALF_BYTES):
+            largest = max(largest, load_word(records.data, position) & u64(_HALF_WITHOUT_SIGN))
+    return largest
 
 
 @kernel

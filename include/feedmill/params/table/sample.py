@@ -11,6 +11,7 @@ import numpy as np
 from feedmill.compute.arrays import Array, UInt64Array
 from feedmill.compute.kernels import kernel
 from feedmill.params.records import Records, value_of
+from feedmill.params.table.layout import ValueFormat
 from feedmill.params.table.measuring import LocatedValues
 from feedmill.runtime.checks.vectors import SAMPLE_ROWS
 from feedmill.sources.values.words import hash_bytes
@@ -27,12 +28,13 @@ def sample_limit_for(keys: int, sampled: int = SAMPLE_ROWS) -> int:
     return _LARGEST_HASH * sampled // max(keys, sampled)
 
 
-def sample_rows(records: Records, key_hashes: UInt64Array, counters: int) -> Array:
+def sample_rows(records: Records, key_hashes: UInt64Array, value_format: ValueFormat) -> Array:
     """Return a ``SAMPLE_ROW`` for each record."""
     values = LocatedValues.of(records)
     rows = np.empty(records.rows, SAMPLE_ROW)
     rows["key"] = key_hashes
-    rows["norm"] = np.where(values.sizes > 0, values.without(counters).norms(), np.nan)
+    norms = values.without_counters(value_format).norms(value_format.item_size)
+    rows["norm"] = np.where(values.sizes > 0, norms, np.nan)
     _hash_values(records, rows)
     return rows
 
