@@ -28,7 +28,7 @@ up: .env  ## Start Airflow on Celery workers with an S3 store, in Docker. Choose
 	@echo "Log in at http://$$(docker compose port api-server 8080) as admin, with the ADMIN_PASSWORD in .env"
 
 down:  ## Stop what make up started. Its data stays
-	docker compose down
+	docker compose --profile serve down
 
 test: $(READY)  ## Run the tests that need no server
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
@@ -76,7 +76,7 @@ torch: $(TORCH)/.ready  ## Install PyTorch and transformers apart, for make test
 services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --extra neighbours \
+	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --extra neighbours --extra serve \
 		--group dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file requirements.txt
 
 $(READY): pyproject.toml requirements.txt

@@ -132,6 +132,26 @@ services:
       <<: *often
       test: [CMD-SHELL, 'celery --app airflow.providers.celery.executors.celery_executor.app inspect ping --destination "celery@$$(hostname)"']
 
+  # It is healthy only once its tables exist, so make up leaves it out. Start it with: docker compose up --detach serve
+  serve:
+    <<: *airflow
+    profiles: [serve]
+    command: feedmill serve ${SERVE_TABLES:-sample.node_vectors} --host 0.0.0.0 --port 8000 --workers 2
+    environment:
+      FEEDMILL_STORE: s3://feedmill/store
+      # With none, the server refuses to start.
+      FEEDMILL_SERVE_TOKEN: ${SERVE_TOKEN:-}
+      FSSPEC_S3_ENDPOINT_URL: http://s3:8333
+      AWS_ACCESS_KEY_ID: feedmill
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY}
+      AWS_EC2_METADATA_DISABLED: "true"
+    ports: ["127.0.0.1:${SERVE_PORT:-8000}:8000"]
+    volumes: []
+    stop_grace_period: 30s
+    healthcheck:
+      <<: *often
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz')"]
+
 volumes:
   postgres:
   s3:

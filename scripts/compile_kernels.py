@@ -35,6 +35,7 @@ def run_graph_jobs(store: str) -> None:
     vectors = feedmill.train_embeddings(walks, store=store, name="vectors")
     feedmill.train_embeddings(walks, init_from=vectors, store=store, name="vectors")
     table = feedmill.swap_params(vectors, normalise=True, store=store, name="table")
+    feedmill.ParamDict(store, "table").close()
     if find_spec("faiss"):
         feedmill.find_neighbours(table, store=store, name="neighbours")
 

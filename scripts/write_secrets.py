@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 
-NAMES = ["ADMIN_PASSWORD", "API_SECRET_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD", "S3_SECRET_KEY"]
+NAMES = ["ADMIN_PASSWORD", "API_SECRET_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD", "S3_SECRET_KEY", "SERVE_TOKEN"]
 
 values = {name: secrets.token_hex(20) for name in NAMES}
 values["JWT_SECRET"] = secrets.token_hex(64)

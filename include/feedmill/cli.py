@@ -18,10 +18,11 @@ import msgspec.inspect
 
 import feedmill
 from feedmill.core.machine import collecting_seldom
-from feedmill.core.settings import JobSettings
+from feedmill.core.settings import JobSettings, checked
 from feedmill.core.spelling import in_command_spelling
 from feedmill.core.workers import cancel_on_sigterm, show_bars
 from feedmill.errors import Cancelled, FeedmillError, SettingsError, describe_exception
+from feedmill.serving.settings import TOKEN_VARIABLE, ServerSettings
 from feedmill.store.credentials import redact
 
 _EXIT_FAILED = 1
@@ -104,6 +105,14 @@ def _look_up(store: str | None, name: str, keys: list[str], slot: int) -> dict[s
     return result
 
 
+def _serve(**values: Any) -> dict[str, list[str]]:
+    from feedmill.serving.server import serve  # It loads numba, which the store's commands do without.
+
+    settings = checked(values, ServerSettings, "serve")
+    serve(settings)
+    return {"served": settings.names}
+
+
 # Their arguments
 
 
@@ -137,6 +146,7 @@ def _make_parser() -> argparse.ArgumentParser:
     report.add_argument("--output", type=Path, required=True, metavar="FILE", help="The file to write.")
 
     _add_lookup(commands)
+    _add_serve(commands)
     return parser
 
 
@@ -274,3 +284,15 @@ def _add_lookup(commands: _Commands) -> None:
     parser.add_argument("name")
     parser.add_argument("keys", nargs="+", metavar="key")
     parser.add_argument("--slot", type=int, default=0)
+
+
+def _add_serve(commands: _Commands) -> None:
+    parser = _add_store_command(commands, "serve", "Answer lookups in tables over HTTP, until SIGTERM.", _serve)
+    parser.add_argument("names", nargs="+", metavar=_ADDRESS)
+    parser.argument_default = argparse.SUPPRESS  # The defaults are the settings class's.
+    parser.add_argument("--host", help=f"Default: 127.0.0.1. One that is not loopback needs ${TOKEN_VARIABLE}.")
+    parser.add_argument("--port", type=int, help="Default: 8000.")
+    parser.add_argument("--workers", type=int, help="Processes, which share one copy of each table. Default: 1.")
+    parser.add_argument(
+        "--refresh-every", type=float, metavar="SECONDS", help="How often to look for a new version. Default: 5."
+    )

@@ -92,6 +92,8 @@ def test_commands_and_readers_work_without_airflow(tmp_path, wheel):
         programs / "feedmill", "find-neighbours", "artifact://swap_params", "--store", tmp_path / "store"
     )
     assert "pip install 'feedmill[neighbours]'" in without_faiss.stderr
+    without_uvicorn = run(programs / "feedmill", "serve", "swap_params", "--store", tmp_path / "store")
+    assert "pip install 'feedmill[serve]'" in without_uvicorn.stderr
     program = """
 import importlib.util, feedmill
 src, dst = next(iter(feedmill.SkipGramReader("sample_walks", store="store")))

@@ -27,7 +27,7 @@ def compose(*words, env_file, **values):
 
 def composed_services(folder, **values):
     output_of(sys.executable, CHECKOUT / "scripts" / "write_secrets.py", folder / "secrets")
-    done = compose("config", "--format", "json", env_file=folder / "secrets", **values)
+    done = compose("--profile", "serve", "config", "--format", "json", env_file=folder / "secrets", **values)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["services"]
 

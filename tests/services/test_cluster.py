@@ -179,6 +179,8 @@ def test_the_compose_file_is_valid_and_safe(tmp_path):
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["prepare"]
     lines = (tmp_path / "secrets").read_text().splitlines(keepends=True)
     for line in lines:
+        if line.startswith("SERVE_TOKEN="):  # An older file lacks it. The server itself refuses to start without.
+            continue
         (tmp_path / "lacking").write_text("".join(other for other in lines if other != line))
         assert "run make up" in compose("config", "--quiet", env_file=tmp_path / "lacking").stderr, line
 

@@ -18,6 +18,7 @@ from feedmill.compute.arrays import BoolArray, Float32Array
 from feedmill.errors import SettingsError
 from feedmill.params.counts import Counter, Counts
 from feedmill.params.keys import key_records, single_key
+from feedmill.params.settings import KeyKind
 from feedmill.params.table.layout import KIND
 from feedmill.params.table.mapped_table import MappedTable, Mappings, open_verified
 from feedmill.params.table.scanning import Batch, scan
@@ -90,7 +91,7 @@ class ParamDict:
         return self._serving.layout.dim
 
     @property
-    def key_kind(self) -> str:
+    def key_kind(self) -> KeyKind:
         """``"feasign"`` or ``"text"``."""
         return self._serving.layout.key_kind
 

@@ -1,0 +1,1 @@
+"""The routes that look keys up in parameter tables."""
