@@ -3,7 +3,7 @@
 import numpy as np
 
 from feedmill.compute.arrays import Float32Array, UInt16Array
-from feedmill.compute.kernels import f32, inline, kernel
+from feedmill.compute.kernels import f32, inline
 
 HALF_BYTES = 2
 LARGEST_HALF = 65504
@@ -30,7 +30,7 @@ def widen(bits: int) -> float:
     return -value if bits & _SIGN else value  # type: ignore[return-value]
 
 
-@kernel
+@inline
 def widen_all(halves: UInt16Array, floats: Float32Array) -> None:
     """Convert a flat array. numpy's own conversion is not vectorised on most processors."""
     for position in range(len(halves)):

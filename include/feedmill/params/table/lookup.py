@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float32Array, Int64Array, Padded, UInt64Array
+from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float32Array, Int64Array, Padded, UInt16Array, UInt64Array
 from feedmill.compute.intrinsics import bytes_at, copy_bytes, load_word, prefetch, trailing_zeros
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.params.float16 import HALF_BYTES, widen, widen_all
@@ -246,13 +246,24 @@ def load_value(value: Padded[ByteArray], position: int, item_size: int) -> float
 
 def read_matrix(addresses: Int64Array, sizes: Int64Array, dim: int, item_size: int) -> Float32Array:
     """Return a row of ``dim`` float32s for each located value, which is cut or filled with zeros."""
-    stored = np.empty(len(sizes) * dim * item_size, np.uint8)
-    _copy_values(addresses, sizes, dim * item_size, stored)
-    if item_size == FLOAT_BYTES:
-        return stored.view(np.float32).reshape(len(sizes), dim)
     matrix = np.empty((len(sizes), dim), np.float32)
-    widen_all(stored.view(np.uint16), matrix.reshape(-1))
+    if item_size == FLOAT_BYTES:
+        _copy_values(addresses, sizes, FLOAT_BYTES * dim, matrix.reshape(-1).view(np.uint8))
+    else:
+        halves = np.empty(min(len(sizes), _GROUP_SIZE) * dim, np.uint16)
+        _widen_values(addresses, sizes, dim, halves, halves.view(np.uint8), matrix.reshape(-1))
     return matrix
+
+
+@kernel
+def _widen_values(
+    addresses: Int64Array, sizes: Int64Array, dim: int, halves: UInt16Array, half_bytes: ByteArray, matrix: Float32Array
+) -> None:
+    """Gather a group of rows in a small buffer, given in two views, so that one long loop can convert them."""
+    for first in range(0, len(sizes), _GROUP_SIZE):
+        stop = min(first + _GROUP_SIZE, len(sizes))
+        _copy_values(addresses[first:stop], sizes[first:stop], HALF_BYTES * dim, half_bytes)
+        widen_all(halves[: (stop - first) * dim], matrix[first * dim : stop * dim])
 
 
 @kernel

@@ -101,7 +101,9 @@ def open_verified(artifact: Artifact, shared: Mappings) -> MappedTable:
     Only files that are not there yet are verified and read in, so moving to a delta costs as little as the delta.
     """
     new_names = {file.path for file in artifact.manifest.files if _identity_of(artifact, file.path) not in shared}
-    verify_files(artifact, new_names)
+    is_serving = bool(shared)
+    with Workers(1 if is_serving else None) as workers:  # The other cores are for the lookups.
+        verify_files(artifact, new_names, workers)
     table = MappedTable(artifact, shared)
     for name in table.mappings.keys() & new_names:
         table.mappings[name].prefault()
