@@ -50,7 +50,7 @@ fuzz: $(READY)  ## Mangle every kind of input, with bounds checks on. Repeat a r
 	@echo "The seed is $(SEED)"
 	FUZZ_ROUNDS=1000 FUZZ_SEED=$(SEED) $(BIN)/pytest --numprocesses auto tests/test_fuzz.py
 
-bench: $(READY) $(PEERS)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
+bench: $(READY) $(PEERS)/.ready $(SERVICES)/.ready  ## Time each job beside its peers. Choose with: make bench ONLY="graph slots"
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bench-shapes: $(READY) $(PEERS)/.ready services  ## Time inputs of other shapes, and S3

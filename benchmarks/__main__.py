@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import statistics
 import sys
 
 from benchmarks import cases
@@ -15,7 +16,8 @@ def describe(timing):
 
 def compare(name, comparison, options):
     peers, yardsticks = (comparison.peers, comparison.yardsticks) if options.peers else ([], [])
-    ours, *timings = best_of(options.rounds, comparison.ours, peers, yardsticks, comparison.inputs)
+    choose = statistics.median_low if options.median else min
+    ours, *timings = best_of(options.rounds, comparison.ours, peers, yardsticks, comparison.inputs, choose)
     if options.verbose:
         print(ours.log, file=sys.stderr)
     others = [
@@ -35,6 +37,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__, epilog=" ".join(CASES))
     parser.add_argument("names", nargs="*", help="cases, or the starts of their names (default: all but the shapes)")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--median", action="store_true", help="report each command's median run, not its best")
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the usual size of the inputs")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument("--prepare", action="store_true", help="only make the inputs and compile the kernels")

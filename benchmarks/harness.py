@@ -168,15 +168,17 @@ def time_once(command, inputs):
         return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, remark, log.read() + cpu)
 
 
-def best_of(rounds, ours, peers, yardsticks, inputs):
-    """Run the commands in turn, and return each one's fastest run.
+def best_of(rounds, ours, peers, yardsticks, inputs, choose=min):
+    """Run the commands in turn, and return each one's fastest run, or the one that ``choose`` picks of its runs.
 
     A peer that is far behind another is not run again. A round of minutes averages the noise out, and is the only one.
     """
     commands = [ours, *peers, *yardsticks]
-    best = [time_once(command, inputs) for command in commands]
-    of_peers = [timing.seconds for timing in best[1 : 1 + len(peers)]]
+    runs = [[time_once(command, inputs)] for command in commands]
+    of_peers = [first.seconds for (first,) in runs[1 : 1 + len(peers)]]
     beaten = {at for at, seconds in enumerate(of_peers, 1) if seconds > _FAR_BEHIND * min(of_peers)}
     for _ in range(rounds - 1 if min(of_peers, default=0) < _LONG_ROUND_SECONDS else 0):
-        best = [old if at in beaten else min(old, time_once(commands[at], inputs)) for at, old in enumerate(best)]
-    return best
+        for at, command in enumerate(commands):
+            if at not in beaten:
+                runs[at].append(time_once(command, inputs))
+    return [choose(timings) for timings in runs]

@@ -18,6 +18,16 @@ from benchmarks.peers.params import time_lookups
 table = feedmill.ParamDict(sys.argv[1], "swap_params")
 time_lookups(lambda feasigns, slots: table.get(feasigns, slots)[0], sys.argv[2], int(sys.argv[3]))
 """
+LOOK_UP_ONE = """
+import sys, time, feedmill, numpy as np
+table = feedmill.ParamDict(sys.argv[1], "swap_params")
+seconds = []
+for key in zip(*np.load(sys.argv[2])[:, :100_000].tolist()):
+    started = time.perf_counter()
+    table[key]
+    seconds.append(time.perf_counter() - started)
+print(np.median(seconds))
+"""
 # A base and a delta of two rows pay for the start-up.
 SWAP = """
 import sys, time, feedmill
@@ -76,33 +86,33 @@ def delta_file(bench, number):
     return bench.input(f"vectors-{bench.scaled(ROWS)}x{DIM}-delta-{number}.txt", write)
 
 
-def our_store(bench, deltas):
+def our_store(bench, deltas, dtype="float32"):
     """Return a store that holds the base and that many deltas."""
     mode = "delta" if deltas else "base"
-    earlier = our_store(bench, 0) if deltas else None
+    earlier = our_store(bench, 0, dtype) if deltas else None
     sources = [delta_file(bench, number) for number in range(deltas)] or [base_file(bench)]
 
     def load(path):
         if earlier:
             link_copy(earlier, path)
         for source in sources:
-            words = feedmill("swap-params", source, "--format", "slotted", "--mode", mode).words
+            words = feedmill("swap-params", source, "--format", "slotted", "--mode", mode, "--dtype", dtype).words
             subprocess.check_output([str(word).replace(OUT, str(path)) for word in words], stderr=subprocess.DEVNULL)
 
-    return bench.input(f"vectors-{bench.scaled(ROWS)}-and-{deltas}-deltas.store", load)
+    return bench.input(f"vectors-{bench.scaled(ROWS)}-and-{deltas}-deltas-{dtype}.store", load)
 
 
 def link_copy(store, out):
     shutil.copytree(store, out, copy_function=os.link, dirs_exist_ok=True)
 
 
-def peer_store(bench, tool):
+def peer_store(bench, tool, family="params"):
     source = base_file(bench)
 
     def load(path):
         path.mkdir()
         subprocess.check_call(
-            [PEER_PYTHON, "-m", "benchmarks.peers", f"params.params_{tool}", source, path], cwd=CHECKOUT
+            [PEER_PYTHON, "-m", "benchmarks.peers", f"{family}.params_{tool}", source, path], cwd=CHECKOUT
         )
 
     return bench.input(f"vectors-{bench.scaled(ROWS)}.{tool}", load)
@@ -129,8 +139,8 @@ case("params-load-spilled")(lambda bench: load(bench, ROWS, DIM, None, "--memory
 case("params-load-wide")(lambda bench: load(bench, 400_000, 256, None))
 
 
-def lookups(bench, batch, deltas):
-    """Compare batches of random lookups. The peers read their base alone, which is their best case."""
+def queries_file(bench):
+    """Return the feasigns and slots of random keys of the base."""
 
     def write_queries(path):
         import numpy as np
@@ -139,8 +149,13 @@ def lookups(bench, batch, deltas):
         rows = rng.integers(0, len(feasigns), bench.scaled(QUERIES))
         np.save(path, np.array([feasigns[rows], slots[rows]]))
 
-    queries = bench.input(f"queries-{bench.scaled(ROWS)}.npy", write_queries)
-    store = our_store(bench, deltas)
+    return bench.input(f"queries-{bench.scaled(ROWS)}.npy", write_queries)
+
+
+def lookups(bench, batch, deltas, dtype="float32"):
+    """Compare batches of random lookups. The peers read their base of float32 alone, which is their best case."""
+    queries = queries_file(bench)
+    store = our_store(bench, deltas, dtype)
     lmdb = peer_store(bench, "lmdb")
     rocksdb = peer_store(bench, "rocksdict")
     ours = Command("feedmill", [sys.executable, "-c", LOOK_UP, store, queries, batch], times_itself=True)
@@ -151,12 +166,22 @@ def lookups(bench, batch, deltas):
     title = f"{batch:,} random keys of {bench.scaled(ROWS):,}"
     if deltas:
         title += f", after {deltas} deltas"
-    return Comparison(title, [store, lmdb, rocksdb], ours, peers, 10)
+    if dtype != "float32":
+        title += f", stored as {dtype}"
+    return Comparison(title, [store, lmdb, rocksdb], ours, peers, 10 if deltas else 15)
 
 
 for batch in (10_000, 1000):
     case(f"params-get-{batch}")(partial(lookups, batch=batch, deltas=0))
     case(f"params-get-{batch}-after-deltas")(partial(lookups, batch=batch, deltas=10))
+    case(f"params-get-{batch}-float16")(partial(lookups, batch=batch, deltas=0, dtype="float16"))
+
+
+@case("params-get-one")
+def one_key(bench):
+    store = our_store(bench, 0)
+    ours = Command("feedmill", [sys.executable, "-c", LOOK_UP_ONE, store, queries_file(bench)], times_itself=True)
+    return Comparison(f"one random key of {bench.scaled(ROWS):,}, as table[feasign, slot]", [store], ours)
 
 
 @case("params-delta")

@@ -6,6 +6,7 @@ from operator import itemgetter
 import numpy as np
 
 KEY = np.dtype(">u8,>u4")
+WARMING_BATCH = 100_000
 
 
 def sorted_rows(source):
@@ -61,7 +62,9 @@ def time_lookups(get, queries, batch):
     """Print the median seconds that ``get(feasigns, slots)`` takes, after other keys have warmed the store."""
     feasigns, slots = np.load(queries)
     half, seconds = len(feasigns) // 2, []
-    get(feasigns[:half], slots[:half])
+    for at in range(0, half, WARMING_BATCH):
+        stop = min(at + WARMING_BATCH, half)
+        get(feasigns[at:stop], slots[at:stop])
     for at in range(half, len(feasigns), batch):
         started = time.perf_counter()
         matrix = get(feasigns[at : at + batch], slots[at : at + batch])

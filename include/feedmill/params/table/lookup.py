@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float32Array, Int64Array, Padded, UInt16Array, UInt64Array
+from feedmill.compute.arrays import (
+    Array,
+    BoolArray,
+    ByteArray,
+    Float32Array,
+    Int64Array,
+    Padded,
+    UInt16Array,
+    UInt64Array,
+)
 from feedmill.compute.intrinsics import bytes_at, copy_bytes, load_word, prefetch, trailing_zeros
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.params.float16 import HALF_BYTES, widen, widen_all
