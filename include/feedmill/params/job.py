@@ -18,7 +18,7 @@ from feedmill.params.table.changes import KeyChanges
 from feedmill.params.table.compaction import compact, level_to_compact_from
 from feedmill.params.table.database import inherit_layers, make_database
 from feedmill.params.table.layer_writer import LayerWriter, NewLayer
-from feedmill.params.table.layout import KIND, TableLayout, layout_of
+from feedmill.params.table.layout import KIND, TableLayout, ValueFormat, layout_of
 from feedmill.params.table.mapped_table import open_for_delta
 from feedmill.params.table.sample import sample_limit_for
 from feedmill.params.table.served import ServedTable
@@ -43,7 +43,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     """Reads and sorts the input, writes it as a layer, and makes a RocksDB of that and any layers below."""
 
     kind = KIND
-    version = 3
+    version = 4
     libraries = ("rocksdict",)
     own_inputs = ("source", "deletes")
     is_served = True
@@ -80,9 +80,11 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         current = current_table(run)
         served = ServedTable.load(current) if current else None
         key_kind = stated_key_kind or "feasign"
-        counters = _PADDLE_COUNTERS if self.settings.format == "paddle" else 0
+        has_counters = self.settings.format == "paddle" and self.settings.accessor != "sparse"
+        value_format = ValueFormat(self.settings.dtype, _PADDLE_COUNTERS if has_counters else 0)
         widths = SlotWidths({}, max_width=self.settings.dim or MAX_DIM)
-        with self._sorted_input(run, stated_key_kind, widths) as sorter:
+        reader = RecordReader(run, self.settings, stated_key_kind, widths)
+        with self._sorted_input(run, reader) as sorter:
             if not sorter.rows:
                 run.row_counter.raise_if_over_limit()
                 raise DataError("The parser gave no rows: it skipped every line that was not bad.")
@@ -91,7 +93,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
                 raise DataError(f"The input's widest vectors have {dim} values, but dim is {self.settings.dim}.")
             if served is not None:
                 served.check_shape(key_kind, widths.by_slot, self.settings)
-            new = LayerWriter(run, sorter, 0, sample_limit_for(sorter.rows), key_kind, counters).write()
+            new = LayerWriter(run, sorter, 0, sample_limit_for(sorter.rows), key_kind, value_format).write()
 
         layout = TableLayout(
             key_kind=key_kind,
@@ -101,9 +103,11 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             live_bytes=new.changes.live_bytes,
             sample_limit=new.sample.limit,
             followed=self.planned.followed,
-            counters=counters,
+            counters=value_format.counters,
+            dtype=value_format.dtype,
             normalised=self.settings.normalise,
             node_type=self.settings.node_type,
+            accessor=reader.accessor,
         )
         table = _save_whole_table(run, layout, new, widths.by_slot)
         changes = new.changes
@@ -127,7 +131,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         stored_sample = StoredSample.load(below, layout.sample_limit)
         served = ServedTable(below, layout, slots, stored_sample.current())
         widths = SlotWidths(slots.widths, max_width=layout.dim)
-        with self._sorted_input(run, layout.key_kind, widths, layout) as sorter:
+        with self._sorted_input(run, self._delta_reader(run, layout, widths)) as sorter:
             if not sorter.rows and not (self.settings.compact and layout.layers):
                 return UpToDate(below)
             if not run.row_counter.rows:  # A compaction alone has the table for its input.
@@ -135,7 +139,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
             sample_limit = min(layout.sample_limit, sample_limit_for(served.key_count + sorter.rows))
             mapped = open_for_delta(below, run.workers)
             writer = LayerWriter(
-                run, sorter, len(layout.layers), sample_limit, layout.key_kind, layout.counters, mapped
+                run, sorter, len(layout.layers), sample_limit, layout.key_kind, layout.value_format, mapped
             )
             delta = writer.write()
 
@@ -180,6 +184,8 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
         layout = layout_of(below)
         if self.settings.normalise and not layout.normalised:
             raise SettingsError(f"A delta cannot change normalise, which is False in {below}.")
+        if self.settings.dtype == "float16" and layout.dtype != "float16":
+            raise SettingsError(f"A delta cannot change dtype, which is {layout.dtype} in {below}. Load a base first.")
         if layout.node_type is not None and self.settings.node_type not in (None, layout.node_type):
             raise SettingsError(f"A delta cannot change node_type, which is {layout.node_type} in {below}.")
 
@@ -187,19 +193,18 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     def _stated_key_kind(self) -> KeyKind | None:
         return self.settings.key_kind if self.settings.format == "plain" else "feasign"
 
-    @contextmanager
-    def _sorted_input(
-        self, run: Run, key_kind: KeyKind | None, widths: SlotWidths, below: TableLayout | None = None
-    ) -> Iterator[RecordSorter]:
-        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges.
+    def _delta_reader(self, run: Run, below: TableLayout, widths: SlotWidths) -> RecordReader:
+        """Return a reader that makes of a delta's rows what was made of the base's."""
+        settings = msgspec.structs.replace(self.settings)
+        settings.normalise = below.normalised
+        settings.dtype = below.dtype
+        if settings.format == "paddle" and settings.accessor is None and below.accessor == "sparse":
+            settings.accessor = "sparse"
+        return RecordReader(run, settings, below.key_kind, widths, below.node_type, below.accessor)
 
-        :param below: The table that a delta goes on.
-        """
-        if below is None:
-            reader = RecordReader(run, self.settings, key_kind, widths)
-        else:
-            settings = msgspec.structs.replace(self.settings, normalise=below.normalised)
-            reader = RecordReader(run, settings, key_kind, widths, below.node_type)
+    @contextmanager
+    def _sorted_input(self, run: Run, reader: RecordReader) -> Iterator[RecordSorter]:
+        """Give a sorter that holds the vectors and the deletes, if any. The block must merge all of its ranges."""
         with RecordSorter(run.workers, run.memory, run.draft.path) as sorter:
             sorter.add(reader.vectors(self.planned.vectors))
             if self.settings.node_type is not None and run.row_counter.good and not sorter.rows:
@@ -222,9 +227,7 @@ class ParamJob(Job[ParamSettings, SwapPlan]):
     ) -> Summary:
         """Add the details: the layout, what the report shows, and what a later run that follows donefiles needs."""
         mode = "delta" if self.planned.is_delta else "base"
-        details = msgspec.to_builtins(table.layout)
-        if table.layout.node_type is None:
-            del details["node_type"]
+        details = table.layout.as_details()
         details |= {"mode": mode, "changes_estimated": is_estimate, "norms": table.sample.norm_histogram()}
         if self.settings.mode == "follow":
             details["judged_by"] = judging_digest(self.settings)
