@@ -4,6 +4,8 @@ import signal
 # Kernels run with bounds checks in this process. The commands that tests start run them as users do.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# OpenBLAS starts threads that spin for a while, in each of the many commands.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ.pop("FEEDMILL_STORE", None)
 
 import fsspec

@@ -37,9 +37,10 @@ def wheel(repository):
     return path
 
 
-def install(folder, requirement):
-    output_of(*UV, "venv", "--python", sys.executable, folder)
-    output_of(*UV, "pip", "install", "--python", folder, "--constraints", CHECKOUT / "requirements.txt", requirement)
+def install(folder, *requirement):
+    if not folder.exists():
+        output_of(*UV, "venv", "--python", sys.executable, folder)
+    output_of(*UV, "pip", "install", "--python", folder, "--constraints", CHECKOUT / "requirements.txt", *requirement)
     return folder / "bin"
 
 
@@ -48,10 +49,22 @@ def test_the_wheel_holds_both_packages_and_no_samples(wheel):
     assert {name.split("/")[0] for name in names if "dist-info" not in name} == {"feedmill", "feedmill_airflow"}
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_a_users_own_dag_runs_every_operator(airflow, tmp_path, repository, wheel, origin):
-    url = wheel.as_uri() if origin == "wheel" else f"git+{repository.as_uri()}"
-    python = install(tmp_path / "venv", f"feedmill[airflow,neighbours] @ {url}") / "python"
+def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path, repository, wheel):
+    install(tmp_path / "venv", "--no-deps", f"feedmill @ git+{repository.as_uri()}")
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("RECORD")]
+        assert [(packages / name).read_bytes() for name in names] == [archive.read(name) for name in names]
+
+
+def test_the_wheel_works_without_airflow_and_then_with_it(airflow, tmp_path, wheel):
+    """Each environment compiles all kernels anew, so both parts share one."""
+    use_commands_and_readers(tmp_path, install(tmp_path / "venv", wheel))
+    programs = install(tmp_path / "venv", f"feedmill[airflow,neighbours] @ {wheel.as_uri()}")
+    run_every_operator(airflow, tmp_path, programs / "python")
+
+
+def run_every_operator(airflow, tmp_path, python):
     airflow.use_dag(f"""
 from airflow.sdk import DAG
 import feedmill
@@ -74,8 +87,7 @@ with DAG("own"):
     assert (stats["table"]["keys"], stats["ranks"]["rows"], stats["slots"]["rows_out"]) == (300, 12, 200)
 
 
-def test_commands_and_readers_work_without_airflow(tmp_path, wheel):
-    programs = install(tmp_path / "venv", wheel)
+def use_commands_and_readers(tmp_path, programs):
     for words in (
         ["build-graph", SAMPLES / "edges.tsv"],
         ["sample-walks", "artifact://build_graph"],
@@ -97,6 +109,7 @@ def test_commands_and_readers_work_without_airflow(tmp_path, wheel):
     program = """
 import importlib.util, feedmill
 src, dst = next(iter(feedmill.SkipGramReader("sample_walks", store="store")))
+assert next(iter(feedmill.Loader("shuffle_base64", 2, store="store")))["image"].shape == (2, 64, 64, 3)
 print(importlib.util.find_spec("airflow"), feedmill.ParamDict("store", "swap_params")[7].shape, dst.shape[1:])
 """
     assert output_of(programs / "python", "-c", program, cwd=tmp_path) == "None (8,) (6, 1)\n"

@@ -27,6 +27,7 @@ PAGES_OF_JOBS = {
 WAITING = ("HITLBranchOperator", "triggering_asset_events")
 #: Other tests run the examples that need these.
 INSTALLED_APART = ("import paddle", "import feedmill.torch")
+RUN_IN_TURN = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path, run_name='__main__')"
 
 
 def blocks_of(page, language):
@@ -47,14 +48,24 @@ def test_a_pages_examples_run(airflow, page):
     (airflow.home / "include/samples").symlink_to(SAMPLES)
     path = f"{sys.executable.rpartition('/')[0]}:{airflow.environment['PATH']}"
     here = {"env": airflow.environment | {"PATH": path}, "cwd": airflow.home}
+    scripts = []
+
+    def run_scripts():
+        """Run those that have come up in one process, as starting one takes longer than most of them do."""
+        if scripts:
+            output_of(sys.executable, "-c", RUN_IN_TURN, *scripts, **here)
+            scripts.clear()
+
     for number, code in enumerate(blocks_of(page, "python")):
         (example := airflow.home / f"example_{number}.py").write_text(code)
         if (dag := re.search(r'DAG\("(\w+)"', code)) and not any(word in code for word in WAITING):
+            run_scripts()
             own_folder = {"AIRFLOW__CORE__DAGS_FOLDER": str(example)}
             output_of("airflow", "dags", "test", dag[1], **here | {"env": here["env"] | own_folder})
             assert any(history.name.startswith(f"{dag[1]}.") for history in airflow.store.histories())
         elif not any(library in code for library in INSTALLED_APART):
-            output_of(sys.executable, example, **here)
+            scripts.append(example)
+    run_scripts()
     output_of("sh", "-ec", "\n".join(commands_of(page)), **here)
 
 
