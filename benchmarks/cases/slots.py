@@ -17,7 +17,7 @@ SHOP_SPEC = {
         {"name": "clicked", "dense": True},
         {"name": "user", "hash": {"function": "xxh64"}},
         {"name": "item", "vocabulary": {"min_count": 2}},
-        {"name": "tags", "hash": HASH, "pad": 2},
+        {"name": "tags", "hash": HASH, "pad": 10_000_001},
         {"name": "history", "max_length": 10, "pad": 2},
         {"name": "age", "columns": [AGE]},
         {"name": "age_city", "cross": [AGE, "city"], "hash": HASH},

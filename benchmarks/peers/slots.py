@@ -37,9 +37,9 @@ def shop_with_polars(source, out, *moments):
     def one(value):
         return [pl.lit("1"), value]
 
-    def several(values):
+    def several(values, pad):
         text = values.list.eval(pl.element().cast(pl.String)).list.join(" ")
-        return [values.list.len().clip(1), pl.when(values.list.len() > 0).then(text).otherwise(pl.lit("2"))]
+        return [values.list.len().clip(1), pl.when(values.list.len() > 0).then(text).otherwise(pl.lit(str(pad)))]
 
     rows = pl.scan_parquet(source)
     counts = rows.group_by("item").len().filter(pl.col("len") >= 2).sort("len", descending=True)
@@ -53,8 +53,8 @@ def shop_with_polars(source, out, *moments):
         *one(pl.col("clicked")),
         *one(pl.col("user").nchash.xxhash64() % (2**63 - 1) + 1),
         *one(pl.col("item_id").fill_null(1)),
-        *several(pl.col("tags").list.eval(hashed(pl.element()))),
-        *several(pl.col("history").list.head(10)),
+        *several(pl.col("tags").list.eval(hashed(pl.element())), pad=10_000_001),
+        *several(pl.col("history").list.head(10), pad=2),
         *one(age),
         *one(hashed(pl.concat_str(age, "city", separator="\x1f"))),
         *one(hashed(pl.concat_str("user", "item", separator="\x1f"))),

@@ -15,7 +15,7 @@ SLOTS = [
     {"name": "clicked", "dense": True},
     {"name": "user", "hash": {"function": "xxh64", "prefix": "user "}, "fill": "nobody"},
     {"name": "item", "vocabulary": {"min_count": 2}},
-    {"name": "tags", "split": "|", "hash": {"modulus": 1000}, "pad": 2},
+    {"name": "tags", "split": "|", "hash": {"modulus": 1000}, "pad": 1001},
     {"name": "history", "split": "|", "max_length": 3, "pad": 1},
     {"name": "age", "columns": [AGE]},
     {"name": "age_tags", "cross": [AGE, {"column": "tags", "split": "|"}], "vocabulary": {}, "pad": 2},
@@ -73,6 +73,11 @@ def later_day_with_bad_rows(folder, store):
     return encode_shop(save_tsv(folder / "second.tsv", rows), store, partition="2", max_bad_rows=3)
 
 
+def holdouts(folder, store):
+    source = save_tsv(folder / "shop.tsv", shop_rows(3000))
+    return encode_shop(source, store, holdout=0.2)
+
+
 def vocabulary(folder, store):
     encode_shop(save_tsv(folder / "shop.tsv", shop_rows(3000)), store, name="shop")
     return store.show("shop.vocabulary.item")
@@ -120,5 +125,15 @@ def generator(folder, store):
     return feedmill.encode_slots(folder / "shop.jsonl", generator=Shop, store=store, threads=2, max_bad_rows="50%")
 
 
-_RUNS = [criteo, tsv_of_several_blocks, later_day_with_bad_rows, vocabulary, parquet, json_lines, named_text, generator]
+_RUNS = [
+    criteo,
+    holdouts,
+    tsv_of_several_blocks,
+    later_day_with_bad_rows,
+    vocabulary,
+    parquet,
+    json_lines,
+    named_text,
+    generator,
+]
 RUNS = {"encode_slots": {run.__name__: run for run in _RUNS}}

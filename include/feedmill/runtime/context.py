@@ -60,9 +60,9 @@ class Run(Context):
         """Return the shards' results of a map stage, in order. Only the reduce stage right after it may ask."""
         return self._results.of_map(work)
 
-    def next_part(self, suffix: str = "") -> str:
+    def next_part(self, suffix: str = "", folder: str = "") -> str:
         """Return the name of this shard's next ``part-NNNNN``, to give to ``draft.create`` or ``draft.carry``.
 
         The runner numbers the shards' parts through. Any other file's name must differ between shards.
         """
-        return self._part_names.next(suffix)
+        return self._part_names.next(suffix, folder)

@@ -21,9 +21,11 @@ class Parts(Generic[Writer]):
         suffix: str,
         capacity: int,
         open_writer: Callable[[BinaryIO], AbstractContextManager[Writer]],
+        folder: str = "",
     ) -> None:
         self._run = run
         self._suffix = suffix
+        self._folder = folder
         self._capacity = capacity
         self._open_writer = open_writer
         self._open_part = ExitStack()
@@ -46,7 +48,7 @@ class Parts(Generic[Writer]):
 
     def _start_part(self) -> None:
         self._open_part.close()
-        name = self._run.next_part(self._suffix)
+        name = self._run.next_part(self._suffix, self._folder)
         file = self._open_part.enter_context(self._run.draft.create(name))
         self._writer = self._open_part.enter_context(self._open_writer(file))
         self._room = self._capacity

@@ -5,6 +5,7 @@ them has tasks of its own, which call ``work``. The tasks share nothing but the 
 """
 
 import logging
+import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -251,7 +252,9 @@ def _gather(runner: Runner, outputs: list[ShardOutput]) -> None:
     adoptions = []
     for output, sealed in zip(outputs, runner.workers.map_io(load, outputs), strict=True):
         _check_shard_output(sealed, runner.workers)
-        new_names = {name: runner.part_names.next(suffix) for name, suffix in output.parts.items()}
+        new_names = {
+            name: runner.part_names.next(suffix, posixpath.dirname(name)) for name, suffix in output.parts.items()
+        }
         for file in _output_files(sealed):
             new_name = new_names.get(file.path, file.path)
             adoptions.append(partial(runner.draft.adopt, output.draft, file, new_name, output.needs))

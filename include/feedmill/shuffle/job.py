@@ -27,6 +27,7 @@ from feedmill.shuffle.inputs import lineage
 from feedmill.shuffle.inputs.album_classes import AlbumClasses
 from feedmill.shuffle.inputs.album_rows import AlbumRows
 from feedmill.shuffle.inputs.row_source import RowSource
+from feedmill.shuffle.inputs.stable_slots import find_stable_slots
 from feedmill.shuffle.inputs.text_files import FileChoices, choose_files, text_files
 from feedmill.shuffle.inputs.text_rows import TextRows
 from feedmill.shuffle.order import budget
@@ -73,7 +74,7 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
     """Puts all rows in one random order, and cuts it into a file for each rank."""
 
     kind = RANKS_KIND
-    version = 4
+    version = 5
     # Pillow decodes the pictures that are compared, and numpy draws the pairs.
     libraries = ("pillow", "numpy")
 
@@ -108,7 +109,9 @@ class ShuffleJob(Job[ShuffleSettings, FileChoices]):
         if self._reads_albums:
             self._source = AlbumRows(context.inputs, holdout, self._classes)
         else:
-            self._source = TextRows(text_files(plan, settings, context.inputs), holdout, self._split_count)
+            stable_slots = find_stable_slots(self._origins) if holdout.fraction else None
+            files = text_files(plan, settings, context.inputs)
+            self._source = TextRows(files, holdout, self._split_count, stable_slots)
         if self._source.whole_lines and settings.holdout and settings.holdout_by == "label":
             raise SettingsError('Whole lines have no labels, so holdout_by="label" cannot be used with them.')
         self._file_names = rank_file_names(settings.nranks, self._source.whole_lines)

@@ -17,7 +17,7 @@ class SlotJob(Job[SlotSettings, SpecPlan | None]):
     """Encodes rows as slots. Its plan is None for a generator."""
 
     kind = MULTISLOT_KIND
-    version = 3
+    version = 4
     #: Arrow's text for floats and dates is hashed, and numpy's order of adding decides a mean's last bits.
     libraries = ("numpy", "pyarrow")
     #: The source is among them so that a wrong spec is refused before the data is looked for.

@@ -19,12 +19,14 @@ from feedmill.slots.statistics.slots import SlotStatistics, describe_slots, merg
 class EncodedShard(NamedTuple):
     """What a shard of the stage ``encode`` has written."""
 
+    #: Of both splits, as the parts and the statistics are.
     line_count: int
     parts: list[FileBlocks]
     statistics: SlotStatistics
     repeats: RepeatSample
     #: Whether any of that sample is of encoded lines, and so depends on the spec.
     repeats_are_encoded: bool = False
+    holdout_rows: int = 0
 
 
 def merge_shards(shards: list[EncodedShard]) -> EncodedShard:
@@ -32,10 +34,14 @@ def merge_shards(shards: list[EncodedShard]) -> EncodedShard:
     line_count = sum(shard.line_count for shard in shards)
     if not line_count:
         raise DataError("No good row of the input gave a sample.")
+    holdout_rows = sum(shard.holdout_rows for shard in shards)
+    if holdout_rows == line_count:
+        raise DataError("Every row is held out. Lower holdout, or give holdout_by a column with more values.")
     parts = [part for shard in shards for part in shard.parts]
     statistics = merge_statistics([shard.statistics for shard in shards])
     repeats = merge_samples(shard.repeats for shard in shards)
-    return EncodedShard(line_count, parts, statistics, repeats, any(shard.repeats_are_encoded for shard in shards))
+    repeats_are_encoded = any(shard.repeats_are_encoded for shard in shards)
+    return EncodedShard(line_count, parts, statistics, repeats, repeats_are_encoded, holdout_rows)
 
 
 def finish_artifact(
@@ -67,5 +73,5 @@ def finish_artifact(
         "slot_statistics": slot_statistics,
         "cardinalities": cardinalities(largest_ids, slots, vocabulary_sizes),
     }
-    stats = {"rows_out": encoded.line_count, "slots": len(shapes), "parts": len(encoded.parts)}
+    stats = {"rows_out": encoded.line_count - encoded.holdout_rows, "slots": len(shapes), "parts": len(encoded.parts)}
     return Summary(stats, details, checked)

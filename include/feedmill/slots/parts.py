@@ -1,7 +1,7 @@
 """Writes one shard's parts, as text, gzipped text or Arrow, and notes their blocks."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -11,7 +11,8 @@ from feedmill.core.settings import parse_size
 from feedmill.runtime.blocks import BlockRecorder, FileBlocks, IndexedFile
 from feedmill.runtime.context import Run
 from feedmill.runtime.line_blocks import LineRecorder, count_lines, find_newline
-from feedmill.runtime.parts import Parts
+from feedmill.runtime.parts import Parts, Writer
+from feedmill.runtime.training_set.holdout import HOLDOUT, HOLDOUT_FOLDER, TRAINING
 from feedmill.slots.settings import SlotSettings
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ _GZIP_LEVEL = 1
 GZIP_WINDOW_BITS = 31
 
 
-def write_text_parts(run: Run, texts: Iterable[ByteArray], settings: SlotSettings) -> list[FileBlocks]:
-    """Write texts of whole lines, and return the blocks of each part."""
+def write_text_parts(run: Run, texts: Iterable[tuple[int, ByteArray]], settings: SlotSettings) -> list[FileBlocks]:
+    """Write texts of whole lines, each given after its split, and return the blocks of each part."""
     part_size = parse_size(settings.part_size)
     pieces = _cut_at_part_ends(texts, part_size)
     written: list[FileBlocks] = []
@@ -31,22 +32,22 @@ def write_text_parts(run: Run, texts: Iterable[ByteArray], settings: SlotSetting
     def open_part(file: BinaryIO) -> IndexedFile:
         return IndexedFile(file, BlockRecorder() if settings.gzip else LineRecorder(), written.append)
 
-    with Parts[IndexedFile](run, ".gz" if settings.gzip else "", part_size, open_part) as parts:
+    with _parts_by_split(run, ".gz" if settings.gzip else "", part_size, open_part) as parts:
         if settings.gzip:
-            for text, member in run.workers.map(_with_gzip_member, pieces):
-                part = parts.writer_for(len(text))
+            for split, text, member in run.workers.map(_with_gzip_member, pieces):
+                part = parts[split].writer_for(len(text))
                 part.write(member)
                 part.recorder.end_block(count_lines(text.data))
         else:
-            for text in pieces:
-                parts.writer_for(len(text)).write(text.data)
+            for split, text in pieces:
+                parts[split].writer_for(len(text)).write(text.data)
     return written
 
 
 def write_arrow_parts(
-    run: Run, batches: Iterable["pa.RecordBatch"], schema: "pa.Schema", settings: SlotSettings
+    run: Run, batches: Iterable[tuple[int, "pa.RecordBatch"]], schema: "pa.Schema", settings: SlotSettings
 ) -> list[FileBlocks]:
-    """Write record batches, and return the blocks of each part."""
+    """Write record batches, each given after its split, and return the blocks of each part."""
     import pyarrow as pa  # Text needs no Arrow loaded.
 
     written: list[FileBlocks] = []
@@ -56,31 +57,44 @@ def write_arrow_parts(
         with IndexedFile(file, BlockRecorder(), written.append) as indexed, pa.ipc.new_file(indexed, schema) as writer:
             yield writer, indexed.recorder
 
-    with Parts(run, ".arrow", parse_size(settings.part_size), open_part) as parts:
-        for batch in batches:
+    with _parts_by_split(run, ".arrow", parse_size(settings.part_size), open_part) as parts:
+        for split, batch in batches:
             if len(batch):
-                writer, recorder = parts.writer_for(batch.get_total_buffer_size())
+                writer, recorder = parts[split].writer_for(batch.get_total_buffer_size())
                 writer.write_batch(batch)
                 recorder.end_block(len(batch))
     return written
 
 
-def _cut_at_part_ends(texts: Iterable[ByteArray], part_size: int) -> Iterator[ByteArray]:
-    """Cut the texts after each line that brings a part to its size."""
-    room = part_size
-    for text in texts:
-        while len(text) >= room:
-            end = find_newline(np.frombuffer(text.data.toreadonly(), np.uint8), room - 1) + 1
-            yield text[:end]
+@contextmanager
+def _parts_by_split(
+    run: Run, suffix: str, part_size: int, open_part: Callable[[BinaryIO], AbstractContextManager[Writer]]
+) -> Iterator[dict[int, Parts[Writer]]]:
+    """Give the parts of both splits. One that gets no rows has no file."""
+    with (
+        Parts(run, suffix, part_size, open_part) as training,
+        Parts(run, suffix, part_size, open_part, HOLDOUT_FOLDER) as holdout,
+    ):
+        yield {TRAINING: training, HOLDOUT: holdout}
+
+
+def _cut_at_part_ends(texts: Iterable[tuple[int, ByteArray]], part_size: int) -> Iterator[tuple[int, ByteArray]]:
+    """Cut the texts after each line that brings a part of its split to its size."""
+    room = {TRAINING: part_size, HOLDOUT: part_size}
+    for split, text in texts:
+        while len(text) >= room[split]:
+            end = find_newline(np.frombuffer(text.data.toreadonly(), np.uint8), room[split] - 1) + 1
+            yield split, text[:end]
             text = text[end:]
-            room = part_size
+            room[split] = part_size
         if len(text):
-            yield text
-            room -= len(text)
+            yield split, text
+            room[split] -= len(text)
 
 
-def _with_gzip_member(text: ByteArray) -> tuple[ByteArray, bytes]:
-    """Return a text, and the same as a gzip member. A file may have many, so threads can make one each."""
+def _with_gzip_member(piece: tuple[int, ByteArray]) -> tuple[int, ByteArray, bytes]:
+    """Return a split, a text, and the same as a gzip member. A file may have many, so threads can make one each."""
     from isal import isal_zlib
 
-    return text, isal_zlib.compress(text.data, _GZIP_LEVEL, GZIP_WINDOW_BITS)
+    split, text = piece
+    return split, text, isal_zlib.compress(text.data, _GZIP_LEVEL, GZIP_WINDOW_BITS)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from feedmill.core.settings import CODE, INPUT, JobSettings, parse_size
+from feedmill.core.settings import CODE, INPUT, Holdout, JobSettings, parse_size
 from feedmill.runtime.functions import job_function
 
 
@@ -32,6 +32,10 @@ class SlotSettings(JobSettings, kw_only=True):
     ] = "text"
     part_size: Annotated[int | str, Meta(description="How much a part holds, before any gzip.")] = "128MB"
     gzip: Annotated[bool, Meta(description="Compress the parts. Paddle unzips them by itself.")] = False
+    holdout: Holdout = 0.0
+    holdout_by: Annotated[
+        str | None, Meta(description="The column, such as the user, whose value decides a row's split. Default: all.")
+    ] = None
     fitted_as: Annotated[
         str | None, Meta(description="The name whose vocabularies and means to use. Default: the artifact's own.")
     ] = None
@@ -51,6 +55,10 @@ class SlotSettings(JobSettings, kw_only=True):
             raise ValueError("generator_args needs a generator")
         if self.spec is None and (self.fitted_as or self.freeze or self.restart_vocabularies or self.refit):
             raise ValueError("fitted_as, freeze, restart_vocabularies and refit need a spec")
+        if self.spec is None and self.holdout:
+            raise ValueError("holdout needs a spec. For a generator's lines, give it to the shuffle")
+        if self.holdout_by is not None and not self.holdout:
+            raise ValueError("holdout_by needs holdout, such as 0.05")
         if self.freeze and (self.restart_vocabularies or self.refit):
             raise ValueError("freeze rules out restart_vocabularies and refit")
         if self.gzip and self.format == "arrow":

@@ -1,5 +1,6 @@
 """The work of one shard of the stage ``encode``, by a spec."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -7,12 +8,14 @@ from feedmill.compute.arrays import Borrowed, ByteArray
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.runtime.blocks import FileBlocks
 from feedmill.runtime.context import Run
+from feedmill.runtime.training_set.holdout import HOLDOUT
 from feedmill.slots.encode.encoder import BatchEncoder, EncodedBatch
 from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.output import EncodedShard
 from feedmill.slots.parts import write_arrow_parts, write_text_parts
 from feedmill.slots.settings import SlotSettings
+from feedmill.slots.splitting import RowSplitter
 from feedmill.sources.files import InputFile
 
 if TYPE_CHECKING:
@@ -24,12 +27,15 @@ Output = TypeVar("Output")
 class _ShardEncoder:
     """Encodes one shard's rows, counts them and samples them for repeats."""
 
-    def __init__(self, run: Run, files: list[InputFile], encoder: BatchEncoder, settings: SlotSettings) -> None:
+    def __init__(
+        self, run: Run, files: list[InputFile], encoder: BatchEncoder, splitter: RowSplitter, settings: SlotSettings
+    ) -> None:
         self._run = run
         self._files = files
         self._encoder = encoder
         self._settings = settings
-        self.row_count = 0
+        self._splitter = splitter
+        self.rows_by_split: Counter[int] = Counter()
         self.repeats = RepeatSampler()
         self.has_read_tables = False
 
@@ -55,35 +61,48 @@ class _ShardEncoder:
 
         return write_arrow_parts(self._run, self._encode(to_arrow), schema.arrow, self._settings)
 
-    def _encode(self, convert: Callable[[Borrowed[EncodedBatch], bool], Output]) -> Iterator[Output]:
-        """Yield what ``convert`` makes of each batch that has a good row, and of whether that came from a table.
+    def _encode(self, convert: Callable[[Borrowed[EncodedBatch], bool], Output]) -> Iterator[tuple[int, Output]]:
+        """Yield each split that has good rows in a batch, and what ``convert`` makes of those rows.
+
+        ``convert`` is also told whether they came from a table.
 
         A table has no lines, and only some of its columns are read. So its encoded lines stand for its rows in the
         sample of repeats.
         """
 
-        def work(is_table: bool) -> BatchWork[tuple[int, Output] | None]:
-            def encode(fields: FieldBatch, reject: RejectRows) -> tuple[int, Output] | None:
+        def work(is_table: bool) -> BatchWork[list[tuple[int, int, Output]]]:
+            def encode(fields: FieldBatch, reject: RejectRows) -> list[tuple[int, int, Output]]:
                 if is_table:
                     self.has_read_tables = True
-                batch = self._encoder.encode(fields, reject)
-                return None if batch is None else (batch.row_count, convert(batch, is_table))
+                outputs = []
+                for rows in self._splitter.split(fields, reject):
+                    batch = self._encoder.encode(rows.fields, rows.reject)
+                    if batch is not None:
+                        outputs.append((rows.split, batch.row_count, convert(batch, is_table)))
+                return outputs
 
-            return BatchWork(self._encoder.wanted, encode)
+            return BatchWork([*self._encoder.wanted, *self._splitter.wanted], encode)
 
         spec = self._encoder.spec
         on_text = work(is_table=False)
         on_tables = work(is_table=True)
-        results = read_batches(self._run, "Encoding", self._files, spec, on_text, on_tables, self.repeats)
-        for row_count, output in filter(None, results):
-            self.row_count += row_count
-            yield output
+        for outputs in read_batches(self._run, "Encoding", self._files, spec, on_text, on_tables, self.repeats):
+            for split, row_count, output in outputs:
+                self.rows_by_split[split] += row_count
+                yield split, output
 
 
-def encode_shard(run: Run, files: list[InputFile], encoder: BatchEncoder, settings: SlotSettings) -> EncodedShard:
+def encode_shard(
+    run: Run, files: list[InputFile], encoder: BatchEncoder, splitter: RowSplitter, settings: SlotSettings
+) -> EncodedShard:
     """Write this shard's rows."""
-    shard = _ShardEncoder(run, files, encoder, settings)
+    shard = _ShardEncoder(run, files, encoder, splitter, settings)
     parts = shard.write_arrow() if settings.format == "arrow" else shard.write_text()
     return EncodedShard(
-        shard.row_count, parts, encoder.take_statistics(), shard.repeats.sample(), shard.has_read_tables
+        line_count=shard.rows_by_split.total(),
+        parts=parts,
+        statistics=encoder.take_statistics(),
+        repeats=shard.repeats.sample(),
+        repeats_are_encoded=shard.has_read_tables,
+        holdout_rows=shard.rows_by_split[HOLDOUT],
     )

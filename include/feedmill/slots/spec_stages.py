@@ -13,6 +13,7 @@ from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.runtime.training_set.holdout import HoldoutRule
 from feedmill.slots.checks import spec_statistics
 from feedmill.slots.encode.program import list_features
 from feedmill.slots.fit.moments import MomentsByKey
@@ -23,6 +24,7 @@ from feedmill.slots.spec.model import SlotsSpec
 
 if TYPE_CHECKING:
     from feedmill.slots.encode.encoder import BatchEncoder
+    from feedmill.slots.splitting import RowSplitter
 
 
 class SpecPlan(msgspec.Struct):
@@ -36,8 +38,9 @@ class SpecPlan(msgspec.Struct):
 def plan_spec(settings: SlotSettings, context: Context) -> SpecPlan:
     """Load and check the spec, and add it to the run's inputs, with its vocabularies and means."""
     spec = load_spec(settings.spec, context.inputs)
-    if spec.columns and settings.instance_id not in (None, *spec.columns):
-        raise SettingsError(f"instance_id is {settings.instance_id!r}, which is not among the spec's columns.")
+    for setting, column in (("instance_id", settings.instance_id), ("holdout_by", settings.holdout_by)):
+        if spec.columns and column not in (None, *spec.columns):
+            raise SettingsError(f"{setting} is {column!r}, which is not among the spec's columns.")
     if not spec.is_fitted:
         if not context.exchange.is_sharded:  # Otherwise each shard checks the fills, before it reads.
             _checked_encoder(spec, settings, context)
@@ -63,15 +66,23 @@ class SpecStages:
         self._spec = plan.spec
         self._files = context.inputs["source"].files
         self._context = context
+        by = "row" if settings.holdout_by is None else "column"
+        self._holdout = HoldoutRule(settings.holdout, by, settings.holdout_by)
         self._fitter = None
         if plan.spec.is_fitted:
             from feedmill.slots.fit.fitter import Fitter
 
-            self._fitter = Fitter(self._encoder, settings, context, plan.stored_moments)
+            self._fitter = Fitter(self._encoder, self._splitter, settings, context, plan.stored_moments)
 
     @cached_property
     def _encoder(self) -> "BatchEncoder":
         return _checked_encoder(self._spec, self._settings, self._context)
+
+    @cached_property
+    def _splitter(self) -> "RowSplitter":
+        from feedmill.slots.splitting import RowSplitter
+
+        return RowSplitter(self._spec, self._holdout, self._settings.instance_id)
 
     def stages(self) -> list[Stage]:
         fitting = self._fitter.stages() if self._fitter else []
@@ -83,7 +94,7 @@ class SpecStages:
 
         if self._fitter:
             self._fitter.prepare_encoder(run)
-        return encode_shard(run, self._files, self._encoder, self._settings)
+        return encode_shard(run, self._files, self._encoder, self._splitter, self._settings)
 
     def summarise(self, run: Run) -> Summary:
         """Write the side files, and describe the artifact."""
@@ -99,6 +110,8 @@ class SpecStages:
         )
         repeats_basis = msgspec.to_builtins(slots) if encoded.repeats_are_encoded else None
         checked += repeat_statistics(encoded.repeats, encoded.line_count, repeats_basis)
+        if self._holdout.fraction:
+            checked.append(self._holdout.statistic(encoded.holdout_rows))
         summary = finish_artifact(
             run,
             self._settings,
@@ -114,4 +127,7 @@ class SpecStages:
         if self._fitter:
             summary.details["slots"] |= self._fitter.describe(run)
             summary.stats["vocabulary_values"] = self._fitter.vocabularies.value_count()
+        if self._holdout.fraction:
+            summary.details["holdout"] = self._holdout.details
+            summary.stats["holdout_rows"] = encoded.holdout_rows
         return summary

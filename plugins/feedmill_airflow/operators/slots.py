@@ -22,6 +22,8 @@ class MultiSlotEncodeOperator(JobOperator):
         format: str = "text",
         part_size: int | str = "128MB",
         gzip: bool | str = False,
+        holdout: float | str = 0.0,
+        holdout_by: str | None = None,
         fitted_as: str | None = None,
         freeze: bool | str = False,
         restart_vocabularies: bool | str = False,
@@ -36,6 +38,8 @@ class MultiSlotEncodeOperator(JobOperator):
         self.format = format
         self.part_size = part_size
         self.gzip = gzip
+        self.holdout = holdout
+        self.holdout_by = holdout_by
         self.fitted_as = fitted_as
         self.freeze = freeze
         self.restart_vocabularies = restart_vocabularies

@@ -7,6 +7,7 @@ from feedmill.loading.dataset import Dataset
 from feedmill.loading.formats.splits import open_split
 from feedmill.loading.row_format import RowFormat
 from feedmill.loading.settings import LoaderSettings
+from feedmill.runtime.training_set.holdout import held_out_groups
 from feedmill.runtime.training_set.meaning import ALBUM_KIND, MULTISLOT_KIND, RANKS_KIND, meaning_of
 from feedmill.store.artifact import Artifact
 
@@ -70,12 +71,13 @@ def _require_one_training_set(artifacts: list[Artifact]) -> None:
                 "their slots, or the numbers of their labels, do not mean the same."
             )
         holdouts = first.details.get("holdout"), other.details.get("holdout")
-        if holdouts[0] != holdouts[1] and any(holdout and holdout["by"] == "label" for holdout in holdouts):
-            raise DataError(f"{first} and {other} cannot be mixed: one holds out classes that the other trains on.")
+        groups = held_out_groups(holdouts[0]) or held_out_groups(holdouts[1])
+        if groups and holdouts[0] != holdouts[1]:
+            raise DataError(f"{first} and {other} cannot be mixed: one holds out {groups} that the other trains on.")
 
 
 def _require_holdouts(artifacts: list[Artifact]) -> None:
     for artifact in artifacts:
         if not artifact.details.get("holdout"):
-            maker = "shuffle it" if artifact.kind == MULTISLOT_KIND else "run its job"
+            maker = "shuffle it" if artifact.manifest.settings.get("generator") else "run its job"
             raise SettingsError(f'{artifact} has no holdout. For split="holdout", {maker} with such as holdout=0.05.')

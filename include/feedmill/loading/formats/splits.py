@@ -3,8 +3,7 @@
 from feedmill.loading.dataset import Dataset
 from feedmill.loading.formats.scanning import scan_file
 from feedmill.loading.settings import Split
-from feedmill.runtime.training_set.holdout import holdout_part_names, in_holdout
-from feedmill.runtime.training_set.meaning import ALBUM_KIND
+from feedmill.runtime.training_set.holdout import holdout_part_names
 from feedmill.store.artifact import Artifact
 
 
@@ -14,9 +13,6 @@ def open_split(artifacts: list[Artifact], split: Split, threads: int | None) -> 
 
 
 def _file_names(artifact: Artifact, split: Split) -> list[str]:
-    training = [file.path for file in artifact.manifest.files if file.role == "data"]
-    if split == "train":
-        return training
-    if artifact.kind == ALBUM_KIND:
+    if split == "holdout":
         return holdout_part_names(artifact)
-    return [in_holdout(name) for name in training if artifact.has(in_holdout(name))]
+    return [file.path for file in artifact.manifest.files if file.role == "data"]

@@ -8,6 +8,7 @@ from typing import Any
 import xxhash
 
 from feedmill.runtime.checks.statistics import Bounds, Statistic
+from feedmill.runtime.training_set.meaning import RANKS_KIND
 from feedmill.store.artifact import Artifact
 
 #: "holdout" in ASCII. Changing this, or a hash, would move rows that users have validated on into training.
@@ -17,8 +18,8 @@ HASH_KEY = 0x686F6C646F7574
 TRAINING = 1
 HOLDOUT = 2
 
-# Its files are side files, so nothing that reads the artifact's data meets them.
-_FOLDER = "_holdout"
+#: Its files are side files, so nothing that reads the artifact's data meets them.
+HOLDOUT_FOLDER = "_holdout"
 # A later job names a face ID#FACE.
 _FACE_SUFFIX = re.compile(r"(#[0-9]+)+$")
 
@@ -31,8 +32,10 @@ class HoldoutRule:
     """
 
     fraction: float
-    #: As the setting ``holdout_by``.
+    #: "row", "label" or "column".
     by: str
+    #: By column, its name.
+    column: str | None = None
 
     @property
     def threshold(self) -> int:
@@ -42,7 +45,10 @@ class HoldoutRule:
     @property
     def details(self) -> dict[str, Any] | None:
         """What a manifest's details say under ``holdout``."""
-        return {"fraction": self.fraction, "by": self.by} if self.fraction else None
+        if not self.fraction:
+            return None
+        column = {} if self.column is None else {"column": self.column}
+        return {"fraction": self.fraction, "by": self.by, **column}
 
     def splits_of(self, record_id: int | str, labels: list[str]) -> int:
         """Return the bits of the splits that an album's record belongs to.
@@ -92,9 +98,19 @@ def distinct_labels(cell: Any) -> list[str]:
 
 def in_holdout(name: str) -> str:
     """Return the name of the holdout's counterpart of a file."""
-    return f"{_FOLDER}/{name}"
+    return f"{HOLDOUT_FOLDER}/{name}"
 
 
-def holdout_part_names(album: Artifact) -> list[str]:
-    """Return the names of the files with an album's held-out rows, in order."""
-    return [file.path for file in album.manifest.files if file.path.startswith(in_holdout("part-"))]
+def holdout_part_names(artifact: Artifact) -> list[str]:
+    """Return the names of the files with an artifact's held-out rows, in order."""
+    files = artifact.manifest.files
+    if artifact.kind == RANKS_KIND:
+        return [in_holdout(file.path) for file in files if file.role == "data" and artifact.has(in_holdout(file.path))]
+    return [file.path for file in files if file.path.startswith(in_holdout("part-"))]
+
+
+def held_out_groups(holdout: dict[str, Any] | None) -> str | None:
+    """Say what a holdout keeps whole, given its details, or return None if it takes single rows."""
+    if holdout is None or holdout["by"] == "row":
+        return None
+    return "classes" if holdout["by"] == "label" else f"values of {holdout['column']}"

@@ -4,7 +4,7 @@ from typing import Any
 
 from feedmill.core.settings import PAIRS_NEED_LABELS
 from feedmill.errors import DataError, SettingsError
-from feedmill.runtime.training_set.holdout import HoldoutRule, in_holdout
+from feedmill.runtime.training_set.holdout import HoldoutRule, held_out_groups, in_holdout
 from feedmill.runtime.training_set.meaning import (
     ALBUM_KIND,
     CLASSES,
@@ -74,7 +74,7 @@ def holdout_details(origins: list[Origin], settings: ShuffleSettings) -> dict[st
 
 
 def own_holdout(origin: Origin) -> dict[str, Any] | None:
-    """Describe the holdout of an album or an earlier shuffle, if it has one."""
+    """Describe the holdout of an album, a MultiSlot artifact or an earlier shuffle, if it has one."""
     details = origin.artifact.details if origin.artifact and is_album(origin) else text_details(origin)
     return details.get("holdout")
 
@@ -95,13 +95,20 @@ def wanted_pairs(origins: list[Origin], settings: ShuffleSettings) -> int:
 
 
 def keeps_splits(origins: list[Origin], settings: ShuffleSettings) -> bool:
-    """Whether rows stay in the split where an earlier shuffle put them, and are not divided afresh.
+    """Whether rows stay in the split where an earlier job put them, and are not divided afresh.
 
-    Raises SettingsError if another holdout is asked of rows from an album, or a class could be in both splits.
+    Raises SettingsError if another holdout is asked of rows from an album or of a spec's holdout, or if a class or a
+    user could be in both splits.
     """
     if not settings.holdout:
-        _require_same_held_out_classes(origins)
+        _require_same_held_out_groups(origins)
         return True
+    for origin in origins:
+        if _has_holdout_of_raw_rows(origin):
+            raise SettingsError(
+                f"{_name_of(origin)} has the holdout {own_holdout(origin)} from encode_slots, which a shuffle keeps. "
+                "Leave holdout out here, or change it there."
+            )
     from_albums = [origin for origin in origins if "classes" in text_details(origin)]
     for origin in from_albums:
         if text_details(origin).get("holdout") != holdout_details(origins, settings):
@@ -145,17 +152,28 @@ def copy_side_files(origins: list[Origin], draft: Draft) -> None:
                 file.write(longest)
 
 
-def _require_same_held_out_classes(origins: list[Origin]) -> None:
-    """Raise SettingsError if one origin holds out whole classes, and another may have training rows of those."""
+def _has_holdout_of_raw_rows(origin: Origin) -> bool:
+    """Whether ``encode_slots`` has divided an origin's rows, by values that its lines no longer hold."""
+    holdout = own_holdout(origin)
+    if not holdout or origin.artifact is None:
+        return False
+    return origin.artifact.kind == MULTISLOT_KIND or holdout["by"] == "column"
+
+
+def _require_same_held_out_groups(origins: list[Origin]) -> None:
+    """Raise SettingsError if one origin holds out whole classes or users, and another may train on those."""
     for origin in origins:
         holdout = own_holdout(origin)
-        if not holdout or holdout["by"] != "label":
+        groups = held_out_groups(holdout)
+        if not holdout or not groups:
             continue
         for other in origins:
             if own_holdout(other) != holdout:
+                where = " in encode_slots" if holdout["by"] == "column" else ""
                 raise SettingsError(
-                    f"{_name_of(origin)} holds out classes that {_name_of(other)} may train on. "
-                    f'Set holdout={holdout["fraction"]} and holdout_by="label" to divide all rows alike.'
+                    f"{_name_of(origin)} holds out {groups} that {_name_of(other)} may train on. "
+                    f'Set holdout={holdout["fraction"]} and holdout_by="{holdout.get("column", "label")}"{where} '
+                    "to divide all rows alike."
                 )
 
 

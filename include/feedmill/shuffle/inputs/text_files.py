@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from feedmill.errors import SettingsError
-from feedmill.runtime.training_set.holdout import in_holdout
+from feedmill.runtime.training_set.holdout import holdout_part_names
 from feedmill.shuffle.inputs.file_lists import apply_file_lists, files_named_by_lists
 from feedmill.shuffle.inputs.lineage import keeps_splits, text_details
 from feedmill.shuffle.settings import ShuffleSettings
@@ -21,7 +21,7 @@ class TextFile:
     file: InputFile
     #: As the setting of that name.
     layout: str
-    #: Whether all its rows stay in the holdout, where an earlier shuffle put them.
+    #: Whether all its rows stay in the holdout, where an earlier job put them.
     held_out: bool = False
 
 
@@ -71,7 +71,7 @@ def _artifact_files(origin: Origin, settings: ShuffleSettings, inputs: Inputs, k
         if size > 0:
             files.append(TextFile(replace(file, size=size), layout))
     if details.get("holdout"):
-        for file in origin.files:
-            holdout_file = inputs.file_of(origin.artifact, in_holdout(file.name))
+        for name in holdout_part_names(origin.artifact):
+            holdout_file = inputs.file_of(origin.artifact, name)
             files.append(TextFile(holdout_file, layout, held_out=keep_splits))
     return files

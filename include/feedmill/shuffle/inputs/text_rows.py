@@ -12,6 +12,7 @@ from feedmill.runtime.training_set.holdout import HoldoutRule
 from feedmill.shuffle.inputs.base64_rows import check_rows
 from feedmill.shuffle.inputs.holdout import mark_held_out
 from feedmill.shuffle.inputs.row_source import RowSource, Scatter, SourceTotals
+from feedmill.shuffle.inputs.stable_slots import stable_text
 from feedmill.shuffle.inputs.text_files import TextFile
 from feedmill.shuffle.inputs.text_layout import BODY, LABEL, LayoutDetector
 from feedmill.shuffle.order.budget import InputSize
@@ -24,6 +25,7 @@ from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.layout import TableLayout
 from feedmill.sources.text.reading import read_rows
 from feedmill.sources.text.rows import BlockRows
+from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import NEWLINE
 
 # The exchange files with the counts of each split.
@@ -40,9 +42,15 @@ _SHARE_OF_DESCRIPTORS = 0.25
 
 
 class TextRows(RowSource):
-    """The rows of text files."""
+    """The rows of text files.
 
-    def __init__(self, files: list[TextFile], holdout: HoldoutRule, split_count: int) -> None:
+    :param stable_slots: Of MultiSlot lines, the slots that the holdout hashes. By default it hashes all.
+    """
+
+    def __init__(
+        self, files: list[TextFile], holdout: HoldoutRule, split_count: int, stable_slots: BoolArray | None
+    ) -> None:
+        self._stable_slots = stable_slots
         self._holdout = holdout
         self._class_count_names = _CLASS_COUNTS[:split_count]
         self._text_files = files
@@ -111,7 +119,10 @@ class TextRows(RowSource):
             label_starts = np.zeros(len(rows), np.uint32)
             label_ends = label_starts
 
-        held_out = mark_held_out(self._holdout, text, body_starts, body_ends, labels)
+        hashed = Cells(text, body_starts, body_ends)
+        if self._stable_slots is not None:
+            hashed = stable_text(hashed, self._stable_slots)
+        held_out = mark_held_out(self._holdout, hashed.text, hashed.starts, hashed.ends, labels)
         places = self._places_of(rows)
         in_held_out_file = self._is_held_out[places.files]
         if in_held_out_file.any():

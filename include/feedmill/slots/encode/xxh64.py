@@ -27,14 +27,19 @@ def xxh64_cells(prefix: Padded[ByteArray], cells: Cells, hashes: UInt64Array) ->
     """Fill ``hashes`` with the hash of the prefix followed by each cell."""
     text, starts, ends = cells
     for cell in range(len(hashes)):
-        start = i64(starts[cell])
-        size = prefix_size(prefix) + i64(ends[cell]) - start
-        tail_offset = size & ~(_STRIPE_BYTES - 1)
-        accumulator = _PRIME_5
-        if tail_offset > 0:
-            accumulator = _consume_stripes(prefix, text, start, tail_offset)
-        accumulator = _consume_tail(accumulator + u64(size), prefix, text, start, tail_offset, size)
-        hashes[cell] = _avalanche(accumulator)
+        hashes[cell] = xxh64(prefix, text, i64(starts[cell]), i64(ends[cell]))
+
+
+@inline
+def xxh64(prefix: Padded[ByteArray], text: Padded[ByteArray], start: int, end: int) -> int:
+    """Return the hash of the prefix followed by ``text[start:end]``."""
+    size = prefix_size(prefix) + end - start
+    tail_offset = size & ~(_STRIPE_BYTES - 1)
+    accumulator = _PRIME_5
+    if tail_offset > 0:
+        accumulator = _consume_stripes(prefix, text, start, tail_offset)
+    accumulator = _consume_tail(accumulator + u64(size), prefix, text, start, tail_offset, size)
+    return _avalanche(accumulator)
 
 
 @inline

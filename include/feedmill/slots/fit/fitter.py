@@ -20,6 +20,7 @@ from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
 from feedmill.slots.inputs.reading import read_batches
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.model import SlotSpec, SlotsSpec
+from feedmill.slots.splitting import RowSplitter
 
 #: The exchange file in which each shard leaves its counts.
 _COUNTS_FILE = "counts"
@@ -73,9 +74,15 @@ class Fitter:
     """
 
     def __init__(
-        self, encoder: BatchEncoder, settings: SlotSettings, context: Context, stored_moments: MomentsByKey
+        self,
+        encoder: BatchEncoder,
+        splitter: RowSplitter,
+        settings: SlotSettings,
+        context: Context,
+        stored_moments: MomentsByKey,
     ) -> None:
         self._encoder = encoder
+        self._splitter = splitter
         self._settings = settings
         self._files = context.inputs["source"].files
         self._owner = _owner(settings, context)
@@ -93,7 +100,7 @@ class Fitter:
         return [Map("count", self.count, over=self._files, rows="checked"), Reduce("fit", self.fit)]
 
     def count(self, run: Run) -> CountedShard:
-        """Count the values of the vocabularies, and sum the standardised columns, in this shard's good rows."""
+        """Count the values of the vocabularies, and sum the standardised columns, in this shard's training rows."""
         sums = dict.fromkeys(self._keys_by_feature.values(), ColumnSums())
         with run.exchange.create(_COUNTS_FILE) as file:
             counter = ValueCounter(run, file)
@@ -164,7 +171,8 @@ class Fitter:
         features_by_key = {key: feature for feature, key in _moments_keys(encoder).items()}
 
         def count_batch(fields: FieldBatch, reject: RejectRows) -> dict[str, ColumnSums]:
-            items = encoder.items_to_fit(fields, reject)
+            training = next(self._splitter.split(fields, reject))  # Held-out rows teach nothing.
+            items = encoder.items_to_fit(training.fields, training.reject)
             for feature, name in vocabulary_names.items():
                 cells, _ = items_of_feature(items, feature)
                 counter.add(name, cells)
@@ -175,7 +183,7 @@ class Fitter:
                 batch_sums[key] = ColumnSums.of(values.view(np.float64))
             return batch_sums
 
-        return BatchWork(encoder.wanted, count_batch)
+        return BatchWork([*encoder.wanted, *self._splitter.wanted], count_batch)
 
     def _table_encoder(self, run: Run) -> BatchEncoder:
         """Return the first pass's encoder for tables. Decoding is most of their cost, so it reads only what it must.

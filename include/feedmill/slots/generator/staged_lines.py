@@ -8,6 +8,7 @@ import pyarrow as pa
 from feedmill.compute.arrays import ByteArray
 from feedmill.runtime.blocks import FileBlocks
 from feedmill.runtime.context import Run
+from feedmill.runtime.training_set.holdout import TRAINING
 from feedmill.slots.columns.arrow import to_record_batch
 from feedmill.slots.columns.layout import SlotSchema
 from feedmill.slots.columns.parsing import parse_lines
@@ -29,8 +30,8 @@ def stage_lines(run: Run, name: str, texts: Iterable[ByteArray]) -> None:
 def convert_staged_lines(run: Run, name: str, schema: SlotSchema, settings: SlotSettings) -> list[FileBlocks]:
     """Write all shards' lines as Arrow parts."""
 
-    def convert(text: bytes) -> pa.RecordBatch:
-        return to_record_batch(parse_lines(text, schema.types), schema)
+    def convert(text: bytes) -> tuple[int, pa.RecordBatch]:
+        return TRAINING, to_record_batch(parse_lines(text, schema.types), schema)
 
     batches = run.workers.map_with_progress("Converting to Arrow", convert, _staged_texts(run, name), "batches")
     return write_arrow_parts(run, batches, schema.arrow, settings)

@@ -14,6 +14,7 @@ from feedmill.runtime.checks.repeats import repeat_statistics
 from feedmill.runtime.context import Context, Run
 from feedmill.runtime.job import Summary
 from feedmill.runtime.stages import Map, Reduce, Stage
+from feedmill.runtime.training_set.holdout import TRAINING
 from feedmill.slots.checks import generator_statistics
 from feedmill.slots.generator.checking import CheckedSamples, SampleChecker, UsualSample, usual_sample
 from feedmill.slots.generator.samples import FlatSamples
@@ -159,7 +160,7 @@ class GeneratorStages:
 
             stage_lines(run, title, texts())
         else:
-            parts = write_text_parts(run, texts(), self._settings)
+            parts = write_text_parts(run, ((TRAINING, text) for text in texts()), self._settings)
         return EncodedShard(line_count, parts, statistics, repeats.sample())
 
     def _run_generator(

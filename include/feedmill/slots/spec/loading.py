@@ -8,7 +8,7 @@ import msgspec
 
 from feedmill.core.settings import checked
 from feedmill.errors import SettingsError
-from feedmill.slots.spec.model import SlotsSpec
+from feedmill.slots.spec.model import SlotsSpec, check_pad_is_free
 from feedmill.sources.inputs import Inputs
 from feedmill.sources.yaml_files import parse_yaml
 
@@ -24,6 +24,11 @@ def load_spec(setting: Any, inputs: Inputs) -> SlotsSpec:
     else:
         file = inputs.add_source("spec", setting).only_file()
         spec = _parse_yaml(file.read(), file.url)
+    try:
+        for slot in spec.slots:
+            check_pad_is_free(slot)
+    except ValueError as error:
+        raise SettingsError(f"spec: {error}.") from None
     inputs.add_value("spec", msgspec.to_builtins(spec))
     return spec
 

@@ -171,6 +171,10 @@ class SlotsSpec(Struct, forbid_unknown_fields=True):
     def is_fitted(self) -> bool:
         return any(slot.is_fitted for slot in self.slots)
 
+    def input_columns(self) -> list[str]:
+        """Return the names of the columns that the slots read, sorted."""
+        return sorted({str(column.column) for slot in self.slots for column in slot.inputs()})
+
     def vocabularies(self) -> dict[str, VocabularySpec]:
         """Return the settings of each vocabulary, by its name."""
         vocabularies: dict[str, VocabularySpec] = {}
@@ -270,3 +274,25 @@ def _check_ids(slot: SlotSpec, column: ColumnSpec) -> None:
         raise ValueError("give its vocabulary a name of letters, digits and _")
     if max(vocabulary.unknown_id, slot.pad or 0) >= vocabulary.first_id:
         raise ValueError(f"pad and unknown_id must be below the vocabulary's first_id, {vocabulary.first_id}")
+
+
+def check_pad_is_free(slot: SlotSpec) -> None:
+    """Raise ValueError if a slot's hash or buckets can give its pad to a real value.
+
+    This is no part of ``SlotSpec``, which must also load the specs of artifacts that release 0.1.0 stored.
+    """
+    if slot.pad is None:
+        return
+    for column in slot.outputs():
+        # Over a hash's whole range, a value is no likelier to meet the pad than to meet any one other value.
+        if column.hash and column.hash.modulus != _MAX_MODULUS[column.hash.function]:
+            ids = range(column.hash.first_id, column.hash.first_id + (column.hash.modulus or 0))
+        elif column.buckets:
+            ids = range(1, len(column.buckets) + 2)
+        else:
+            continue
+        if slot.pad in ids:
+            raise ValueError(
+                f"slot {slot.name!r}: its values get the ids {ids[0]} to {ids[-1]}, so a real one could be taken for "
+                f"the pad {slot.pad}. Use pad: {ids.stop}"
+            )
