@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from feedmill.album.reader import Album
     from feedmill.graph.walks.skip_gram_reader import SkipGramReader
     from feedmill.loading.batches import Ragged
+    from feedmill.loading.formats.slot_encoder import SlotEncoder
     from feedmill.loading.loader import Loader
     from feedmill.params.param_dict import ParamDict
     from feedmill.slots.read_back import read_slots
@@ -37,6 +38,7 @@ __all__ = [
     "ParamDict",
     "Ragged",
     "SkipGramReader",
+    "SlotEncoder",
     "Store",
     "augment_album",
     "build_graph",
@@ -56,6 +58,7 @@ _LAZY = {
     "ParamDict": "feedmill.params.param_dict",
     "Ragged": "feedmill.loading.batches",
     "SkipGramReader": "feedmill.graph.walks.skip_gram_reader",
+    "SlotEncoder": "feedmill.loading.formats.slot_encoder",
     "Store": "feedmill.store.store",
     "read_slots": "feedmill.slots.read_back",
 }

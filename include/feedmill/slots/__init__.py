@@ -10,5 +10,5 @@
 - ``statistics`` describes the rows, for ``checks`` and ``report``.
 
 Both ways end in ``parts`` and ``output``, which write the artifact. ``columns`` is the binary form of its rows, in
-which ``read_back`` and the Loader read them.
+which ``read_back`` and the Loader read them. ``requests`` gives a server's rows that form too.
 """

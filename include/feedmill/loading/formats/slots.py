@@ -1,7 +1,5 @@
 """MultiSlot rows, in text, gzipped text or Arrow."""
 
-from itertools import pairwise
-
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -9,8 +7,9 @@ from isal import isal_zlib
 
 from feedmill.compute.arrays import Int64Array
 from feedmill.core.workers import Workers
-from feedmill.loading.batches import Batch, Ragged, batch_key
+from feedmill.loading.batches import Batch, batch_key
 from feedmill.loading.files import Block
+from feedmill.loading.formats.slot_batches import slot_batch
 from feedmill.loading.formats.splits import open_split
 from feedmill.loading.row_format import BatchRows, RowFormat
 from feedmill.runtime.training_set.meaning import largest_cardinalities
@@ -38,16 +37,7 @@ class SlotRows(RowFormat[PackedColumns]):
 
     def collate(self, rows: BatchRows) -> Batch:
         columns = join_runs(rows.blocks, rows.starts, rows.counts, self._schema.types)
-        batch: Batch = {}
-        for key, (values, offsets) in zip(self._keys, columns, strict=True):
-            if offsets is None:
-                batch[key] = values.reshape(len(rows.numbers), -1)
-            elif values.itemsize > 1:
-                batch[key] = Ragged(values, offsets)
-            else:
-                text = values.tobytes()
-                batch[key] = [text[start:end].decode(errors="replace") for start, end in pairwise(offsets.tolist())]
-        return batch
+        return slot_batch(self._keys, columns, len(rows.numbers))
 
     def cardinalities(self) -> dict[str, int]:
         counts = largest_cardinalities(self._artifacts)

@@ -4,7 +4,7 @@ import numpy as np
 
 from feedmill.compute.arrays import ByteArray, Float32Array, Int32Array, Int64Array
 from feedmill.compute.intrinsics import copy_bytes, store_word
-from feedmill.compute.kernels import i64, inline, kernel, u64
+from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.columns.layout import (
     FLOAT,
     ID,
@@ -84,7 +84,7 @@ def _write_columns(
 @inline
 def _put_value(value: int, is_float: bool, values_at: int, index: int, data: ByteArray, floats: Float32Array) -> None:
     if is_float:
-        floats[u64(values_at // FLOAT + index)] = as_float32(value)
+        floats[u64(values_at // FLOAT + index)] = as_float32(value) + f32(0)  # Adding makes -0 into 0, as in text.
     else:
         store_word(data, values_at + ID * index, value)
 

@@ -130,25 +130,20 @@ class BatchEncoder:
     def use_vocabulary(self, feature: int, lookup: VocabularyLookup) -> None:
         self._lookups[feature] = lookup
 
-    def encode(self, fields: FieldBatch, reject: RejectRows) -> Borrowed[EncodedBatch] | None:
-        """Reject the bad rows, and return the others, if there are any."""
+    def encode(self, fields: FieldBatch, reject: RejectRows, measure: bool = True) -> Borrowed[EncodedBatch] | None:
+        """Reject the bad rows, and return the others, if there are any.
+
+        :param measure: Whether to add them to what ``take_statistics`` returns.
+        """
         parsed = self._parse_good_rows(fields, reject)
         row_count = len(parsed.fields.row_offsets)
         if row_count == 0:
             return None
         items = self._join_crosses(parsed) if self._crosses else parsed.items
-        statistics = self._statistics.get()
         hash_items(self._program, items)
-        self._look_up_vocabularies(items, parsed.blanks, statistics)
-        add_items(
-            self._program,
-            self._slot_of_feature,
-            parsed.blanks,
-            items,
-            parsed.numbers_as_read,
-            parsed.is_uniform,
-            statistics,
-        )
+        self._look_up_vocabularies(items)
+        if measure:
+            self._measure(parsed, items)
         return EncodedBatch(self._program, items, parsed.is_uniform, row_count)
 
     def write_lines(self, batch: Borrowed[EncodedBatch], repeats: RepeatSampler | None) -> ByteArray:
@@ -278,19 +273,33 @@ class BatchEncoder:
         join_crosses(self._program, items, text_end, np.empty(len(self.features), np.int64))
         return items
 
-    def _look_up_vocabularies(self, items: FeatureItems, blanks: Int64Array, statistics: SlotStatistics) -> None:
-        """Set the values of the items that have a vocabulary, and count those that are new to it or unknown."""
+    def _look_up_vocabularies(self, items: FeatureItems) -> None:
+        """Set the values of the items that have a vocabulary."""
         for feature, lookup in self._lookups.items():
             cells, ids = items_of_feature(items, feature)
             places = lookup.interner.find(cells)
-            is_unknown = places < 0
-            ids[:] = np.where(is_unknown, lookup.unknown_id, places + lookup.first_id)
-            fill_count = 0 if self.features[feature].transforms.fill is None else blanks[feature]
-            unknown_count = np.count_nonzero(is_unknown)
+            ids[:] = np.where(places < 0, lookup.unknown_id, places + lookup.first_id)
+
+    def _measure(self, parsed: _ParsedBatch, items: FeatureItems) -> None:
+        """Add a batch to this thread's statistics, with the counts of values that are unknown or new."""
+        statistics = self._statistics.get()
+        for feature, lookup in self._lookups.items():
+            _, ids = items_of_feature(items, feature)
+            fill_count = 0 if self.features[feature].transforms.fill is None else parsed.blanks[feature]
+            unknown_count = np.count_nonzero(ids == lookup.unknown_id)
             record = statistics.records[self._slot_of_feature[feature]]
-            record["looked_up"] += len(places) - fill_count
+            record["looked_up"] += len(ids) - fill_count
             record["unknown"] += unknown_count
-            record["new"] += unknown_count + np.count_nonzero(places >= lookup.earlier_size)
+            record["new"] += unknown_count + np.count_nonzero(ids >= lookup.first_id + lookup.earlier_size)
+        add_items(
+            self._program,
+            self._slot_of_feature,
+            parsed.blanks,
+            items,
+            parsed.numbers_as_read,
+            parsed.is_uniform,
+            statistics,
+        )
 
     def _require_memory(self, fields: FieldBatch, item_count: int, cross_text_size: int = 0) -> None:
         """Raise an error if a batch is too large. It advises only what can help with this spec."""

@@ -94,7 +94,7 @@ class SpecVocabularies:
         return new_format_share(stored.rows()["value"], earlier_size)
 
     def _artifact_name(self, vocabulary: str) -> str:
-        return f"{self._owner}.vocabulary.{vocabulary}"
+        return vocabulary_artifact_name(self._owner, vocabulary)
 
     def _are_unknown(self, name: str, values: pa.Array) -> BoolArray:
         interner = self._interner(name)
@@ -109,9 +109,17 @@ class SpecVocabularies:
         """Return an interner that holds a vocabulary's values, in their order."""
         stored = self.stored(name)
         interner = self._interners.setdefault((name, stored.lineage), StringInterner())
-        new_values = stored.rows()["value"][len(interner) :]
-        interner.reserve(len(new_values), new_values.nbytes)
-        for span in spans(len(new_values), _VALUES_AT_ONCE):
-            cells, _ = cells_from_arrow(new_values[span.start : span.stop].combine_chunks())
-            interner.add(cells)
+        add_values(interner, stored.rows()["value"][len(interner) :])
         return interner
+
+
+def vocabulary_artifact_name(owner: str, vocabulary: str) -> str:
+    return f"{owner}.vocabulary.{vocabulary}"
+
+
+def add_values(interner: StringInterner, values: pa.ChunkedArray) -> None:
+    """Give an interner's next numbers to some values of a vocabulary."""
+    interner.reserve(len(values), values.nbytes)
+    for span in spans(len(values), _VALUES_AT_ONCE):
+        cells, _ = cells_from_arrow(values[span.start : span.stop].combine_chunks())
+        interner.add(cells)

@@ -124,13 +124,13 @@ def _without_nulls(cells: pa.Array) -> Array:
 
 def _as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_floating(cells.type):
-        cells = _floats_as_text(cells)
+        cells = floats_as_text(cells)
     elif pa.types.is_integer(cells.type) or pa.types.is_temporal(cells.type) or pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.large_string())
     return cells.cast(TEXT)
 
 
-def _floats_as_text(floats: pa.Array) -> pa.Array:
+def floats_as_text(floats: pa.Array) -> pa.Array:
     """Write whole floats as integers, since pandas turns a column of integers into floats once it has a blank.
 
     One that may have been rounded by that stays a float, so that it is not taken for another id.

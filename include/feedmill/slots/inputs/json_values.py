@@ -43,11 +43,12 @@ def key_paths(record: dict[str, Any], above: KeyPath = ()) -> Iterator[KeyPath]:
 
 def values_at(record: dict[str, Any], paths: dict[str, KeyPath]) -> dict[str, Any]:
     """Return each column's value, or None where a key is missing."""
-    return {column: _value_at(record, path) for column, path in paths.items()}
+    return {column: value_at(record, path) for column, path in paths.items()}
 
 
-def _value_at(value: Any, path: KeyPath) -> Any:
-    for key in path:
+def value_at(value: Any, path: KeyPath, depth: int = 0) -> Any:
+    """Return what a path leads to, given the value that its first ``depth`` keys lead to."""
+    for key in path[depth:]:
         if value is None:
             return None
         if not isinstance(value, dict):
