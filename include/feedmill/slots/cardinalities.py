@@ -28,6 +28,6 @@ def _possible_ids(slot: SlotSpec, column: ColumnSpec, vocabulary_sizes: Mapping[
         return column.hash.first_id + column.hash.modulus
     if column.vocabulary:
         return column.vocabulary.first_id + vocabulary_sizes.get(slot.vocabulary_name(column.vocabulary), 0)
-    if column.buckets:
-        return len(column.buckets) + 2  # Buckets count from 1, and there is one more than boundaries.
+    if column.bucket_count:
+        return column.bucket_count + 1  # Buckets count from 1.
     return 0

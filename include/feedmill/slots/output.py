@@ -27,6 +27,7 @@ class EncodedShard(NamedTuple):
     #: Whether any of that sample is of encoded lines, and so depends on the spec.
     repeats_are_encoded: bool = False
     holdout_rows: int = 0
+    dropped_negatives: int = 0
 
 
 def merge_shards(shards: list[EncodedShard]) -> EncodedShard:
@@ -41,7 +42,8 @@ def merge_shards(shards: list[EncodedShard]) -> EncodedShard:
     statistics = merge_statistics([shard.statistics for shard in shards])
     repeats = merge_samples(shard.repeats for shard in shards)
     repeats_are_encoded = any(shard.repeats_are_encoded for shard in shards)
-    return EncodedShard(line_count, parts, statistics, repeats, repeats_are_encoded, holdout_rows)
+    dropped_negatives = sum(shard.dropped_negatives for shard in shards)
+    return EncodedShard(line_count, parts, statistics, repeats, repeats_are_encoded, holdout_rows, dropped_negatives)
 
 
 def finish_artifact(

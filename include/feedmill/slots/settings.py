@@ -44,7 +44,7 @@ class SlotSettings(JobSettings, kw_only=True):
         bool, Meta(description="Start the vocabularies again. The result cannot be mixed with earlier ones.")
     ] = False
     refit: Annotated[
-        bool, Meta(description="Fit the means and deviations again. The result cannot be mixed with earlier ones.")
+        bool, Meta(description="Fit the means and quantiles again. The result cannot be mixed with earlier ones.")
     ] = False
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from feedmill.compute.arrays import Borrowed, ByteArray
 from feedmill.compute.repeats import RepeatSampler
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 Output = TypeVar("Output")
 
 
+class _BatchResult(NamedTuple, Generic[Output]):
+    #: Each split that has good rows, their count, and what was made of them.
+    outputs: list[tuple[int, int, Output]]
+    dropped_rows: int
+
+
 class _ShardEncoder:
     """Encodes one shard's rows, counts them and samples them for repeats."""
 
@@ -36,6 +42,7 @@ class _ShardEncoder:
         self._settings = settings
         self._splitter = splitter
         self.rows_by_split: Counter[int] = Counter()
+        self.dropped_negatives = 0
         self.repeats = RepeatSampler()
         self.has_read_tables = False
 
@@ -70,24 +77,27 @@ class _ShardEncoder:
         sample of repeats.
         """
 
-        def work(is_table: bool) -> BatchWork[list[tuple[int, int, Output]]]:
-            def encode(fields: FieldBatch, reject: RejectRows) -> list[tuple[int, int, Output]]:
+        def work(is_table: bool) -> BatchWork[_BatchResult[Output]]:
+            def encode(fields: FieldBatch, reject: RejectRows) -> _BatchResult[Output]:
                 if is_table:
                     self.has_read_tables = True
                 outputs = []
+                dropped_rows = len(fields.row_offsets)
                 for rows in self._splitter.split(fields, reject):
+                    dropped_rows -= len(rows.fields.row_offsets)
                     batch = self._encoder.encode(rows.fields, rows.reject)
                     if batch is not None:
                         outputs.append((rows.split, batch.row_count, convert(batch, is_table)))
-                return outputs
+                return _BatchResult(outputs, dropped_rows)
 
             return BatchWork([*self._encoder.wanted, *self._splitter.wanted], encode)
 
         spec = self._encoder.spec
         on_text = work(is_table=False)
         on_tables = work(is_table=True)
-        for outputs in read_batches(self._run, "Encoding", self._files, spec, on_text, on_tables, self.repeats):
-            for split, row_count, output in outputs:
+        for result in read_batches(self._run, "Encoding", self._files, spec, on_text, on_tables, self.repeats):
+            self.dropped_negatives += result.dropped_rows
+            for split, row_count, output in result.outputs:
                 self.rows_by_split[split] += row_count
                 yield split, output
 
@@ -105,4 +115,5 @@ def encode_shard(
         repeats=shard.repeats.sample(),
         repeats_are_encoded=shard.has_read_tables,
         holdout_rows=shard.rows_by_split[HOLDOUT],
+        dropped_negatives=shard.dropped_negatives,
     )

@@ -16,7 +16,7 @@ from feedmill.runtime.stages import Map, Reduce, Stage
 from feedmill.runtime.training_set.holdout import HoldoutRule
 from feedmill.slots.checks import spec_statistics
 from feedmill.slots.encode.program import list_features
-from feedmill.slots.fit.moments import MomentsByKey
+from feedmill.slots.fit.stored_fits import StoredFits
 from feedmill.slots.output import EncodedShard, finish_artifact, merge_shards
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.spec.loading import load_spec
@@ -31,8 +31,7 @@ class SpecPlan(msgspec.Struct):
     """What every stage needs to know."""
 
     spec: SlotsSpec
-    #: The means and deviations that earlier runs have fitted.
-    stored_moments: MomentsByKey
+    stored_fits: StoredFits
 
 
 def plan_spec(settings: SlotSettings, context: Context) -> SpecPlan:
@@ -44,7 +43,7 @@ def plan_spec(settings: SlotSettings, context: Context) -> SpecPlan:
     if not spec.is_fitted:
         if not context.exchange.is_sharded:  # Otherwise each shard checks the fills, before it reads.
             _checked_encoder(spec, settings, context)
-        return SpecPlan(spec, {})
+        return SpecPlan(spec, StoredFits())
     from feedmill.slots.fit.fitter import plan_fitting  # It loads pyarrow.
 
     return SpecPlan(spec, plan_fitting(_checked_encoder(spec, settings, context), settings, context))
@@ -72,7 +71,7 @@ class SpecStages:
         if plan.spec.is_fitted:
             from feedmill.slots.fit.fitter import Fitter
 
-            self._fitter = Fitter(self._encoder, self._splitter, settings, context, plan.stored_moments)
+            self._fitter = Fitter(self._encoder, self._splitter, settings, context, plan.stored_fits)
 
     @cached_property
     def _encoder(self) -> "BatchEncoder":
@@ -130,4 +129,6 @@ class SpecStages:
         if self._holdout.fraction:
             summary.details["holdout"] = self._holdout.details
             summary.stats["holdout_rows"] = encoded.holdout_rows
+        if any(slot.keep_negatives for slot in slots):
+            summary.stats["dropped_negatives"] = encoded.dropped_negatives
         return summary

@@ -1,7 +1,7 @@
 import multiprocessing
 import random
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,8 @@ def random_rows(rng, count):
             "words": sometimes([sometimes(word) for word in rng.choices(WORDS, k=rng.randrange(20))]),
             "ids": sometimes([rng.randrange(1, 2**63) for _ in range(rng.randrange(5))]),
             "day": sometimes(date(2025, 1, rng.randint(1, 9))),
+            "at": datetime.fromtimestamp(rng.randrange(10**9, 2 * 10**9), UTC),
+            "seen": sometimes([{"item": sometimes(rng.choice(WORDS))} for _ in range(rng.randrange(4))]),
             "user": {"age": rng.randrange(90)},
         }
         for _ in range(count)
@@ -43,22 +45,28 @@ def random_rows(rng, count):
 
 def random_slot(rng, name):
     def text():
-        column = rng.choice(["word", "integer", "whole", "real", "words", "ids", "day", "user.age"])
-        return {"column": column, **rng.choice([{}, {"fill": "none"}, {"split": "|"}, {"max_length": 2}])}
+        column = rng.choice(["word", "integer", "whole", "real", "words", "ids", "day", "user.age", "seen.item"])
+        return {
+            "column": column,
+            **rng.choice(
+                [{}, {"fill": "none"}, {"split": "|"}, {"max_length": 2, "keep": rng.choice(["first", "last"])}]
+            ),
+        }
 
     def number():
         return {"column": rng.choice(["integer", "whole", "real", "user.age"]), "fill": 2}
 
     def bucket():
-        return number() | {"buckets": [-3, 1, 50]}
+        time = {"column": "at", "time": rng.choice(["hour", "weekday"]), "time_zone": "Asia/Kolkata"}
+        return rng.choice([number() | {"buckets": [-3, 1, 50]}, time])
 
     hashing = {"function": rng.choice(["xxh32", "xxh64"]), "modulus": 1000, "first_id": 3, "prefix": rng.choice("pq")}
-    ids = rng.choice([{"hash": hashing}, {"vocabulary": {"min_count": rng.randint(1, 3)}}])
+    ids = rng.choice([{"hash": hashing}, {"vocabulary": {"min_count": rng.randint(1, 3), "max_size": 20}}])
     arithmetic = rng.choice([{}, {"standardise": True}, {"clip": [0, 99], "log1p": True, "divide_by": 3}])
     choices = [
         {"columns": [text(), text()], "pad": 2, **ids},
         {"cross": [text(), rng.choice([text, bucket])()], "pad": 2, **ids},
-        {"columns": [bucket()]},
+        {"columns": [bucket(), number() | {"quantiles": 5}]},
         {"columns": [number(), number()], "type": "float", **arithmetic},
         {"columns": ["ids"], "pad": 1, **rng.choice([{}, {"width": 4}])},
     ]

@@ -47,7 +47,7 @@ def find_stable_slots(origins: list[Origin]) -> BoolArray | None:
 def _may_have_unknown_values(slot: dict[str, Any], is_frozen: bool) -> bool:
     columns = [column for column in slot.get("columns", []) if isinstance(column, dict)]
     vocabularies = [each["vocabulary"] for each in (slot, *columns) if "vocabulary" in each]
-    return any(is_frozen or vocabulary["min_count"] > 1 for vocabulary in vocabularies)
+    return any(is_frozen or vocabulary["min_count"] > 1 or "max_size" in vocabulary for vocabulary in vocabularies)
 
 
 def _require_enough_keys(artifact: Artifact, is_stable: list[bool]) -> None:

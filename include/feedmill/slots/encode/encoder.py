@@ -127,6 +127,11 @@ class BatchEncoder:
         record["divide_by"] = deviation or math.inf
         record["allow_zero"] = slot.keeps_zeros
 
+    def use_boundaries(self, feature: int, boundaries: list[float]) -> None:
+        """Give a feature with ``quantiles`` the boundaries that were fitted."""
+        start = self._program.features[feature]["boundaries_start"]
+        self._program.boundaries[start : start + len(boundaries)] = boundaries
+
     def use_vocabulary(self, feature: int, lookup: VocabularyLookup) -> None:
         self._lookups[feature] = lookup
 
@@ -156,12 +161,14 @@ class BatchEncoder:
             repeats.add_rows(text, line_offsets[:-1], line_offsets[1:])
         return text
 
-    def items_to_fit(self, fields: FieldBatch, reject: RejectRows) -> Borrowed[FeatureItems]:
-        """Reject the bad rows, and return the others' items, as far as a vocabulary or a mean needs them."""
+    def items_to_fit(
+        self, fields: FieldBatch, reject: RejectRows
+    ) -> tuple[Borrowed[FeatureItems], Borrowed[Float64Array]]:
+        """Reject the bad rows. Return the others' items, as far as fitting needs them, and their numbers as read."""
         parsed = self._parse_good_rows(fields, reject)
         if any(cross.transforms.vocabulary for cross in self._crosses):
-            return self._join_crosses(parsed)
-        return parsed.items
+            return self._join_crosses(parsed), parsed.numbers_as_read
+        return parsed.items, parsed.numbers_as_read
 
     def take_statistics(self) -> SlotStatistics:
         """Return the statistics of all that was encoded since the last call. No thread may be encoding."""

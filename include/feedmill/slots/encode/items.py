@@ -16,7 +16,7 @@ from feedmill.compute.arrays import (
     UInt64Array,
 )
 from feedmill.compute.kernels import i64, inline, kernel, u32, u64
-from feedmill.slots.encode.program import EncoderProgram, FeatureRecord, SlotRecord
+from feedmill.slots.encode.program import UNLIMITED_LENGTH, EncoderProgram, FeatureRecord, SlotRecord
 from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.characters import SPACE
@@ -147,7 +147,7 @@ def _gather_lists(
     """
     text, starts, ends = batch.cells
     separator = feature.split
-    max_length = feature.max_length
+    max_length = UNLIMITED_LENGTH if feature.keeps_last else feature.max_length
     fill_count = max(feature.width, 1) if feature.has_fill else 0
     room = len(found.starts) - fill_count
     blanks = 0
@@ -166,6 +166,12 @@ def _gather_lists(
                 found.starts[u64(count)] = item_start
                 found.ends[u64(count)] = item_end
                 count += i64(item_start < item_end)  # An empty item is overwritten by the next.
+        surplus = count - first - feature.max_length
+        if surplus > 0:  # Only the last items are kept.
+            count -= surplus
+            for item in range(first, count):
+                found.starts[u64(item)] = found.starts[u64(item + surplus)]
+                found.ends[u64(item)] = found.ends[u64(item + surplus)]
         if count == first:
             if count >= room:
                 return NO_ROOM

@@ -1,11 +1,13 @@
 """Compiles a spec into the arrays of records that the kernels read."""
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedmill.compute.arrays import Array, ByteArray, Float64Array
+from feedmill.slots.encode.time_zones import zone_table
 from feedmill.slots.inputs.wanted import BARE_WORDS, LITERALS, NO_BRACKETS, WantedColumn
 from feedmill.slots.proto import Name
 from feedmill.slots.spec.model import ColumnSpec, HashSpec, SlotSpec, SlotsSpec
@@ -20,10 +22,16 @@ XXH32 = 5
 XXH64 = 6
 VOCABULARY = 7
 
+# The part of a timestamp that a feature takes as its number.
+NO_TIME = 0
+HOUR = 1
+WEEKDAY = 2
+_TIME_PARTS = {None: NO_TIME, "hour": HOUR, "weekday": WEEKDAY}
+
 #: A hash's prefix is followed by this many zero bytes, so that a whole word can be loaded from any place in it.
 PREFIX_PADDING = 8
 
-_UNLIMITED_LENGTH = 2**31
+UNLIMITED_LENGTH = 2**31
 
 #: One element of ``EncoderProgram.features`` and of ``EncoderProgram.slots``, as a kernel sees it.
 FeatureRecord = Any
@@ -41,6 +49,9 @@ _FEATURE_RECORD = np.dtype(
         ("prefix_end", np.int64),
         ("boundaries_start", np.int64),  # A range of EncoderProgram.boundaries.
         ("boundaries_end", np.int64),
+        ("time_part", np.int64),
+        ("zone_start", np.int64),  # A range of EncoderProgram.zones.
+        ("zone_end", np.int64),
         ("factors_start", np.int64),  # The range of features that a cross combines. Otherwise both are 0.
         ("factors_end", np.int64),
         ("modulus", np.uint64),
@@ -49,6 +60,8 @@ _FEATURE_RECORD = np.dtype(
         ("clip_high", np.float64),
         ("subtract", np.float64),
         ("divide_by", np.float64),
+        ("negative_weight", np.float64),  # For the slot of weights, that of a negative row. Otherwise 0.
+        ("keeps_last", np.bool_),
         ("has_fill", np.bool_),
         ("has_pad", np.bool_),
         ("log1p", np.bool_),
@@ -80,6 +93,8 @@ class EncoderProgram(NamedTuple):
     constants: ByteArray
     #: The boundaries of all buckets.
     boundaries: Float64Array
+    #: The ``zone_table`` of each feature that reads timestamps.
+    zones: Float64Array
 
 
 class Feature(NamedTuple):
@@ -99,6 +114,8 @@ class Feature(NamedTuple):
     @property
     def is_measured(self) -> bool:
         """Whether the mean of its values may say something. They are numbers, or integers that could be a label."""
+        if self.transforms.time:
+            return False  # An hourly run has another hour each time.
         if self.kind != ID or self.slot is None:
             return self.kind in (NUMBER, BUCKET)
         return self.slot.dense or (self.slot.allow_zero and self.slot.pad is None)
@@ -116,7 +133,7 @@ class Feature(NamedTuple):
     def wanted_column(self) -> WantedColumn:
         """Return the column that the feature reads, and the form in which it can take it."""
         name = str(self.transforms.column)
-        if self.transforms.split or self.kind not in (ID, NUMBER, BUCKET):
+        if self.transforms.split or self.transforms.time or self.kind not in (ID, NUMBER, BUCKET):
             return WantedColumn(name, "text", self._bracket_rule())
         return WantedColumn(name, "id" if self.kind == ID else "number", self._bracket_rule())
 
@@ -151,7 +168,7 @@ def _kind_of(slot: SlotSpec, column: ColumnSpec) -> int:
         return XXH32 if column.hash.function == "xxh32" else XXH64
     if column.vocabulary:
         return VOCABULARY
-    if column.buckets:
+    if column.bucket_count:
         return BUCKET
     if slot.cross:
         return TEXT
@@ -162,7 +179,8 @@ def compile_program(spec: SlotsSpec, features: list[Feature]) -> EncoderProgram:
     """Return the program of a spec, given its ``list_features``."""
     constants = bytearray()
     boundaries: list[float] = []
-    feature_fields = [_feature_fields(feature, constants, boundaries) for feature in features]
+    zones: list[int] = []
+    feature_fields = [_feature_fields(feature, constants, boundaries, zones) for feature in features]
 
     features_of_slot: dict[Name, list[int]] = defaultdict(list)
     for index, feature in enumerate(features):
@@ -177,6 +195,7 @@ def compile_program(spec: SlotsSpec, features: list[Feature]) -> EncoderProgram:
         _as_records(feature_fields, _FEATURE_RECORD),
         np.array(constants, np.uint8),
         np.array(boundaries, np.float64),
+        np.array(zones, np.float64),
     )
 
 
@@ -199,8 +218,10 @@ def _slot_fields(slot: SlotSpec, features: list[int]) -> dict[str, Any]:
     }
 
 
-def _feature_fields(feature: Feature, constants: bytearray, boundaries: list[float]) -> dict[str, Any]:
-    """Return the fields of a feature's record, and append its texts and its boundaries to those of all features."""
+def _feature_fields(
+    feature: Feature, constants: bytearray, boundaries: list[float], zones: list[int]
+) -> dict[str, Any]:
+    """Return the fields of a feature's record, and append its texts, boundaries and zone to those of all features."""
     slot = feature.slot
     transforms = feature.transforms
     is_dense = slot is None or slot.dense
@@ -214,11 +235,16 @@ def _feature_fields(feature: Feature, constants: bytearray, boundaries: list[flo
     constants += hashing.prefix.encode() + bytes(PREFIX_PADDING)
     boundaries_start = len(boundaries)
     boundaries += transforms.buckets or []
+    if transforms.quantiles:
+        boundaries += [math.inf] * (transforms.quantiles - 1)  # The fitted ones take the first of these places.
+    zone_start = len(zones)
+    if transforms.time:
+        zones += zone_table(transforms.time_zone)
 
     return {
         "kind": feature.kind,
         "split": ord(transforms.split) if transforms.split else 0,
-        "max_length": transforms.max_length or _UNLIMITED_LENGTH,
+        "max_length": transforms.max_length or UNLIMITED_LENGTH,
         "width": (transforms.width or 1) if is_dense else 0,
         "fill_start": fill_start,
         "fill_end": prefix_start,
@@ -226,6 +252,9 @@ def _feature_fields(feature: Feature, constants: bytearray, boundaries: list[flo
         "prefix_end": len(constants),
         "boundaries_start": boundaries_start,
         "boundaries_end": len(boundaries),
+        "time_part": _TIME_PARTS[transforms.time],
+        "zone_start": zone_start,
+        "zone_end": len(zones),
         "factors_start": feature.factors.start,
         "factors_end": feature.factors.stop,
         "modulus": hashing.modulus,
@@ -234,6 +263,8 @@ def _feature_fields(feature: Feature, constants: bytearray, boundaries: list[flo
         "clip_high": clip_high,
         "subtract": transforms.subtract or 0,
         "divide_by": transforms.divide_by or 1,
+        "negative_weight": 1 / slot.keep_negatives if slot and slot.keep_negatives else 0,
+        "keeps_last": transforms.keep == "last",
         "has_fill": transforms.fill is not None,
         "has_pad": slot is not None and slot.pad is not None,
         "log1p": bool(transforms.log1p),

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from feedmill.compute.arrays import Array, ByteArray, Float64Array, Padded, UInt64Array
+from feedmill.compute.arrays import Array, BoolArray, ByteArray, Float64Array, Padded, UInt64Array
 from feedmill.compute.intrinsics import load_word, prefetch
 from feedmill.compute.kernels import f32, i64, inline, kernel, u64
 from feedmill.slots.encode.items import PREFETCH_BYTES, TILE_ROWS, FeatureItems, count_rows, tile_range
-from feedmill.slots.encode.program import BUCKET, ID, INSTANCE_ID, NUMBER, EncoderProgram, FeatureRecord
+from feedmill.slots.encode.program import BUCKET, ID, INSTANCE_ID, NO_TIME, NUMBER, EncoderProgram, FeatureRecord
+from feedmill.slots.encode.timestamps import time_part
 from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
 from feedmill.slots.proto import SMALLEST_KEPT
 from feedmill.sources.values.cells import Cells
@@ -18,13 +19,14 @@ from feedmill.sources.values.floats import FLOAT32_MAX, parse_float
 from feedmill.sources.values.missing import is_nan_text
 
 # What can be wrong with an item.
-_NO_ERROR, _NOT_ID, _NOT_NUMBER, _NOT_FINITE, _DROPPED, _NOT_WORD = range(6)
+_NO_ERROR, _NOT_ID, _NOT_NUMBER, _NOT_FINITE, _DROPPED, _NOT_WORD, _NOT_TIME = range(7)
 ITEM_ERRORS = {
     _NOT_ID: "expected an integer from 0 to 2^64 - 1 (text needs hash or vocabulary), but found {item}",
     _NOT_NUMBER: "expected a number, such as 0.5, but found {item}",
     _NOT_FINITE: "{item} does not give a finite float32",
     _DROPPED: "{item} gives 0, which Paddle's InMemoryDataset drops from a sparse slot (see dense, allow_zero)",
     _NOT_WORD: "expected one word, but found {item}",
+    _NOT_TIME: "expected a time from 1970 to 2099, such as 2025-01-31T09:30:00Z or 1738315800, but found {item}",
 }
 
 _MAX_SHORT_INTEGER_DIGITS = 8
@@ -58,7 +60,11 @@ def read_values(
             elif feature.kind == INSTANCE_ID:
                 _check_words(cells, errors[start:end])
             elif (feature.kind == NUMBER) | (feature.kind == BUCKET):
-                _parse_numbers(cells, batch, numbers[start:end])
+                if feature.time_part == NO_TIME:
+                    _parse_numbers(cells, batch, numbers[start:end])
+                else:
+                    zone = program.zones[feature.zone_start : feature.zone_end]
+                    _parse_times(cells, batch, feature.time_part, zone, numbers[start:end])
                 _copy_without_fills(cells, batch, numbers[start:end], as_read[start:end])
                 _transform_numbers(feature, numbers[start:end], errors[start:end])
             if feature.kind == BUCKET:
@@ -88,6 +94,17 @@ def blank_nans(program: EncoderProgram, batch: FieldBatch) -> bool:
                 ends[cell] = start
                 has_found = True
     return has_found
+
+
+@kernel
+def find_negatives(batch: FieldBatch, column: int, is_negative: BoolArray) -> None:
+    """Mark the rows whose label, in the column at that offset, is one number of 0 or less."""
+    _, starts, ends = batch.cells
+    for row in range(len(is_negative)):
+        cell, end_cell = cells_of_field(batch, batch.row_offsets[row] + column)
+        is_negative[row] = False
+        if end_cell == cell + 1 and starts[cell] < ends[cell]:
+            is_negative[row] = _number_in(batch.cells.text, i64(starts[cell]), i64(ends[cell]), batch) <= 0
 
 
 @inline
@@ -144,14 +161,22 @@ def _parse_numbers(cells: Cells, batch: FieldBatch, numbers: Float64Array) -> No
     for item in range(len(numbers)):
         start = i64(starts[item])
         prefetch(text, start + PREFETCH_BYTES)
-        if start < batch.binary_size:
-            numbers[item] = np.uint64(load_word(text, start)).view(np.float64)
-        else:
-            numbers[item] = _parse_number(text, start, i64(ends[item]), batch)
+        numbers[item] = _number_in(text, start, i64(ends[item]), batch)
 
 
 @inline
-def _parse_number(text: Padded[ByteArray], start: int, end: int, batch: FieldBatch) -> float:
+def _parse_times(cells: Cells, batch: FieldBatch, part: int, zone: Float64Array, numbers: Float64Array) -> None:
+    """Read the items as timestamps, and take a part of each. Anything else gives NaN."""
+    text, starts, ends = cells
+    for item in range(len(numbers)):
+        start = i64(starts[item])
+        numbers[item] = time_part(text, start, i64(ends[item]), _decimal_mark_at(batch, start), part, zone)
+
+
+@inline
+def _number_in(text: Padded[ByteArray], start: int, end: int, batch: FieldBatch) -> float:
+    if start < batch.binary_size:
+        return np.uint64(load_word(text, start)).view(np.float64)
     # Most numbers in click logs are small counts, which are parsed as integers in a third of the time.
     if end - start <= _MAX_SHORT_INTEGER_DIGITS:
         integer, is_integer = parse_unsigned(text, start, end)
@@ -165,9 +190,14 @@ def _transform_numbers(feature: FeatureRecord, numbers: Float64Array, errors: By
     """Clip, log1p and scale the numbers. Each step has a loop of its own, so that it can be vectorised."""
     low = feature.clip_low
     high = feature.clip_high
+    error_of_nan = _NOT_NUMBER if feature.time_part == NO_TIME else _NOT_TIME
     for item in range(len(numbers)):
-        errors[item] = _NOT_NUMBER if math.isnan(numbers[item]) else _NO_ERROR
+        errors[item] = error_of_nan if math.isnan(numbers[item]) else _NO_ERROR
         numbers[item] = min(max(numbers[item], low), high)
+
+    if feature.negative_weight:
+        for item in range(len(numbers)):
+            numbers[item] = feature.negative_weight if numbers[item] <= 0 else 1.0
 
     if feature.log1p:
         for item in range(len(numbers)):

@@ -21,6 +21,7 @@ from feedmill.core.per_thread import PerThread
 from feedmill.runtime.context import Run
 from feedmill.runtime.exchange_files import ExchangeFile
 from feedmill.slots.encode.xxh64 import NO_PREFIX, xxh64_cells
+from feedmill.slots.fit.earlier_counts import EarlierCounts, HashCounts
 from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view
 from feedmill.sources.values.cells import Cells
 from feedmill.sources.values.ids import TEXT, binary_array, binary_parts, cells_from_arrow
@@ -38,6 +39,8 @@ _TEXT_COPIES = 3
 #: A thread's tables take up to this many times their size: they grow by doubling, their text is copied when they are
 #: written, and the allocator keeps much of what is freed.
 _PEAK_TO_TABLE_SIZE = 6
+#: A hash and a count, while they are sorted and written.
+_BYTES_PER_RARE_VALUE = 64
 _ONCE_EACH = np.empty(0, np.int64)
 
 
@@ -142,16 +145,22 @@ class ValueCounter:
             self._written.append(CountedTable(vocabulary, value_count, text_bytes, section_offsets))
 
 
-def frequent_values(run: Run, counted: list[StoredCounts], min_count: int, purpose: str) -> pa.Array:
+def frequent_values(
+    run: Run, counted: list[StoredCounts], min_count: int, purpose: str, earlier: EarlierCounts | None
+) -> pa.Array:
     """Return the values that occur at least that often: the most frequent first, and then in the order of hashes.
 
     :param counted: All that the shards have counted for one vocabulary.
     :param purpose: Begins the message if the values do not fit in memory.
+    :param earlier: Is added to the counts, and is then given those of the values that are still too rare.
     """
     value_count = sum(counts.table.value_count for counts in counted)
     text_bytes = sum(counts.table.text_bytes for counts in counted)
     section_bytes = (value_count * BYTES_PER_VALUE + _TEXT_COPIES * text_bytes) // _SECTIONS
     run.memory.require(section_bytes * run.workers.threads, purpose)
+    rare = [HashCounts(np.empty(0, np.uint64), np.empty(0, np.int64))]
+    if earlier:
+        run.memory.require(value_count * _BYTES_PER_RARE_VALUE, "With count_over, keeping the counts")
 
     def add_up(sections: range) -> tuple[pa.Array, Int64Array]:
         table = _CountTable()
@@ -160,6 +169,11 @@ def frequent_values(run: Run, counted: list[StoredCounts], min_count: int, purpo
             cells, _ = cells_from_arrow(batch["value"])
             table.add(cells, numpy_view(batch["count"]).copy())
         texts, hashes, totals = table.contents()
+        if earlier:
+            own_counts = totals
+            totals = own_counts + earlier.of(hashes)
+            is_rare = own_counts < min_count
+            rare.append(HashCounts(hashes[is_rare], own_counts[is_rare]))
         kept = np.flatnonzero(totals >= min_count)
         kept = kept[stable_order(hashes[kept])]
         return texts.take(arrow_view(kept)), totals[kept]
@@ -175,6 +189,8 @@ def frequent_values(run: Run, counted: list[StoredCounts], min_count: int, purpo
         kept_bytes += len(group_values) * BYTES_PER_VALUE + _TEXT_COPIES * group_values.nbytes
         expected_bytes = kept_bytes * len(groups) // len(values)  # The groups are about equal, so fail early.
         run.memory.require(expected_bytes, purpose)
+    if earlier:
+        earlier.propose(rare)
     all_totals = np.concatenate(totals)
     rarity = all_totals.max(initial=0) - all_totals
     return pa.concat_arrays(values).take(arrow_view(stable_order(rarity.view(np.uint64))))

@@ -1,4 +1,4 @@
-"""The stages ``count`` and ``fit``, which make a first pass over the input for vocabularies and means."""
+"""The stages ``count`` and ``fit``, which make a first pass over the input for vocabularies, means and quantiles."""
 
 from collections import defaultdict
 from typing import Any
@@ -13,7 +13,10 @@ from feedmill.slots.checks import VocabularyHistory
 from feedmill.slots.encode.encoder import BatchEncoder
 from feedmill.slots.encode.items import items_of_feature
 from feedmill.slots.fit.counting import CountedTable, StoredCounts, ValueCounter, frequent_values
+from feedmill.slots.fit.earlier_counts import EarlierCounts
 from feedmill.slots.fit.moments import ColumnSums, MomentsByKey, moments_key
+from feedmill.slots.fit.quantiles import Histogram, fit_boundaries, quantiles_key, read_boundaries
+from feedmill.slots.fit.stored_fits import BoundariesByKey, StoredFits
 from feedmill.slots.fit.stored_moments import fit_moments, read_moments, warn_of_unusable_moments
 from feedmill.slots.fit.vocabularies import SpecVocabularies
 from feedmill.slots.inputs.batch import BatchWork, FieldBatch, RejectRows
@@ -26,32 +29,67 @@ from feedmill.slots.splitting import RowSplitter
 _COUNTS_FILE = "counts"
 
 
+class ColumnSummaries(Struct):
+    """What is needed of some rows to fit their means and quantiles, each by its column's key."""
+
+    sums: dict[str, ColumnSums]
+    histograms: dict[str, Histogram]
+
+    def __add__(self, other: "ColumnSummaries") -> "ColumnSummaries":
+        return ColumnSummaries(
+            {key: sums + other.sums[key] for key, sums in self.sums.items()},
+            {key: histogram + other.histograms[key] for key, histogram in self.histograms.items()},
+        )
+
+
 class CountedShard(Struct):
     """What a shard of the stage ``count`` has found."""
 
     tables: list[CountedTable]
-    #: For each standardised column, by its key.
-    sums: dict[str, ColumnSums]
+    columns: ColumnSummaries
 
 
 class Fitted(Struct):
     """What a run encodes with, beside the vocabularies themselves."""
 
     moments: MomentsByKey
+    boundaries: BoundariesByKey
     #: How many values each vocabulary held before the run.
     earlier_sizes: dict[str, int]
     #: For each vocabulary, the share of the values that the run has added whose format is new to it.
     new_format_shares: dict[str, float]
 
 
-def plan_fitting(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> MomentsByKey:
-    """Add the vocabularies and the means to the run's inputs, and return the means that are already fitted."""
+def plan_fitting(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> StoredFits:
+    """Add the vocabularies, means and quantiles to the run's inputs, and return those two that are already fitted."""
     owner = _owner(settings, context)
-    for name in SpecVocabularies(encoder.spec, owner, context).specs:
+    vocabularies = SpecVocabularies(encoder.spec, owner, context)
+    for name, spec in vocabularies.specs.items():
         vocabulary = context.inputs.add_vocabulary(name)
         if settings.freeze and vocabulary.version is None:
             raise MissingError(f"freeze is set, but {name} has not been fitted. Run once without it.")
+        if spec.count_over and not settings.freeze:
+            context.inputs.add_vocabulary(vocabularies.counts_name(name))
+    return StoredFits(_plan_moments(encoder, settings, context), _plan_quantiles(encoder, settings, context))
 
+
+def _plan_quantiles(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> BoundariesByKey:
+    keys = _quantiles_keys(encoder).values()
+    if not keys:
+        return {}
+    name = _quantiles_name(_owner(settings, context))
+    boundaries = read_boundaries(context.inputs.add_vocabulary(name))
+    unfitted = [key for key in keys if key not in boundaries]
+    if settings.freeze and unfitted:
+        raise MissingError(
+            f"freeze is set, but {name} for {unfitted[0]} has not been fitted. Run once without it, "
+            "on input in which that column varies."
+        )
+    return boundaries
+
+
+def _plan_moments(encoder: BatchEncoder, settings: SlotSettings, context: Context) -> MomentsByKey:
+    owner = _owner(settings, context)
     keys = list(_moments_keys(encoder).values())
     if not keys:
         return {}
@@ -70,7 +108,7 @@ def plan_fitting(encoder: BatchEncoder, settings: SlotSettings, context: Context
 class Fitter:
     """Fits what an encoder's spec needs, and hands it to that encoder.
 
-    :param stored_moments: What ``plan_fitting`` returned, so that every task agrees on what is left to fit.
+    :param stored: What ``plan_fitting`` returned, so that every task agrees on what is left to fit.
     """
 
     def __init__(
@@ -79,7 +117,7 @@ class Fitter:
         splitter: RowSplitter,
         settings: SlotSettings,
         context: Context,
-        stored_moments: MomentsByKey,
+        stored: StoredFits,
     ) -> None:
         self._encoder = encoder
         self._splitter = splitter
@@ -87,33 +125,41 @@ class Fitter:
         self._files = context.inputs["source"].files
         self._owner = _owner(settings, context)
         self.vocabularies = SpecVocabularies(encoder.spec, self._owner, context)
-        self._stored_moments = stored_moments
+        self._stored = stored
         self._keys_by_feature = _moments_keys(encoder)
-        self._fits_means = any(settings.refit or key not in stored_moments for key in self._keys_by_feature.values())
+        self._quantiles_keys = _quantiles_keys(encoder)
+        are_stored = [key in stored.moments for key in self._keys_by_feature.values()]
+        are_stored += [key in stored.boundaries for key in self._quantiles_keys.values()]
+        self._fits_numbers = any(settings.refit or not is_stored for is_stored in are_stored)
         self._grows_vocabularies = bool(self.vocabularies.specs) and not settings.freeze
 
     def stages(self) -> list[Stage]:
         """Return the stages that fit, or none if this run fits nothing."""
-        if not (self._fits_means or self._grows_vocabularies):
+        if not (self._fits_numbers or self._grows_vocabularies):
             return []
         # With "checked", input that does not meet max_bad_rows is refused before it is read a second time.
         return [Map("count", self.count, over=self._files, rows="checked"), Reduce("fit", self.fit)]
 
     def count(self, run: Run) -> CountedShard:
-        """Count the values of the vocabularies, and sum the standardised columns, in this shard's training rows."""
-        sums = dict.fromkeys(self._keys_by_feature.values(), ColumnSums())
+        """Count the values of the vocabularies, and summarise the columns of numbers, in this shard's training rows."""
+        columns = ColumnSummaries(
+            dict.fromkeys(self._keys_by_feature.values(), ColumnSums()),
+            dict.fromkeys(self._unfitted_quantiles(), Histogram.of(np.empty(0))),
+        )
         with run.exchange.create(_COUNTS_FILE) as file:
             counter = ValueCounter(run, file)
             on_text = self._counting(self._encoder, counter)
             on_tables = self._counting(self._table_encoder(run), counter)
-            for batch_sums in read_batches(run, "Counting", self._files, self._encoder.spec, on_text, on_tables):
-                sums = {key: sums[key] + batch_sums[key] for key in sums}
-            return CountedShard(counter.finish(), sums)
+            for summaries in read_batches(run, "Counting", self._files, self._encoder.spec, on_text, on_tables):
+                columns += summaries
+            return CountedShard(counter.finish(), columns)
 
     def fit(self, run: Run) -> Fitted:
-        """Fit the means that are missing, and grow the vocabularies."""
+        """Fit the means and quantiles that are missing, and grow the vocabularies."""
         shards = run.results(self.count)
-        moments = self._fit_moments(run, shards) if self._keys_by_feature else {}
+        columns = sum((shard.columns for shard in shards[1:]), shards[0].columns)
+        moments = self._fit_moments(run, columns.sums) if self._keys_by_feature else {}
+        boundaries = self._fit_boundaries(run, columns.histograms) if self._quantiles_keys else {}
 
         counted: dict[str, list[StoredCounts]] = {name: [] for name in self.vocabularies.specs}
         for shard, file in zip(shards, run.exchange.files(_COUNTS_FILE), strict=True):
@@ -123,16 +169,19 @@ class Fitter:
         earlier_sizes = {}
         new_format_shares = {}
         for name, spec in self.vocabularies.specs.items():
-            values = frequent_values(run, counted[name], spec.min_count, f"Without a higher min_count, {name}")
+            purpose = f"Without a higher min_count, {name}"
+            values = frequent_values(run, counted[name], spec.min_count, purpose, self._earlier_counts(run, name))
             earlier_sizes[name] = self.vocabularies.grow(name, values, self._settings.restart_vocabularies)
             new_format_shares[name] = self.vocabularies.new_format_share(name, earlier_sizes[name])
-        return Fitted(moments, earlier_sizes, new_format_shares)
+        return Fitted(moments, boundaries, earlier_sizes, new_format_shares)
 
     def prepare_encoder(self, run: Run) -> None:
         """Give the encoder its means and vocabularies. Call it after the stages that fit."""
         fitted = self._fitted(run)
         for feature, key in self._keys_by_feature.items():
             self._encoder.use_moments(feature, *fitted.moments[key])
+        for feature, key in self._quantiles_keys.items():
+            self._encoder.use_boundaries(feature, fitted.boundaries[key])
         self.vocabularies.load_into(self._encoder, fitted.earlier_sizes)
 
     def vocabulary_histories(self, run: Run) -> dict[str, VocabularyHistory]:
@@ -153,35 +202,44 @@ class Fitter:
 
     def describe(self, run: Run) -> dict[str, Any]:
         """Return what two artifacts must share, beside their spec, for their values to mean the same."""
-        moments = self._fitted(run).moments
-        return {
+        fitted = self._fitted(run)
+        described: dict[str, Any] = {
             "vocabularies": {name: self.vocabularies.stored(name).lineage for name in self.vocabularies.specs},
-            "moments": {key: moments[key] for key in self._keys_by_feature.values()},
+            "moments": {key: fitted.moments[key] for key in self._keys_by_feature.values()},
         }
+        if self._quantiles_keys:
+            described["quantiles"] = {key: fitted.boundaries[key] for key in self._quantiles_keys.values()}
+        return described
 
     def _fitted(self, run: Run) -> Fitted:
-        if self._fits_means or self._grows_vocabularies:
+        if self._fits_numbers or self._grows_vocabularies:
             return run.result(self.fit)
         sizes = {name: len(self.vocabularies.stored(name)) for name in self.vocabularies.specs}
-        return Fitted(self._stored_moments, sizes, dict.fromkeys(sizes, 0.0))
+        return Fitted(self._stored.moments, self._stored.boundaries, sizes, dict.fromkeys(sizes, 0.0))
 
-    def _counting(self, encoder: BatchEncoder, counter: ValueCounter) -> BatchWork[dict[str, ColumnSums]]:
-        """Return the work that gives a batch's values to the counter, and returns its sums."""
+    def _counting(self, encoder: BatchEncoder, counter: ValueCounter) -> BatchWork[ColumnSummaries]:
+        """Return the work that gives a batch's values to the counter, and returns the summaries of its numbers."""
         vocabulary_names = self.vocabularies.names_by_feature(encoder)
-        features_by_key = {key: feature for feature, key in _moments_keys(encoder).items()}
+        standardised = {key: feature for feature, key in _moments_keys(encoder).items()}
+        bucketed = {
+            key: feature for feature, key in _quantiles_keys(encoder).items() if key in self._unfitted_quantiles()
+        }
 
-        def count_batch(fields: FieldBatch, reject: RejectRows) -> dict[str, ColumnSums]:
+        def count_batch(fields: FieldBatch, reject: RejectRows) -> ColumnSummaries:
             training = next(self._splitter.split(fields, reject))  # Held-out rows teach nothing.
-            items = encoder.items_to_fit(training.fields, training.reject)
+            items, numbers_as_read = encoder.items_to_fit(training.fields, training.reject)
             for feature, name in vocabulary_names.items():
                 cells, _ = items_of_feature(items, feature)
                 counter.add(name, cells)
             counter.write_if_full()
-            batch_sums = {}
-            for key, feature in features_by_key.items():
+            summaries = ColumnSummaries({}, {})
+            for key, feature in standardised.items():
                 _, values = items_of_feature(items, feature)
-                batch_sums[key] = ColumnSums.of(values.view(np.float64))
-            return batch_sums
+                summaries.sums[key] = ColumnSums.of(values.view(np.float64))
+            for key, feature in bucketed.items():
+                offsets = items.offsets[feature]
+                summaries.histograms[key] = Histogram.of(numbers_as_read[offsets[0] : offsets[-1]])
+            return summaries
 
         return BatchWork([*encoder.wanted, *self._splitter.wanted], count_batch)
 
@@ -197,10 +255,29 @@ class Fitter:
             return BatchEncoder(SlotsSpec(slots), settings.instance_id, run.memory)
         return BatchEncoder(SlotsSpec([slot for slot in slots if slot.is_fitted]), None, run.memory)
 
-    def _fit_moments(self, run: Run, shards: list[CountedShard]) -> MomentsByKey:
-        sums = {key: sum((shard.sums[key] for shard in shards), ColumnSums()) for key in shards[0].sums}
+    def _unfitted_quantiles(self) -> dict[str, int]:
+        """Return the count of buckets of each column whose quantiles this run may have to fit, by its key."""
+        return {
+            key: self._encoder.features[feature].transforms.bucket_count
+            for feature, key in self._quantiles_keys.items()
+            if self._settings.refit or key not in self._stored.boundaries
+        }
+
+    def _fit_moments(self, run: Run, sums: dict[str, ColumnSums]) -> MomentsByKey:
         stored = run.inputs.vocabulary(_moments_name(self._owner))
         return fit_moments(stored, sums, run.workers, refit=self._settings.refit)
+
+    def _fit_boundaries(self, run: Run, histograms: dict[str, Histogram]) -> BoundariesByKey:
+        found = {key: histograms[key].boundaries(count) for key, count in self._unfitted_quantiles().items()}
+        stored = run.inputs.vocabulary(_quantiles_name(self._owner))
+        return self._stored.boundaries | fit_boundaries(stored, found, run.workers, self._settings.refit)
+
+    def _earlier_counts(self, run: Run, name: str) -> EarlierCounts | None:
+        partition_count = self.vocabularies.specs[name].count_over
+        if not partition_count:
+            return None
+        stored = run.inputs.vocabulary(self.vocabularies.counts_name(name))
+        return EarlierCounts(run, stored, partition_count, self._settings.restart_vocabularies)
 
 
 def _owner(settings: SlotSettings, context: Context) -> str:
@@ -210,6 +287,16 @@ def _owner(settings: SlotSettings, context: Context) -> str:
 
 def _moments_name(owner: str) -> str:
     return f"{owner}.moments"
+
+
+def _quantiles_name(owner: str) -> str:
+    return f"{owner}.quantiles"
+
+
+def _quantiles_keys(encoder: BatchEncoder) -> dict[int, str]:
+    """Return the key of the boundaries of each feature that has ``quantiles``."""
+    all_transforms = [feature.transforms for feature in encoder.features]
+    return {index: quantiles_key(transforms) for index, transforms in enumerate(all_transforms) if transforms.quantiles}
 
 
 def _moments_keys(encoder: BatchEncoder) -> dict[int, str]:

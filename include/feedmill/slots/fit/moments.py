@@ -13,7 +13,18 @@ from feedmill.slots.spec.model import ColumnSpec
 #: A deviation of 0 stands for a column that has not varied. It holds only for the run that has seen every number.
 MomentsByKey = dict[str, tuple[float, float]]
 
-_STEPS_BEFORE_STANDARDISING = ("column", "split", "max_length", "width", "fill", "clip", "log1p")
+_STEPS_BEFORE_STANDARDISING = (
+    "column",
+    "split",
+    "max_length",
+    "keep",
+    "width",
+    "fill",
+    "time",
+    "time_zone",
+    "clip",
+    "log1p",
+)
 
 #: A deviation this small beside its mean is float64 rounding. It allows for some thousands of roundings.
 _RELATIVE_NOISE = 2.0**-40

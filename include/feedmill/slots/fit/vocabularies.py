@@ -33,6 +33,10 @@ class SpecVocabularies:
     def stored(self, name: str) -> StoredVocabulary:
         return self._context.inputs.vocabulary(name)
 
+    def counts_name(self, name: str) -> str:
+        """Return the name of the artifact that keeps a vocabulary's counts, if it has ``count_over``."""
+        return f"{self._owner}.counts.{self.specs[name].name}"
+
     def value_count(self) -> int:
         return sum(len(self.stored(name)) for name in self.specs)
 
@@ -68,6 +72,7 @@ class SpecVocabularies:
     def grow(self, name: str, values: pa.Array, restart: bool) -> int:
         """Append those of the values that a vocabulary lacks, or with ``restart`` begin it again with all of them.
 
+        Those that come after it has reached its ``max_size`` are left out.
         Returns how many values come before the new ones.
         """
         earlier_size = 0
@@ -78,6 +83,8 @@ class SpecVocabularies:
             new_values = values
             if earlier_size and len(values):
                 new_values = values.take(arrow_view(np.flatnonzero(self._are_unknown(name, values))))
+            if max_size := self.specs[name].max_size:
+                new_values = new_values[: max(0, max_size - earlier_size)]
             try:
                 return pa.table({"value": new_values.cast(pa.large_string())})
             except pa.ArrowInvalid:

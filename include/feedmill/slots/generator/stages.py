@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from feedmill.compute.arrays import ByteArray
 from feedmill.compute.repeats import RepeatSampler
@@ -25,15 +26,18 @@ from feedmill.slots.parts import write_text_parts
 from feedmill.slots.settings import SlotSettings
 from feedmill.slots.statistics.slots import merge_statistics
 from feedmill.sources.bad_rows import PendingBadRow
+from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.files import InputFile
-from feedmill.sources.splits import split_files
+from feedmill.sources.splits import runs_by_format, split_files
 from feedmill.sources.text.blocks import count_lines_before
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.head import FileHead
 from feedmill.sources.text.reading import read_rows
 from feedmill.sources.text.rows import BlockRows
+from feedmill.sources.values.characters import NEWLINE
 
 Result = TypeVar("Result")
+_Rows = BlockRows | ColumnBatch
 
 _BLOCK_BYTES = 256 << 10
 _TRIAL_BLOCK_BYTES = 8 << 10
@@ -67,7 +71,7 @@ class GeneratorStages:
     def find_slots(self, run: Run) -> UsualSample:
         """Try the generator on the first lines, so that every thread and shard holds its samples to the same slots."""
 
-        def usual_in_block(rows: BlockRows, samples: FlatSamples) -> UsualSample | None:
+        def usual_in_block(rows: _Rows, samples: FlatSamples) -> UsualSample | None:
             usual = usual_sample(samples)
             if usual is None:  # Otherwise bad rows are left for encode, which reports them in their order.
                 reject_with_causes(rows, samples.errors)
@@ -141,9 +145,13 @@ class GeneratorStages:
         statistics = checker.new_statistics()
         repeats = RepeatSampler()
 
-        def check_block(rows: BlockRows, samples: FlatSamples) -> CheckedSamples:
-            sample_lines(rows, repeats)
+        def check_block(rows: _Rows, samples: FlatSamples) -> CheckedSamples:
             checked = checker.check(samples)
+            if isinstance(rows, BlockRows):
+                sample_lines(rows, repeats)
+            else:  # A table has no lines, so the encoded ones stand for its rows.
+                line_offsets = np.append(0, 1 + np.flatnonzero(checked.text == NEWLINE))
+                repeats.add_rows(checked.text, line_offsets[:-1], line_offsets[1:])
             reject_with_causes(rows, samples.errors)
             return checked
 
@@ -164,22 +172,28 @@ class GeneratorStages:
         return EncodedShard(line_count, parts, statistics, repeats.sample())
 
     def _run_generator(
-        self, run: Run, title: str, work: Callable[[BlockRows, FlatSamples], Result], block_bytes: int
+        self, run: Run, title: str, work: Callable[[_Rows, FlatSamples], Result], block_bytes: int
     ) -> Iterator[Result]:
         """Yield what ``work`` makes of each block's samples, in order. Each title gets new instances."""
         processes = self._processes
 
         def parse(rows: BlockRows, _: Dialect) -> Result | _SubprocessDeath:
             try:
-                samples = processes.call(title, _text_of(rows))
+                samples = processes.call(title, _text_of(rows), False)
             except OSError as error:
                 return _SubprocessDeath(error, rows)
             return work(rows, samples)
 
-        for result in read_rows(run, title, self._files, FileHead.whole_line_dialect, parse, block_bytes):
-            if isinstance(result, _SubprocessDeath):
-                raise result.with_location(run, self._files)
-            yield result
+        for are_tables, splits in runs_by_format(run, self._files):
+            if are_tables:
+                from feedmill.slots.generator.table_rows import generate_from_tables  # It loads pyarrow.
+
+                yield from generate_from_tables(run, title, splits, processes, work, block_bytes)
+                continue
+            for result in read_rows(run, title, splits, FileHead.whole_line_dialect, parse, block_bytes):
+                if isinstance(result, _SubprocessDeath):
+                    raise result.with_location(run, self._files)
+                yield result
 
 
 class _SubprocessDeath:

@@ -11,6 +11,7 @@ from feedmill.compute.arrays import Array, BoolArray, Borrowed, Int64Array, Scra
 from feedmill.compute.kernels import i64, inline, u64
 from feedmill.compute.repeats import RepeatSampler
 from feedmill.slots.inputs.wanted import WantedColumn
+from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.reading_log import Form
 from feedmill.sources.text.dialect import Dialect
 from feedmill.sources.text.rows import BlockRows
@@ -112,7 +113,7 @@ def sample_lines(rows: BlockRows, repeats: RepeatSampler) -> None:
         repeats.add_rows(rows.cells.text, rows.line_starts, np.append(rows.line_starts[1:], np.uint32(rows.block.size)))
 
 
-def reject_with_causes(rows: BlockRows, causes: dict[int, str]) -> None:
+def reject_with_causes(rows: BlockRows | ColumnBatch, causes: dict[int, str]) -> None:
     """Reject the rows whose indices are the keys of ``causes``."""
     if causes:
         is_bad = np.zeros(len(rows), np.bool_)

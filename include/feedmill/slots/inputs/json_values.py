@@ -33,12 +33,16 @@ def parse_object(line: bytes) -> dict[str, Any]:
 
 
 def key_paths(record: dict[str, Any], above: KeyPath = ()) -> Iterator[KeyPath]:
-    """Yield the path of each value that is no object."""
+    """Yield the path of each value that is no object, and those within a list of objects."""
     for key, value in record.items():
         if isinstance(value, dict):
             yield from key_paths(value, (*above, key))
         else:
             yield (*above, key)
+        if isinstance(value, list):
+            for item in value:
+                if isinstance(item, dict):
+                    yield from key_paths(item, (*above, key))
 
 
 def values_at(record: dict[str, Any], paths: dict[str, KeyPath]) -> dict[str, Any]:
@@ -48,12 +52,14 @@ def values_at(record: dict[str, Any], paths: dict[str, KeyPath]) -> dict[str, An
 
 def value_at(value: Any, path: KeyPath, depth: int = 0) -> Any:
     """Return what a path leads to, given the value that its first ``depth`` keys lead to."""
-    for key in path[depth:]:
+    for level in range(depth, len(path)):
         if value is None:
             return None
+        if isinstance(value, list):
+            return [value_at(item, path, level) for item in value]
         if not isinstance(value, dict):
             raise ValueError(f"expected an object around {'.'.join(path)}")
-        value = value.get(key)
+        value = value.get(path[level])
     return value
 
 

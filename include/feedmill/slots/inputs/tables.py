@@ -8,12 +8,12 @@ import pyarrow as pa
 from feedmill.runtime.context import Run
 from feedmill.slots.inputs.arrow_columns import batch_from_arrow
 from feedmill.slots.inputs.batch import FieldBatch, RejectRows
+from feedmill.slots.inputs.struct_lists import column_in, find_sources
 from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.column_batch import ColumnBatch
 from feedmill.sources.columnar import read_columns
 from feedmill.sources.files import InputFile
 from feedmill.sources.splits import FileSplit
-from feedmill.sources.tables import find_columns, flat_column_names
 
 Result = TypeVar("Result")
 
@@ -30,13 +30,10 @@ def read_tables(
 
     def select(file: InputFile, schema: pa.Schema) -> dict[str, str]:
         """Return each column's name in the file's own letter case. The reader reports those that are missing."""
-        present = flat_column_names(schema)
-        selection = {}
-        for name, place in zip(names, find_columns(present, names), strict=True):
-            selection[name] = name if place is None else present[place]
-        return selection
+        return {name: source or name for name, source in zip(names, find_sources(schema, names), strict=True)}
 
     def parse(batch: ColumnBatch) -> Result:
-        return work(batch_from_arrow(batch.columns, wanted, batch.file.url), batch.reject)
+        columns = {name: column_in(source, name) for name, source in batch.columns.items()}
+        return work(batch_from_arrow(columns, wanted, batch.file.url), batch.reject)
 
     return read_columns(run, title, splits, select, parse)

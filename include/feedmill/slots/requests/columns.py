@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedmill.errors import DataError
 from feedmill.slots.inputs.json_values import KeyPath, key_paths, value_at
+from feedmill.slots.inputs.struct_lists import column_in, find_sources
 from feedmill.sources.tables import find_columns, flatten_structs, without_views
 
 
@@ -82,6 +83,9 @@ def _as_list(name: str, values: Any) -> list[Any]:
 def columns_of_table(table: pa.Table, names: list[str]) -> dict[str, pa.Array]:
     """Return those of the columns that a table has."""
     flat = flatten_structs(table)
-    places = find_columns(flat.column_names, names)
-    found = {name: place for name, place in zip(names, places, strict=True) if place is not None}
-    return {name: without_views(flat.column(place).combine_chunks()) for name, place in found.items()}
+    columns = {}
+    for name, source in zip(names, find_sources(table.schema, names), strict=True):
+        if source is not None:
+            stored = flat.column(flat.column_names.index(source))
+            columns[name] = column_in(without_views(stored.combine_chunks()), name)
+    return columns

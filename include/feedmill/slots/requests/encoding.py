@@ -59,7 +59,9 @@ class RequestEncoder:
         """Encode a row, so that no request waits for the kernels, and no child of a fork loads them again."""
         row: dict[str, Any] = {}
         for slot in self._encoder.spec.slots:
-            row |= {str(column.column): [_STAND_IN] * (column.width or 1) for column in slot.inputs()}
+            for column in slot.inputs():
+                value = "2025-01-01T00:00" if column.time else _STAND_IN
+                row[str(column.column)] = [value] * (column.width or 1)
         with suppress(DataError):  # The spec may refuse the row.
             self.encode([row])
 

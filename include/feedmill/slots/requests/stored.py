@@ -10,6 +10,7 @@ from feedmill.runtime.training_set.meaning import MULTISLOT_KIND, RANKS_KIND, la
 from feedmill.slots.cardinalities import cardinalities
 from feedmill.slots.encode.encoder import BatchEncoder, VocabularyLookup
 from feedmill.slots.fit.moments import moments_key
+from feedmill.slots.fit.quantiles import quantiles_key
 from feedmill.slots.fit.vocabularies import add_values, vocabulary_artifact_name
 from feedmill.slots.spec.model import SlotsSpec
 from feedmill.sources.values.interner import StringInterner
@@ -48,6 +49,8 @@ def load_encoding(sources: list[Artifact]) -> StoredEncoding:
     for index, feature in enumerate(encoder.features):
         if feature.transforms.standardise:
             encoder.use_moments(index, *described["moments"][moments_key(feature.transforms)])
+        if feature.transforms.quantiles:
+            encoder.use_boundaries(index, described["quantiles"][quantiles_key(feature.transforms)])
     return StoredEncoding(encoder, counts)
 
 

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from feedmill.slots.proto import MAX_SLOTS, SMALLEST_KEPT, Name, SlotShape
@@ -14,6 +15,8 @@ from feedmill.store.address import is_valid_name
 _MAX_LIST_LENGTH = 1 << 20
 _MAX_MODULUS = {"xxh32": 2**32, "xxh64": 2**63 - 1}
 _MAX_FLOAT_PAD = 3.4e38
+#: How many values each part of a timestamp has.
+_TIME_VALUES = {"hour": 24, "weekday": 7}
 
 Character = Annotated[
     str, Meta(pattern=r"\A[\x01-\t\x0b\x0c\x0e-\x7f]\Z", description="one ASCII character other than a line break")
@@ -47,6 +50,10 @@ class VocabularySpec(Struct, forbid_unknown_fields=True):
     min_count: Annotated[int, Meta(ge=1)] = 1
     unknown_id: NonzeroId = 1
     first_id: NonzeroId = 3
+    # These are not written while they are unset, so that a spec stays equal to the one that older artifacts hold.
+    max_size: Annotated[int, Meta(ge=1)] | UnsetType = UNSET
+    #: Over how many partitions ``min_count`` adds up.
+    count_over: Annotated[int, Meta(ge=2, le=1000)] | UnsetType = UNSET
 
 
 class ColumnTransforms(Struct, forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
@@ -54,8 +61,11 @@ class ColumnTransforms(Struct, forbid_unknown_fields=True, kw_only=True, omit_de
 
     split: Character | None = None
     max_length: ListLength | None = None
+    keep: Literal["first", "last"] | None = None
     width: ListLength | None = None
     fill: str | int | float | None = None
+    time: Literal["hour", "weekday"] | None = None
+    time_zone: str | None = None
     hash: HashSpec | None = None
     vocabulary: VocabularySpec | None = None
     clip: tuple[float | None, float | None] | None = None
@@ -64,6 +74,7 @@ class ColumnTransforms(Struct, forbid_unknown_fields=True, kw_only=True, omit_de
     subtract: float | None = None
     divide_by: float | None = None
     buckets: Annotated[list[float], Meta(min_length=1)] | None = None
+    quantiles: Annotated[int, Meta(ge=2, le=1000)] | None = None
 
 
 class ColumnSpec(ColumnTransforms, kw_only=True):
@@ -73,6 +84,11 @@ class ColumnSpec(ColumnTransforms, kw_only=True):
 
     def __post_init__(self) -> None:
         self.column = str(self.column)
+
+    @property
+    def bucket_count(self) -> int:
+        """The most buckets that its numbers can fall in, or 0 if it has none."""
+        return len(self.buckets) + 1 if self.buckets else self.quantiles or 0
 
     def clip_bounds(self) -> tuple[float, float]:
         """Return the lowest and the highest number that ``clip`` leaves, which may be infinite."""
@@ -93,6 +109,8 @@ class SlotSpec(ColumnTransforms, kw_only=True):
     cross: Annotated[list[Name | ColumnSpec], Meta(min_length=2, max_length=8)] | None = None
     pad: int | float | None = None
     allow_zero: bool = False
+    #: The share of the rows to keep in which the slot's column, a label, is 0 or less. The slot holds a row's weight.
+    keep_negatives: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
 
     def __post_init__(self) -> None:
         self.name = str(self.name)
@@ -105,7 +123,10 @@ class SlotSpec(ColumnTransforms, kw_only=True):
             _check_name(self)
             _check_cross(self, inputs)
             _check_pad(self, inputs)
+            _check_weight(self, inputs)
             for column in inputs:
+                _check_time(column)
+                _check_quantiles(self, column)
                 _check_transforms(self, column)
             for column in self.outputs():
                 _check_ids(self, column)
@@ -120,7 +141,8 @@ class SlotSpec(ColumnTransforms, kw_only=True):
     @property
     def is_fitted(self) -> bool:
         """Whether the slot's values depend on something that is learnt from data."""
-        return any(column.vocabulary or column.standardise for column in self.outputs())
+        columns = [*self.inputs(), *self.outputs()]
+        return any(column.vocabulary or column.standardise or column.quantiles for column in columns)
 
     def inputs(self) -> list[ColumnSpec]:
         """Return the columns that the slot reads, each with all the transforms that apply to it."""
@@ -131,7 +153,10 @@ class SlotSpec(ColumnTransforms, kw_only=True):
         for entry in self.cross or self.columns or [self.name]:
             column = entry if isinstance(entry, ColumnSpec) else ColumnSpec(column=entry)
             defaults = {key: getattr(self, key) for key in inherited if getattr(column, key) is None}
-            columns.append(replace(column, **defaults))
+            column = replace(column, **defaults)
+            if column.time and self.type == "uint64" and not column.buckets:  # Each hour or day is a bucket.
+                column = replace(column, buckets=[float(value) for value in range(1, _TIME_VALUES[column.time])])
+            columns.append(column)
         return columns
 
     def outputs(self) -> list[ColumnSpec]:
@@ -165,6 +190,8 @@ class SlotsSpec(Struct, forbid_unknown_fields=True):
             self.columns = [str(name) for name in self.columns]
             _check_distinct("columns", self.columns)
             _check_columns_are_listed(self.slots, set(self.columns))
+        if sum(slot.keep_negatives is not None for slot in self.slots) > 1:
+            raise ValueError("only one slot can have keep_negatives")
         self.vocabularies()  # It checks that shared vocabularies agree.
 
     @property
@@ -233,6 +260,36 @@ def _check_pad(slot: SlotSpec, inputs: list[ColumnSpec]) -> None:
         raise ValueError("Paddle's InMemoryDataset drops a pad of 0. Use another, or set allow_zero")
 
 
+def _check_weight(slot: SlotSpec, inputs: list[ColumnSpec]) -> None:
+    if slot.keep_negatives is None:
+        return
+    if slot.type != "float" or not slot.dense or inputs != [ColumnSpec(column=inputs[0].column)]:
+        raise ValueError("keep_negatives needs type: float, and the label as the one column, with no transform")
+
+
+def _check_time(column: ColumnSpec) -> None:
+    if column.time and (column.hash or column.vocabulary):
+        raise ValueError("time gives ids by itself, and takes no hash or vocabulary")
+    if column.time_zone is None:
+        return
+    if not column.time:
+        raise ValueError("time_zone needs time")
+    try:
+        ZoneInfo(column.time_zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"expected a time_zone such as Europe/Oslo, but found {column.time_zone!r}") from None
+
+
+def _check_quantiles(slot: SlotSpec, column: ColumnSpec) -> None:
+    if not column.quantiles:
+        return
+    others = (column.time, column.clip, column.log1p, column.subtract, column.divide_by, column.buckets)
+    if any(step is not None for step in others):
+        raise ValueError("quantiles takes the place of buckets, and goes with no time and no arithmetic")
+    if slot.cross and slot.vocabulary:
+        raise ValueError("a cross with quantiles needs hash, as both they and a vocabulary are fitted in one pass")
+
+
 def _check_transforms(slot: SlotSpec, column: ColumnSpec) -> None:
     """Check the transforms that cut a column into items and do arithmetic on them."""
     arithmetic = (column.clip, column.log1p, column.subtract, column.divide_by)
@@ -242,6 +299,8 @@ def _check_transforms(slot: SlotSpec, column: ColumnSpec) -> None:
         raise ValueError("standardise needs type: float")
     if column.standardise and (column.subtract is not None or column.divide_by is not None):
         raise ValueError("standardise takes the place of subtract and divide_by")
+    if column.keep and not column.max_length:
+        raise ValueError("keep needs max_length")
     if column.split and slot.dense and not column.width:
         raise ValueError("a dense slot cannot be split unless it has a width")
     if column.width and not slot.dense:
@@ -260,7 +319,7 @@ def _check_transforms(slot: SlotSpec, column: ColumnSpec) -> None:
 
 def _check_ids(slot: SlotSpec, column: ColumnSpec) -> None:
     """Check the transforms that make ids."""
-    steps = [step for step in ("hash", "vocabulary", "buckets") if getattr(column, step)]
+    steps = [step for step in ("hash", "vocabulary", "buckets", "quantiles") if getattr(column, step)]
     if len(steps) > 1:
         raise ValueError(f"give {steps[0]} or {steps[1]}, not both")
     if steps and slot.type == "float":
@@ -287,8 +346,8 @@ def check_pad_is_free(slot: SlotSpec) -> None:
         # Over a hash's whole range, a value is no likelier to meet the pad than to meet any one other value.
         if column.hash and column.hash.modulus != _MAX_MODULUS[column.hash.function]:
             ids = range(column.hash.first_id, column.hash.first_id + (column.hash.modulus or 0))
-        elif column.buckets:
-            ids = range(1, len(column.buckets) + 2)
+        elif column.bucket_count:
+            ids = range(1, column.bucket_count + 1)
         else:
             continue
         if slot.pad in ids:
