@@ -10,7 +10,7 @@ RUN pip install "pip>=25.1" && pip install --constraint requirements.txt --group
 COPY README.md LICENSE ./
 COPY include include
 COPY plugins plugins
-RUN pip install --constraint requirements.txt ".[airflow,neighbours,s3]" \
+RUN pip install --constraint requirements.txt ".[airflow,neighbours,s3,sql]" \
     && useradd --create-home --uid 50000 airflow \
     && install --directory --owner airflow /opt/airflow /opt/airflow/logs /opt/airflow/login /opt/kernels
 

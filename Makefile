@@ -76,7 +76,7 @@ torch: $(TORCH)/.ready  ## Install PyTorch and the libraries that use it apart, 
 services: $(SERVICES)/.ready $(EMULATORS)/.ready $(GCS_EMULATOR)/.ready  ## Install the servers that make test-services starts, with micromamba
 
 requirements: $(READY)  ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --extra neighbours \
+	$(BIN)/uv pip compile pyproject.toml --extra airflow --extra azure --extra gcs --extra neighbours --extra sql \
 		--group dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet --output-file requirements.txt
 
 $(READY): pyproject.toml requirements.txt

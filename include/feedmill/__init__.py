@@ -15,6 +15,7 @@ from feedmill.params.settings import swap_params
 from feedmill.shuffle.settings import shuffle_base64
 from feedmill.slots.generator.base import MultiSlotDataGenerator, MultiSlotDataset, MultiSlotStringDataGenerator
 from feedmill.slots.settings import encode_slots
+from feedmill.sql.settings import select_rows
 
 if TYPE_CHECKING:
     from feedmill.album.reader import Album
@@ -46,6 +47,7 @@ __all__ = [
     "find_neighbours",
     "read_slots",
     "sample_walks",
+    "select_rows",
     "shuffle_base64",
     "swap_params",
     "train_embeddings",

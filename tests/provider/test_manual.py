@@ -16,6 +16,7 @@ PAGES = {path.name: path for path in [*CHECKOUT.glob("*.md"), *sorted(CHECKOUT.g
 PAGES_OF_JOBS = {
     "shuffle_base64": "shuffle.md",
     "encode_slots": "slots.md",
+    "select_rows": "select.md",
     "build_graph": "graph.md",
     "sample_walks": "walks.md",
     "train_embeddings": "embeddings.md",
@@ -65,6 +66,7 @@ def test_paddle_reads_as_the_manual_says(store):
     clicks = feedmill.encode_slots(SAMPLES / "clicks.tsv", spec="criteo", store=store)
     printed = output_of(PADDLE.parent / "bin/python", "-c", code, clicks.path)
     assert f"{clicks.stats['rows_out']} rows" in printed
+    assert "loss" in printed
 
 
 def test_the_manuals_spec_encodes_a_row(store, write):

@@ -7,6 +7,7 @@ from feedmill_airflow.operators.params import ParamDictSwapOperator
 from feedmill_airflow.operators.prune import PruneOperator
 from feedmill_airflow.operators.shuffle import Base64ShuffleOperator
 from feedmill_airflow.operators.slots import MultiSlotEncodeOperator
+from feedmill_airflow.operators.sql import SelectRowsOperator
 from feedmill_airflow.operators.versions import PromoteOperator, RejectOperator, RollbackOperator
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "PruneOperator",
     "RejectOperator",
     "RollbackOperator",
+    "SelectRowsOperator",
     "TrainEmbeddingsOperator",
 ]

@@ -29,7 +29,10 @@ _URL_CREDENTIALS = re.compile(r"""(?<!artifact)://(?:([^/\s]+)@)?(?:[^?\s'"]*\?(
 
 
 def _producers(value: Any) -> Any:
-    """Return the id of the task whose output a value is, or a list of that for a list. Otherwise None."""
+    """Return the id of the task whose output a value is, or a list or a dict of that. Otherwise None."""
+    if isinstance(value, dict):
+        by_key = {key: _producers(item) for key, item in value.items()}
+        return by_key if any(by_key.values()) else None
     if isinstance(value, list | tuple):
         return [_producers(item) for item in value]
     if isinstance(value, XComArg) and hasattr(value, "operator"):
@@ -185,6 +188,8 @@ class JobOperator(StoreOperator):
 
     def _from_upstream(self, hook: ArtifactStoreHook, value: Any, producer: Any) -> Any:
         """Return an upstream task's output. Under ``airflow tasks test``, its newest version stands in for it."""
+        if isinstance(producer, dict):
+            return {key: self._from_upstream(hook, item, producer.get(key)) for key, item in value.items()}
         if isinstance(producer, list):
             return [self._from_upstream(hook, *pair) for pair in zip(value, producer, strict=True)]
         if value or producer is None:

@@ -1,0 +1,88 @@
+"""Copies a source's good rows to scratch files. DuckDB reads only those, and never the user's own files."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedmill.runtime.context import Run
+from feedmill.sources.columnar import Batching, read_columns
+from feedmill.sources.files import InputFile
+from feedmill.sources.splits import runs_by_format
+from feedmill.sources.text.reading import read_rows
+from feedmill.sql.text_tables import TextTableDetector
+
+_PARQUET_OPTIONS = {"use_dictionary": False, "compression": "lz4"}
+
+
+@dataclass
+class StagedTable:
+    """The scratch files of one table."""
+
+    #: Parquet, with the types that the source had.
+    typed: list[Path] = field(default_factory=list)
+    #: Parquet whose columns are all text, from TSV and CSV.
+    untyped: list[Path] = field(default_factory=list)
+    json_lines: list[Path] = field(default_factory=list)
+
+
+def stage_table(run: Run, name: str, files: list[InputFile], folder: Path) -> StagedTable:
+    """Read a source, reject its bad rows, and write the others into a new folder."""
+    folder.mkdir()
+    staged = StagedTable()
+    title = f"Reading {name}"
+    detector = TextTableDetector(run.workers, files)
+    json_path = folder / "rows.jsonl"
+    with (
+        _ParquetFiles(folder / "typed", staged.typed) as typed,
+        _ParquetFiles(folder / "untyped", staged.untyped) as untyped,
+        json_path.open("wb") as json_lines,
+    ):
+        for are_tables, splits in runs_by_format(run, files):
+            if are_tables:
+                batching = Batching(span_row_groups=True)
+                for columns in read_columns(run, title, splits, _all_names, lambda batch: batch.columns, batching):
+                    typed.write(pa.record_batch(columns))
+                continue
+            for block in read_rows(run, title, splits, detector, lambda rows, layout: layout.convert(rows)):
+                if isinstance(block, bytes):
+                    json_lines.write(block)
+                else:
+                    untyped.write(block)
+        if json_lines.tell():
+            staged.json_lines.append(json_path)
+    return staged
+
+
+def _all_names(file: InputFile, schema: pa.Schema) -> list[str]:
+    return schema.names
+
+
+class _ParquetFiles:
+    """Writes batches, and starts another file whenever their columns change.
+
+    :param paths: Gets each file's path.
+    """
+
+    def __init__(self, prefix: Path, paths: list[Path]) -> None:
+        self._prefix = prefix
+        self._paths = paths
+        self._open_file = ExitStack()
+        self._writer: pq.ParquetWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open_file.close()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        if self._writer is None or self._writer.schema != batch.schema:
+            self._open_file.close()
+            self._paths.append(Path(f"{self._prefix}-{len(self._paths)}.parquet"))
+            writer = pq.ParquetWriter(self._paths[-1], batch.schema, **_PARQUET_OPTIONS)
+            self._writer = self._open_file.enter_context(writer)
+        self._writer.write_batch(batch)
