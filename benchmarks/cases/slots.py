@@ -2,9 +2,10 @@
 
 import json
 import subprocess
+import sys
 from functools import partial
 
-from benchmarks.harness import OUT, Comparison, case, feedmill, peer
+from benchmarks.harness import OUT, Command, Comparison, case, feedmill, peer
 
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 #: Among the 26 columns of ids, counted from 0.
@@ -130,6 +131,36 @@ def criteo(bench):
     return Comparison(f"{rows:,} Criteo rows", [clicks], ours, [peer("slots.with_polars", clicks)], target=2)
 
 
+@case("slots-criteo-parquet")
+def criteo_from_parquet(bench):
+    def write(path):
+        import pyarrow.parquet as pq
+
+        pq.write_table(criteo_table(rows), path, row_group_size=250_000)
+
+    rows = bench.scaled(2_000_000)
+    clicks = bench.input(f"criteo-{rows}.parquet", write)
+    ours = feedmill("encode-slots", clicks, "--spec", "criteo")
+    peers = [peer("slots.parquet_with_polars", clicks)]
+    return Comparison(f"{rows:,} Criteo rows from Parquet", [clicks], ours, peers, target=2)
+
+
+@case("slots-criteo-json")
+def criteo_from_json_lines(bench):
+    def write(path):
+        import msgspec
+
+        with path.open("wb") as file:
+            for batch in criteo_table(rows).to_batches(10_000):
+                file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+
+    rows, tsv = criteo_input(bench, 1_000_000)
+    clicks = bench.input(f"criteo-{rows}.jsonl", write)
+    ours = feedmill("encode-slots", clicks, "--spec", "criteo")
+    from_tsv = Command("feedmill from TSV", feedmill("encode-slots", tsv, "--spec", "criteo").words)
+    return Comparison(f"{rows:,} Criteo rows from JSON Lines", [clicks, tsv], ours, [from_tsv], target=0.33)
+
+
 def shop_input(bench, rows):
     clicks = bench.input(f"shop-{rows}.parquet", partial(write_shop, rows=rows))
     return clicks, bench.input("shop.yaml", lambda path: path.write_text(json.dumps(SHOP_SPEC)))
@@ -141,7 +172,7 @@ def shop_first_day(bench):
     clicks, spec = shop_input(bench, rows)
     title = f"{rows:,} Parquet rows with long ids, lists and crosses, fitting a vocabulary and a mean"
     ours = feedmill("encode-slots", clicks, "--spec", spec)
-    return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks)])
+    return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks)], target=2)
 
 
 @case("slots-shop-later")
@@ -154,7 +185,20 @@ def shop_later_day(bench):
     clicks, spec = shop_input(bench, rows)
     ours = feedmill("encode-slots", clicks, "--spec", spec, "--no-reuse", before=first_day)
     title = f"{rows:,} such rows on a later day, when the mean is known and the vocabulary grows"
-    return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks, 3, 1)])
+    return Comparison(title, [clicks], ours, [peer("slots.shop_with_polars", clicks, 3, 1)], target=2.5)
+
+
+def requests(bench, size, target):
+    """Time the median request. Both sides run in feedmill's environment, and give the same arrays."""
+    clicks, spec = shop_input(bench, bench.scaled(200_000, least=5000))
+    artifact = bench.artifact(clicks.stem, "encode-slots", clicks, "--spec", spec)
+    words = [sys.executable, "-m", "benchmarks.requests", artifact, clicks, size]
+    ours, plain = (Command(side, [*words, side], times_itself=True) for side in ("feedmill", "python"))
+    return Comparison(f"a request of {size} such rows, as dicts", [], ours, [plain], target)
+
+
+case("slots-request-200")(partial(requests, size=200, target=5))
+case("slots-request-1")(partial(requests, size=1, target=None))
 
 
 @case("slots-generator")

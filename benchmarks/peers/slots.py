@@ -12,18 +12,33 @@ def write_fields(rows, fields, out):
     rows.sink_csv(out / "part-0", separator=" ", include_header=False, quote_style="never")
 
 
-def with_polars(source, out):
+def write_criteo(rows, names, out):
     import polars as pl
     import polars_hash  # noqa: F401
 
-    fields = [pl.lit("1"), pl.col("c0")]
+    fields = [pl.lit("1"), pl.col(names[0])]
     for at in range(14, 40):
-        fields += [pl.lit("1"), (pl.lit(str(at)) + pl.col(f"c{at}").fill_null("")).nchash.xxhash32() % 1000001]
+        fields += [pl.lit("1"), (pl.lit(str(at)) + pl.col(names[at]).fill_null("")).nchash.xxhash32() % 1000001]
     fields.append(pl.lit("13"))
     for at, (low, span) in enumerate(zip(CRITEO_MIN, CRITEO_SPAN, strict=True), start=1):
-        fields.append(((pl.col(f"c{at}") - low) / span).fill_null(0.0).cast(pl.Float32))
+        fields.append(((pl.col(names[at]) - low) / span).fill_null(0.0).cast(pl.Float32))
+    write_fields(rows, fields, out)
+
+
+def with_polars(source, out):
+    import polars as pl
+
     schema = {f"c{at}": pl.Int32 if at < 14 else pl.String for at in range(40)}
-    write_fields(pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=schema), fields, out)
+    write_criteo(
+        pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=schema), list(schema), out
+    )
+
+
+def parquet_with_polars(source, out):
+    import polars as pl
+
+    rows = pl.scan_parquet(source)
+    write_criteo(rows, rows.collect_schema().names(), out)
 
 
 def shop_with_polars(source, out, *moments):

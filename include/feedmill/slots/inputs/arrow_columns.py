@@ -5,19 +5,26 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedmill.compute.arrays import Array, Borrowed, ByteArray, Int64Array, Scratch, UInt32Array
+from feedmill.compute.arrays import Array, Borrowed, Int64Array, Scratch, UInt32Array
 from feedmill.errors import DataError
+from feedmill.slots.inputs.arrow_buffers import (
+    OFFSET_BYTES_BY_TYPE,
+    ColumnBuffers,
+    copy_columns,
+    count_bytes,
+    number_buffers,
+    text_buffers,
+)
 from feedmill.slots.inputs.batch import NO_LISTS, FieldBatch
 from feedmill.slots.inputs.brackets import with_bracket_lists
 from feedmill.slots.inputs.wanted import WantedColumn
 from feedmill.sources.values.arrow_numpy import arrow_view, numpy_view, valid_mask
 from feedmill.sources.values.cells import PADDING, Cells
-from feedmill.sources.values.ids import TEXT, binary_parts
+from feedmill.sources.values.ids import TEXT
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 #: By a float's width in bits. From here on it no longer holds every integer.
 _EXACT_INTEGER_LIMITS = {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}
-_BINARY_CELL_BYTES = 8
 _MAX_TEXT_BYTES = 2**31
 #: The text's buffer is this many times its size, so that crosses mostly fit after it without a copy.
 _ROOM_FOR_CROSSES = 4
@@ -30,19 +37,16 @@ _ENDS = Scratch()
 class _ColumnCells(NamedTuple):
     """A column's cells as bytes, which still lie in Arrow's memory where they can."""
 
-    #: For its nulls.
-    array: pa.Array
-    #: Cell c is ``data[offsets[c] : offsets[c + 1]]``.
-    data: ByteArray
-    offsets: Int64Array
-    #: Whether each cell is the 8 bytes of an id or a number, and not text.
-    is_binary: bool
+    buffers: ColumnBuffers
+    #: What keeps that memory alive.
+    owners: tuple[object, ...]
     #: If the column holds lists, each row's count of cells.
     list_lengths: Array | None
 
     @property
-    def size(self) -> int:
-        return int(self.offsets[-1] - self.offsets[0])
+    def is_binary(self) -> bool:
+        """Whether each cell is the 8 bytes of an id or a number, and not text."""
+        return self.buffers.offset_bytes == 0
 
 
 def batch_from_arrow(arrays: dict[str, pa.Array], wanted: list[WantedColumn], url: str) -> Borrowed[FieldBatch]:
@@ -54,18 +58,19 @@ def batch_from_arrow(arrays: dict[str, pa.Array], wanted: list[WantedColumn], ur
     order = sorted(converted, key=lambda column: not converted[column].is_binary)  # Binary cells must come first.
     columns = [converted[column] for column in order]
     row_count = len(arrays[wanted[0].name])
-    text_size = sum(column.size for column in columns)
+    buffers = np.array([column.buffers for column in columns], np.int64)
+    text_size = count_bytes(buffers)
     if text_size >= _MAX_TEXT_BYTES:
         raise DataError(f"{url}: {row_count} of its rows hold {text_size:,} bytes, and the limit for a batch is 2 GiB.")
 
     first_fields = {column: index * row_count for index, column in enumerate(order)}
     batch = FieldBatch(
-        _concatenate(columns, text_size),
+        _concatenate(columns, buffers, text_size),
         text_size,
         row_offsets=np.arange(row_count, dtype=np.uint32),
         column_offsets=np.array([first_fields[column] for column in wanted]),
         list_offsets=_list_offsets(columns, row_count),
-        binary_size=sum(column.size for column in columns if column.is_binary),
+        binary_size=sum(column.buffers.data_size for column in columns if column.is_binary),
     )
     return with_bracket_lists(batch, wanted, text_size)
 
@@ -75,16 +80,14 @@ def _convert(array: pa.Array, wanted: WantedColumn, url: str) -> _ColumnCells:
     cells, list_lengths = _flatten(array)
     numbers = _as_numbers(cells, wanted)
     if numbers is not None:
-        data = numbers.view(np.uint8)
-        return _ColumnCells(cells, data, np.arange(0, len(data) + 1, _BINARY_CELL_BYTES), True, list_lengths)
+        return _ColumnCells(number_buffers(cells, numbers), (cells, numbers), list_lengths)
     try:
         cells = _as_text(cells)
     except pa.ArrowNotImplementedError:
         raise DataError(
             f"{url}: column {wanted.name} holds {array.type}, not numbers, text or lists of them."
         ) from None
-    offsets, data = binary_parts(cells)
-    return _ColumnCells(cells, data, offsets, False, list_lengths)
+    return _ColumnCells(text_buffers(cells), (cells,), list_lengths)
 
 
 def _flatten(array: pa.Array) -> tuple[pa.Array, Array | None]:
@@ -104,7 +107,7 @@ def _as_numbers(cells: pa.Array, wanted: WantedColumn) -> Array | None:
     """Return the cells as uint64 ids or float64 numbers, or None if they must be judged by their text."""
     is_integer = pa.types.is_integer(cells.type)
     if wanted.form == "number" and (is_integer or pa.types.is_floating(cells.type)):
-        return _without_nulls(cells).astype(np.float64, copy=False)
+        return numpy_view(cells).astype(np.float64, copy=False)  # What stands for a null is never read.
     if wanted.form == "id" and is_integer:
         integers = _without_nulls(cells)
         if integers.min(initial=0) >= 0:
@@ -123,6 +126,8 @@ def _without_nulls(cells: pa.Array) -> Array:
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
+    if cells.type.id in OFFSET_BYTES_BY_TYPE:
+        return cells
     if pa.types.is_floating(cells.type):
         cells = floats_as_text(cells)
     elif pa.types.is_integer(cells.type) or pa.types.is_temporal(cells.type) or pa.types.is_decimal(cells.type):
@@ -146,28 +151,13 @@ def floats_as_text(floats: pa.Array) -> pa.Array:
     return pc.coalesce(arrow_view(integers, is_integer).cast(pa.large_string()), others.cast(pa.large_string()))
 
 
-def _concatenate(columns: list[_ColumnCells], text_size: int) -> Borrowed[Cells]:
+def _concatenate(columns: list[_ColumnCells], buffers: Int64Array, text_size: int) -> Borrowed[Cells]:
     """Copy the columns' cells into one buffer, one column after another."""
-    cell_count = sum(len(column.array) for column in columns)
+    cell_count = sum(column.buffers.cell_count for column in columns)
     text = _TEXT.borrow(_ROOM_FOR_CROSSES * text_size + PADDING, np.uint8)
-    starts = _STARTS.borrow(cell_count, np.uint32)
-    ends = _ENDS.borrow(cell_count, np.uint32)
-    position = 0
-    first_cell = 0
-    for column in columns:
-        text[position : position + column.size] = column.data[column.offsets[0] : column.offsets[-1]]
-        shift = (position - int(column.offsets[0])) % 2**32  # A negative one works by wrapping around.
-        offsets = column.offsets.astype(np.uint32) + np.uint32(shift)
-        span = slice(first_cell, first_cell + len(column.array))
-        starts[span] = offsets[:-1]
-        ends[span] = offsets[1:]
-        if column.array.null_count:
-            is_null = ~valid_mask(column.array)
-            # Nulls come at random, so this product is several times faster than a masked copy.
-            ends[span] -= (ends[span] - starts[span]) * is_null.view(np.uint8)
-        position += column.size
-        first_cell = span.stop
-    return Cells(text, starts, ends)
+    cells = Cells(text, _STARTS.borrow(cell_count, np.uint32), _ENDS.borrow(cell_count, np.uint32))
+    copy_columns(buffers, cells)
+    return cells
 
 
 def _list_offsets(columns: list[_ColumnCells], row_count: int) -> UInt32Array:

@@ -1,6 +1,8 @@
 """Reads JSON Lines as batches of fields.
 
-Arrow reads a block quickly, but only if each key keeps one type and no line is bad. Python reads any other block line
+``flat_json`` takes the blocks of plain lines.
+
+Arrow reads other blocks quickly, but only if each key keeps one type and no line is bad. Python reads the rest line
 by line. From such a block, as from a file's first rows, it learns which types to give Arrow for the next.
 """
 
@@ -16,6 +18,7 @@ from feedmill.compute.arrays import BoolArray, ByteArray, UInt32Array
 from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.slots.inputs.arrow_columns import batch_from_arrow
 from feedmill.slots.inputs.batch import FieldBatch, SlotTextLayout, reject_with_causes
+from feedmill.slots.inputs.flat_json import read_flat_json
 from feedmill.slots.inputs.json_values import (
     KeyPath,
     arrow_fields,
@@ -64,6 +67,10 @@ class JsonLinesLayout(SlotTextLayout):
     learnt: _LearntSchema = field(compare=False)
 
     def to_batch(self, rows: BlockRows) -> FieldBatch:
+        if all(len(path) == 1 for path in self.paths.values()):
+            batch = read_flat_json(rows, self.wanted, {name: path[0] for name, path in self.paths.items()})
+            if batch is not None:
+                return batch
         is_too_deep = np.empty(len(rows), np.bool_)
         _find_too_deep(rows.cells, rows.firsts, is_too_deep)
         rows.reject(is_too_deep, lambda _: f"the JSON is nested deeper than the limit of {MAX_DEPTH}")
