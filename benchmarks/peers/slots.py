@@ -12,18 +12,33 @@ def write_fields(rows, fields, out):
     rows.sink_csv(out / "part-0", separator=" ", include_header=False, quote_style="never")
 
 
-def with_polars(source, out):
+def write_criteo(rows, names, out):
     import polars as pl
     import polars_hash  # noqa: F401
 
-    fields = [pl.lit("1"), pl.col("c0")]
+    fields = [pl.lit("1"), pl.col(names[0])]
     for at in range(14, 40):
-        fields += [pl.lit("1"), (pl.lit(str(at)) + pl.col(f"c{at}").fill_null("")).nchash.xxhash32() % 1000001]
+        fields += [pl.lit("1"), (pl.lit(str(at)) + pl.col(names[at]).fill_null("")).nchash.xxhash32() % 1000001]
     fields.append(pl.lit("13"))
     for at, (low, span) in enumerate(zip(CRITEO_MIN, CRITEO_SPAN, strict=True), start=1):
-        fields.append(((pl.col(f"c{at}") - low) / span).fill_null(0.0).cast(pl.Float32))
+        fields.append(((pl.col(names[at]) - low) / span).fill_null(0.0).cast(pl.Float32))
+    write_fields(rows, fields, out)
+
+
+def with_polars(source, out):
+    import polars as pl
+
     schema = {f"c{at}": pl.Int32 if at < 14 else pl.String for at in range(40)}
-    write_fields(pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=schema), fields, out)
+    write_criteo(
+        pl.scan_csv(source, separator="\t", has_header=False, quote_char=None, schema=schema), list(schema), out
+    )
+
+
+def parquet_with_polars(source, out):
+    import polars as pl
+
+    rows = pl.scan_parquet(source)
+    write_criteo(rows, rows.collect_schema().names(), out)
 
 
 def shop_with_polars(source, out, *moments):
@@ -37,9 +52,9 @@ def shop_with_polars(source, out, *moments):
     def one(value):
         return [pl.lit("1"), value]
 
-    def several(values):
+    def several(values, pad):
         text = values.list.eval(pl.element().cast(pl.String)).list.join(" ")
-        return [values.list.len().clip(1), pl.when(values.list.len() > 0).then(text).otherwise(pl.lit("2"))]
+        return [values.list.len().clip(1), pl.when(values.list.len() > 0).then(text).otherwise(pl.lit(str(pad)))]
 
     rows = pl.scan_parquet(source)
     counts = rows.group_by("item").len().filter(pl.col("len") >= 2).sort("len", descending=True)
@@ -53,8 +68,8 @@ def shop_with_polars(source, out, *moments):
         *one(pl.col("clicked")),
         *one(pl.col("user").nchash.xxhash64() % (2**63 - 1) + 1),
         *one(pl.col("item_id").fill_null(1)),
-        *several(pl.col("tags").list.eval(hashed(pl.element()))),
-        *several(pl.col("history").list.head(10)),
+        *several(pl.col("tags").list.eval(hashed(pl.element())), pad=10_000_001),
+        *several(pl.col("history").list.head(10), pad=2),
         *one(age),
         *one(hashed(pl.concat_str(age, "city", separator="\x1f"))),
         *one(hashed(pl.concat_str("user", "item", separator="\x1f"))),

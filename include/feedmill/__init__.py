@@ -15,11 +15,13 @@ from feedmill.params.settings import swap_params
 from feedmill.shuffle.settings import shuffle_base64
 from feedmill.slots.generator.base import MultiSlotDataGenerator, MultiSlotDataset, MultiSlotStringDataGenerator
 from feedmill.slots.settings import encode_slots
+from feedmill.sql.settings import select_rows
 
 if TYPE_CHECKING:
     from feedmill.album.reader import Album
     from feedmill.graph.walks.skip_gram_reader import SkipGramReader
     from feedmill.loading.batches import Ragged
+    from feedmill.loading.formats.slot_encoder import SlotEncoder
     from feedmill.loading.loader import Loader
     from feedmill.params.param_dict import ParamDict
     from feedmill.slots.read_back import read_slots
@@ -37,6 +39,7 @@ __all__ = [
     "ParamDict",
     "Ragged",
     "SkipGramReader",
+    "SlotEncoder",
     "Store",
     "augment_album",
     "build_graph",
@@ -44,6 +47,7 @@ __all__ = [
     "find_neighbours",
     "read_slots",
     "sample_walks",
+    "select_rows",
     "shuffle_base64",
     "swap_params",
     "train_embeddings",
@@ -56,6 +60,7 @@ _LAZY = {
     "ParamDict": "feedmill.params.param_dict",
     "Ragged": "feedmill.loading.batches",
     "SkipGramReader": "feedmill.graph.walks.skip_gram_reader",
+    "SlotEncoder": "feedmill.loading.formats.slot_encoder",
     "Store": "feedmill.store.store",
     "read_slots": "feedmill.slots.read_back",
 }
