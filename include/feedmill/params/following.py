@@ -32,7 +32,7 @@ def plan_follow(settings: ParamSettings, context: Context) -> SwapPlan | UpToDat
 
     served = current_table(context)
     loaded = layout_of(served).followed if served else None
-    must_reload = served is None or not _is_whole(served, context)
+    must_reload = served is None or _is_stored_otherwise(served, settings) or not _is_whole(served, context)
     pending = donefiles.pending(loaded, _refused_dumps(history, settings), must_reload)
     if pending.base is not None:
         waiting = _waiting_version(history, pending, settings, context)
@@ -53,6 +53,12 @@ def plan_follow(settings: ParamSettings, context: Context) -> SwapPlan | UpToDat
 def judging_digest(settings: ParamSettings) -> str:
     """Return a hash of the settings that decide whether a dump passes the checks."""
     return digest([settings.recorded(), settings.expect, settings.check is None])
+
+
+def _is_stored_otherwise(served: Artifact, settings: ParamSettings) -> bool:
+    """Return whether the settings ask for an accessor or a dtype that the served table does not have."""
+    layout = layout_of(served)
+    return settings.accessor not in (None, layout.accessor) or settings.dtype != layout.dtype
 
 
 def _plan_base(context: Context, pending: PendingDumps) -> SwapPlan:

@@ -12,6 +12,7 @@ import pytest
 
 import feedmill
 from feedmill.errors import AmbiguousInputError, DataError, SettingsError
+from tests.support import SAMPLES
 
 DUMPS = Path(__file__).with_name("paddle_dumps")
 SPARSE_ADAM = {"accessor": "sparse", "embed_state": 4, "embedx_state": 10}
@@ -81,6 +82,25 @@ def test_a_delta_to_a_sparse_table_is_sparse(load, served):
     load("1 3 0 0.5 9 2 0.5 0.1 1 2 3 4 0.3\n", accessor="sparse")
     load("2 3 0 0.5 9 2 -0.5 0.1\n", mode="delta")
     assert served([1, 2]) == [[0.5, 1, 2, 3, 4], [-0.5, 0, 0, 0, 0]]
+
+
+def test_an_accessor_that_the_rows_contradict_is_refused(load):
+    with pytest.raises(DataError, match='only with accessor="common"'):
+        load(dump("common"), accessor="double")
+    load(dump("common"), accessor="sparse")
+    with pytest.raises(DataError, match=r'is sparse, but .* only with accessor="double"'):
+        load(dump("double"), mode="delta")
+
+
+def test_a_follower_loads_again_when_it_is_to_store_otherwise(store):
+    def follow(**settings):
+        return feedmill.swap_params(SAMPLES / "trainer", mode="follow", format="paddle", store=store, **settings)
+
+    assert follow().details["dim"] == 11
+    assert follow(dtype="float16").details["dtype"] == "float16"
+    sparse = follow(dtype="float16", accessor="sparse", dim=9)
+    assert sparse.details["dim"] == 9
+    assert follow(dtype="float16", accessor="sparse").version == sparse.version
 
 
 def test_an_accessor_needs_paddles_format(swap):

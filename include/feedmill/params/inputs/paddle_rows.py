@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from feedmill.compute.arrays import Array, Int64Array
-from feedmill.errors import setting
+from feedmill.errors import DataError, setting
 from feedmill.params.settings import Accessor, ParamSettings
 from feedmill.sources.files import InputFile
 from feedmill.sources.text.dialect import Dialect
@@ -138,6 +138,7 @@ class AccessorDetector:
     def __call__(self, head: FileHead, dialect: Dialect) -> Accessor:
         """Return a file's accessor, or raise AmbiguousInputError."""
         if self._stated is not None:
+            self._refuse_if_contradicted(self._stated, head, dialect)
             return self._stated
         candidates = self._candidates(head, dialect)
         if candidates is None:  # Its rows will be refused for their width.
@@ -150,9 +151,23 @@ class AccessorDetector:
             return self._known
         raise self._question(head, dialect, candidates)
 
+    def _refuse_if_contradicted(self, stated: Accessor, head: FileHead, dialect: Dialect) -> None:
+        """Raise DataError if a file's rows make sense as another accessor's, and not as the stated one's."""
+        layout = "common" if stated == "sparse" else stated
+        rows = _numeric_rows(head, dialect)
+        plausible = {shape.accessor: sum(map(shape.is_plausible, shape.rows_that_fit(rows))) for shape in self._shapes}
+        likeliest = max(plausible, key=plausible.__getitem__)
+        if is_majority(plausible[likeliest], len(rows)) and not is_majority(
+            plausible.get(layout, len(rows)), len(rows)
+        ):
+            raise DataError(
+                f"{head.file.url}: the table's accessor is {stated}, but these rows make sense only with "
+                f"{setting('accessor', likeliest)}. Check which trainer has written them."
+            )
+
     def _candidates(self, head: FileHead, dialect: Dialect) -> list[Accessor] | None:
         """Return the accessors that explain the most of a file's first rows, or None if no row has a right width."""
-        rows = [numbers for _, cells in head.rows(dialect) if (numbers := _as_numbers(cells))]
+        rows = _numeric_rows(head, dialect)
         fitting = {shape: shape.rows_that_fit(rows) for shape in self._shapes}
         accessors_that_fit = [shape.accessor for shape in self._shapes if fitting[shape]]
         if not accessors_that_fit:
@@ -180,6 +195,10 @@ class AccessorDetector:
         choices = " or ".join(setting("accessor", accessor) for accessor in candidates or _DETECTABLE)
         advice = f"Set {choices}, after the accessor_class in the trainer's table."
         return head.question(first_line, "the rows do not show which of Paddle's accessors wrote them", advice)
+
+
+def _numeric_rows(head: FileHead, dialect: Dialect) -> list[list[float]]:
+    return [numbers for _, cells in head.rows(dialect) if (numbers := _as_numbers(cells))]
 
 
 def _as_numbers(cells: list[bytes]) -> list[float] | None:
