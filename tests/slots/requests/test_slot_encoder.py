@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill
-from feedmill.errors import DataError
+from feedmill.errors import DataError, MissingError
 from tests.slots.rows import hashed
 
 CLICKED = {"name": "clicked", "dense": True}
@@ -139,6 +139,18 @@ def test_it_stays_with_the_vocabulary_of_its_source(job, store):
     assert store.storage.files("") == files
     store.forget("shop.vocabulary.item", "sock")
     assert ids(first) == [3, 1, 1, 1]
+
+
+def test_a_shuffle_outlives_the_days_and_the_vocabulary_that_it_was_made_from(job, store):
+    ranks = feedmill.shuffle_base64(job(SHOP, CLICKED, ITEM, name="shop"), store=store)
+    job("clicked,item\n1,scarf\n", CLICKED, ITEM, name="shop")
+    for _ in range(2):
+        store.prune(keep=1, days=0)
+    assert len(store.ls("shop.vocabulary.item")) == 1
+    assert feedmill.SlotEncoder(ranks).encode({"item": ["hat", "sock", "scarf"]})["item"].values.tolist() == [3, 4, 1]
+    job("clicked,item\n1,glove\n", CLICKED, ITEM, name="shop", restart_vocabularies=True)
+    with pytest.raises(MissingError):
+        feedmill.SlotEncoder(ranks)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Builds the encoder that made some stored artifacts, from their manifests and their vocabularies."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -15,8 +16,10 @@ from feedmill.slots.fit.vocabularies import add_values, vocabulary_artifact_name
 from feedmill.slots.spec.model import SlotsSpec
 from feedmill.sources.values.interner import StringInterner
 from feedmill.store.artifact import Artifact
+from feedmill.store.formats import Parent
 from feedmill.store.history import History
-from feedmill.store.vocabulary import load_or_stand_in, read_rows, refuse_conflicting_numbers
+from feedmill.store.storage import Storage
+from feedmill.store.vocabulary import VOCABULARY_ROLE, load_or_stand_in, read_rows, refuse_conflicting_numbers
 
 #: What the lists and crosses of one request may take.
 _REQUEST_MEMORY = MemoryBudget(total=1 << 30, threads=1)
@@ -37,9 +40,8 @@ def load_encoding(sources: list[Artifact]) -> StoredEncoding:
     encoder = BatchEncoder(spec, instance_id=None, memory=_REQUEST_MEMORY)
 
     counts = largest_cardinalities(sources)
-    encoded = [artifact for source in sources for artifact in _encoded_artifacts(source)] if spec.vocabularies() else []
-    refuse_conflicting_numbers(encoded)
-    vocabularies = {name: _largest_vocabulary(encoded, name) for name in spec.vocabularies()}
+    refuse_conflicting_numbers(sources)
+    vocabularies = {name: _largest_vocabulary(sources, name) for name in spec.vocabularies()}
     if counts is None:  # Release 0.1.0 did not state them.
         sizes = {name: vocabulary.stats["values"] for name, vocabulary in vocabularies.items()}
         counts = cardinalities(_largest_ids(sources), spec.slots, sizes)
@@ -64,42 +66,69 @@ def _require_one_spec(sources: list[Artifact]) -> None:
             raise DataError(f"{sources[0]} and {source} cannot be mixed: their slots do not mean the same.")
 
 
-def _encoded_artifacts(source: Artifact) -> list[Artifact]:
-    """Return a MultiSlot artifact itself, or those that a shuffle was made from."""
-    if source.kind == MULTISLOT_KIND:
-        return [source]
-    encoded = []
-    for parent in source.manifest.parents:
-        try:
-            shuffled = History(source.storage, parent.name, parent.partition).load(parent.version)
-        except MissingError:
-            raise MissingError(
-                f"{source} was shuffled from {parent.name}@{parent.version}, which is not in its store, and only that "
-                "names the vocabularies. Give the SlotEncoder an artifact of encode_slots, and pin it."
-            ) from None
-        encoded += _encoded_artifacts(shuffled)
-    return encoded
-
-
-def _largest_vocabulary(encoded: list[Artifact], name: str) -> Artifact:
-    """Return the largest of the versions of a vocabulary that some artifacts were encoded with."""
+def _largest_vocabulary(sources: list[Artifact], name: str) -> Artifact:
+    """Return the largest of the versions of a vocabulary that some sources were encoded with, or an extension."""
+    lineages = sources[0].details["slots"]["vocabularies"]
+    stored_name = min((each for each in lineages if each.endswith(vocabulary_artifact_name("", name))), key=len)
     versions = {}
-    for artifact in encoded:
-        stored_name = vocabulary_artifact_name(artifact.manifest.settings.get("fitted_as") or artifact.name, name)
-        for parent in artifact.manifest.parents:
+    for source in sources:
+        for parent in _vocabulary_parents(source.storage, source.manifest.parents):
             if parent.name == stored_name and parent.version not in versions:
-                versions[parent.version] = load_or_stand_in(History(artifact.storage, stored_name), parent.version)
+                history = History(source.storage, stored_name)
+                versions[parent.version] = _load_or_extension(history, parent.version, lineages[stored_name])
     if not versions:
-        raise MissingError(f"The source names no version of the vocabulary {name}.")
+        raise MissingError(f"{sources[0]} names no version of {stored_name}.")
     return max(versions.values(), key=lambda version: version.stats["values"])
 
 
-def _largest_ids(sources: list[Artifact]) -> dict[str, int]:
+def _vocabulary_parents(storage: Storage, parents: list[Parent]) -> Iterator[Parent]:
+    """Yield the vocabularies among some parents and, for a shuffle's, among theirs. The log knows a pruned one's."""
+    for parent in parents:
+        if parent.role == VOCABULARY_ROLE or vocabulary_artifact_name("", "") in parent.name:  # 0.1.0 gave no roles.
+            yield parent
+        elif parent.role in (None, "source"):
+            yield from _vocabulary_parents(
+                storage, _parents_of(History(storage, parent.name, parent.partition), parent)
+            )
+
+
+def _parents_of(history: History, shuffled: Parent) -> list[Parent]:
+    try:
+        return history.load(shuffled.version).manifest.parents
+    except MissingError:
+        published = history.find(shuffled.version)
+        if published and published.entry.parents:
+            return published.entry.parents
+        raise MissingError(
+            f"The source was shuffled from {shuffled.name}@{shuffled.version}, which is not in its store, and only "
+            "that names the vocabularies. Give the SlotEncoder an artifact of encode_slots, and pin it."
+        ) from None
+
+
+def _load_or_extension(history: History, version: str, lineage: str) -> Artifact:
+    """Return a version of a vocabulary. A shuffle does not keep that from a prune, so a later one may stand in."""
+    try:
+        return load_or_stand_in(history, version)
+    except MissingError:
+        published = history.find(version)
+        current = history.load()
+        # The versions of one lineage that became current only add to each other.
+        if published and published.is_good and current.details["lineage"] == lineage:
+            return current
+        raise
+
+
+def _largest_ids(artifacts: list[Artifact]) -> dict[str, int]:
+    """Return the largest id of each slot in some MultiSlot artifacts, or in those that shuffles were made from."""
     largest: dict[str, int] = {}
-    for artifact in [artifact for source in sources for artifact in _encoded_artifacts(source)]:
-        for slot in artifact.details["slot_statistics"]:
-            if slot["type"] == "uint64":
-                largest[slot["name"]] = max(slot["max"], largest.get(slot["name"], 0))
+    for artifact in artifacts:
+        if artifact.kind == MULTISLOT_KIND:
+            slots = artifact.details["slot_statistics"]
+            own = {slot["name"]: slot["max"] for slot in slots if slot["type"] == "uint64"}
+        else:
+            parents = artifact.manifest.parents
+            own = _largest_ids([History(artifact.storage, it.name, it.partition).load(it.version) for it in parents])
+        largest |= {name: max(value, largest.get(name, 0)) for name, value in own.items()}
     return largest
 
 
