@@ -287,7 +287,7 @@ def _add_lookup(commands: _Commands) -> None:
 
 
 def _add_serve(commands: _Commands) -> None:
-    parser = _add_store_command(commands, "serve", "Answer lookups in tables over HTTP, until SIGTERM.", _serve)
+    parser = _add_store_command(commands, "serve", "Look keys up and encode rows over HTTP, until SIGTERM.", _serve)
     parser.add_argument("names", nargs="+", metavar=_ADDRESS)
     parser.argument_default = argparse.SUPPRESS  # The defaults are the settings class's.
     parser.add_argument("--host", help=f"Default: 127.0.0.1. One that is not loopback needs ${TOKEN_VARIABLE}.")

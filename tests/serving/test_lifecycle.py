@@ -24,7 +24,7 @@ TOKEN = "0123456789abcdef"
         (["notes", "--host", "0.0.0.0"], "", "needs a token"),
         (["notes", "--host", ""], "", "needs a token"),
         (["notes"], "short", "at least 16 characters"),
-        (["notes"], "", "params"),
+        (["notes"], "", "Only tables are served"),
         (["no good"], "", "no good"),
         (["notes", "--workers", "0"], "", "workers"),
     ],
@@ -64,6 +64,7 @@ def test_a_server_waits_for_its_table_asks_for_its_token_and_drains(store, tmp_p
             assert b"100 Continue" in connection.recv(100)  # The server has begun the request.
             server.process.terminate()
             wait_for(lambda: "Waiting for connections to close" in server.log.read_text(), "the drain", pause=0.05)
+            wait_for(lambda: not listens(server.port), "the port to close", 10, pause=0.05)
             connection.sendall(body)
             answer = connection.makefile("rb").read()
         assert json.loads(answer.partition(b"\r\n\r\n")[2])["values"] == [[0.5]]
@@ -73,7 +74,7 @@ def test_a_server_waits_for_its_table_asks_for_its_token_and_drains(store, tmp_p
     assert not list(tmp_path.glob("store/late/leases/*"))
 
 
-def test_a_killed_worker_is_replaced_and_leaves_no_gauge(store, tmp_path):
+def test_a_killed_worker_is_replaced_and_leaves_no_gauge_and_none_outlives_its_parent(store, tmp_path):
     with Serving(tmp_path, store, "late", "--workers", 2) as server:
         wait_for(lambda: server.log.read_text().count("startup complete") == 2, "both workers")
         children = psutil.Process(server.process.pid).children()
@@ -81,6 +82,8 @@ def test_a_killed_worker_is_replaced_and_leaves_no_gauge(store, tmp_path):
         feedmill.swap_params(([1], [[0.5]]), name="late", store=store)
         wait_for(lambda: server.client.get("/healthz").is_success, "readiness", 60)
         assert server.metric("feedmill_open", name="late") == 1
+        server.process.kill()
+        wait_for(lambda: not listens(server.port), "the orphans to stop", 30, pause=0.05)
 
 
 @pytest.mark.services

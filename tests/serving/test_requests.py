@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from tests.serving.support import BINARY, Serving, feasigns_body, texts_body, un
 from tests.support import flip_a_bit, output_of, users_environment
 
 LARGEST = 2**64 - 1
+MSGPACK = {"Content-Type": "application/msgpack"}
 SWAPPED_KEYS = np.arange(500)
 
 
@@ -33,12 +35,25 @@ def store(tmp_path_factory):
     feedmill.swap_params(([1], np.ones((1, 4096))), name="wide", store=store)
     for name in ("swapped", "damaged"):
         feedmill.swap_params((SWAPPED_KEYS, np.zeros((500, 4))), name=name, store=store)
+    encode_shop(store, tmp_path_factory.mktemp("shop"), "hat", "sock", "hat")
     return store
+
+
+def encode_shop(store, folder, *items):
+    rows = "".join(f"{place % 2},{item},{10 * place},{LARGEST}|7\n" for place, item in enumerate(items, 1))
+    (folder / "shop.csv").write_text(f"clicked,item,price,seen\n{rows}")
+    slots = [
+        {"name": "clicked", "dense": True},
+        {"name": "item", "vocabulary": {}},
+        {"name": "price", "type": "float", "subtract": 20, "divide_by": 10},
+        {"name": "seen", "split": "|", "pad": 1},
+    ]
+    return feedmill.encode_slots(folder / "shop.csv", spec={"slots": slots}, name="shop", store=store)
 
 
 @pytest.fixture(scope="module")
 def server(store, tmp_path_factory):
-    names = "items", "words/en", "wide", "swapped", "damaged"
+    names = "items", "words/en", "wide", "swapped", "damaged", "shop", f"shop@{store.show('shop').version}"
     with Serving(tmp_path_factory.mktemp("server"), store, *names, "--workers", 2) as server:
         wait_for(lambda: server.log.read_text().count("startup complete") == 2, "both workers")
         yield server
@@ -216,11 +231,70 @@ def test_the_workers_map_the_same_files(server, store):
     assert all(mapping.pss < mapping.rss for mapping in mappings)
 
 
+def encode(server, name="shop", **request):
+    return server.client.post(f"/v1/encoders/{name}/encode", **request)
+
+
+def test_rows_are_encoded_in_json_and_in_message_pack(server, store):
+    rows = [{"item": "sock", "price": 25, "seen": [str(LARGEST), 7]}, {"item": "scarf", "price": 10}]
+    assert encode(server, json={"rows": rows}).json() == {
+        "version": store.show("shop").version,
+        "slots": {
+            "item": {"type": "uint64", "values": ["4", "1"], "offsets": [0, 1, 2]},
+            "price": {"type": "float32", "values": [0.5, -1], "width": 1},
+            "seen": {"type": "uint64", "values": [str(LARGEST), "7", "1"], "offsets": [0, 2, 3]},
+        },
+    }
+    rows[0]["seen"][0] = LARGEST
+    answer = encode(server, content=msgspec.msgpack.encode({"rows": rows}), headers=MSGPACK)
+    slots = msgspec.msgpack.decode(answer.content)["slots"]
+    assert slots["price"] == {"type": "float32", "values": struct.pack("<2f", 0.5, -1), "width": 1}
+    assert (slots["seen"]["values"], slots["seen"]["offsets"]) == (
+        struct.pack("<3Q", LARGEST, 7, 1),
+        struct.pack("<3I", 0, 2, 3),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "request_", "status", "cause"),
+    [
+        (
+            "shop",
+            {"json": {"rows": [{"item": "hat", "price": 1}, {"item": "hat", "price": "x"}]}},
+            400,
+            "rows[1]: slot price",
+        ),
+        ("shop", {"json": {"rows": [{"item": "hat", "price": 1, "seen": [2**53]}]}}, 400, "Send it as a string"),
+        ("shop", {"json": {"rows": [{"item": {"a": 1}, "price": 1}]}}, 400, "found a dict"),
+        ("shop", {"json": {"rows": []}}, 400, "no rows"),
+        ("shop", {"json": {"rows": [{}] * 10_001}}, 413, "10,000"),
+        ("shop", {"content": b"\x81\xa4rows" + b"\x91" * 9999, "headers": MSGPACK}, 400, "Expected such as"),
+        ("shop", {"content": b"", "headers": BINARY}, 415, "application/msgpack"),
+        ("items", {"json": {"rows": [{}]}}, 404, "/v1/tables/"),
+    ],
+)
+def test_rows_that_cannot_be_encoded_are_refused(server, name, request_, status, cause):
+    answer = encode(server, name, **request_)
+    assert (answer.status_code, cause in answer.json()["error"]) == (status, True), answer.text
+
+
+def test_an_encoder_follows_its_name_unless_it_has_a_version(server, store, tmp_path):
+    def id_of_glove(name):
+        return encode(server, name, json={"rows": [{"item": "glove", "price": 1}]}).json()["slots"]["item"]["values"]
+
+    first = store.show("shop").version
+    encode_shop(store, tmp_path, "glove", "hat")
+    wait_for(lambda: id_of_glove("shop") == ["5"], "the new version", pause=0.02)
+    assert id_of_glove(f"shop@{first}") == ["1"]
+    store.rollback("shop")
+    wait_for(lambda: id_of_glove("shop") == ["1"], "the rollback", pause=0.02)
+
+
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = ["--checks", checks, "--max-examples", 50, "--seed", 1, "--phases", "examples,coverage,fuzzing"]
     program = Path(sys.executable).with_name("schemathesis")
     environment = users_environment(no_proxy="127.0.0.1")
     printed = output_of(program, "run", f"{server.url}/openapi.json", *options, cwd=tmp_path, env=environment)
-    assert "Tested: 3" in printed
+    assert "Tested: 4" in printed
     assert "Traceback" not in server.log.read_text()

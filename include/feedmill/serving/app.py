@@ -17,10 +17,13 @@ from starlette.routing import Route
 
 from feedmill.serving import metrics
 from feedmill.serving.access import HEALTH_PATH, AccessControl
+from feedmill.serving.encoders.service import EncoderService
 from feedmill.serving.messages import answer_refusal
+from feedmill.serving.names import ServedNames
 from feedmill.serving.openapi import describe_server
 from feedmill.serving.service import Service
 from feedmill.serving.settings import ServerSettings
+from feedmill.serving.supervisor import stop_if_orphaned
 from feedmill.serving.tables.service import TableService
 from feedmill.store.store import Store
 
@@ -36,8 +39,9 @@ def create_app() -> Starlette:
     sys.setswitchinterval(_SWITCH_SECONDS)
     settings = ServerSettings.exported()
     token = settings.token()
-    services: list[Service] = [TableService(Store(settings.store), settings.names, settings.refresh_every)]
-    description = describe_server(services, needs_token=token is not None)
+    names = ServedNames(Store(settings.store), settings.names, settings.refresh_every)
+    services: list[Service] = [TableService(names), EncoderService(names)]
+    description = describe_server(services, settings.names, needs_token=token is not None)
 
     async def openapi(request: Request) -> Response:
         return JSONResponse(description)
@@ -51,7 +55,7 @@ def create_app() -> Starlette:
         ],
         middleware=[Middleware(metrics.RequestMetrics), Middleware(AccessControl, token=token)],
         exception_handlers={HTTPException: answer_refusal},
-        lifespan=partial(_lifespan, services, min(_POLL_SECONDS, settings.refresh_every)),
+        lifespan=partial(_lifespan, names, min(_POLL_SECONDS, settings.refresh_every)),
     )
     app.router.redirect_slashes = False
     return app
@@ -64,27 +68,22 @@ async def healthz(request: Request) -> Response:
 
 
 @asynccontextmanager
-async def _lifespan(services: list[Service], poll_seconds: float, app: Starlette) -> AsyncIterator[None]:
+async def _lifespan(names: ServedNames, poll_seconds: float, app: Starlette) -> AsyncIterator[None]:
     """Open what can be opened before the first request, and keep polling until the last one has been answered."""
     metrics.forget_dead_workers()
-    await _poll(services)
+    await asyncio.to_thread(names.poll)
     gc.freeze()  # A collection would otherwise hold requests up while it looks through numba's objects.
-    polling = asyncio.create_task(_keep_polling(services, poll_seconds))
+    polling = asyncio.create_task(_keep_polling(names, poll_seconds))
     try:
         yield
     finally:
         polling.cancel()
         metrics.forget_this_worker()
-        for service in services:
-            service.close()
+        names.close()
 
 
-async def _keep_polling(services: list[Service], seconds: float) -> None:
+async def _keep_polling(names: ServedNames, seconds: float) -> None:
     while True:
         await asyncio.sleep(seconds)
-        await _poll(services)
-
-
-async def _poll(services: list[Service]) -> None:
-    for service in services:
-        await asyncio.to_thread(service.poll)
+        stop_if_orphaned()
+        await asyncio.to_thread(names.poll)

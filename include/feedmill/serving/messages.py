@@ -1,4 +1,4 @@
-"""What all routes share: the two media types, reading a body within its limit, and the form of a refusal."""
+"""What all routes share: the media types, reading a body within its limit, and the form of a refusal."""
 
 from collections.abc import Mapping
 
@@ -10,16 +10,21 @@ from feedmill.errors import quote
 
 JSON = "application/json"
 BINARY = "application/octet-stream"
+MSGPACK = "application/msgpack"
 VERSION_HEADER = "Feedmill-Version"
 MAX_BODY_BYTES = 4 << 20
+#: In one answer.
+MAX_VALUES = 1 << 22
+#: JavaScript rounds a larger number, and nothing in the request shows that it has.
+MAX_SAFE_INTEGER = 2**53 - 1
 
 
-def media_type_of(request: Request) -> str:
-    """Return ``JSON`` or ``BINARY``. The answer has the same type."""
+def media_type_of(request: Request, allowed: tuple[str, str]) -> str:
+    """Return which of a route's types the body has. The answer has the same type."""
     given = request.headers.get("content-type", "")
     media_type = given.partition(";")[0].strip().lower()
-    if media_type not in (JSON, BINARY):
-        raise HTTPException(415, f"Expected the Content-Type {JSON} or {BINARY}, but found {quote(given)}.")
+    if media_type not in allowed:
+        raise HTTPException(415, f"Expected the Content-Type {' or '.join(allowed)}, but found {quote(given)}.")
     return media_type
 
 

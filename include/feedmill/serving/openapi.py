@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from feedmill.serving.access import HEALTH_PATH
-from feedmill.serving.messages import JSON
+from feedmill.serving.messages import JSON, VERSION_HEADER
 from feedmill.serving.service import Service
 
 _ACCESS_REFUSALS = {
@@ -24,7 +24,35 @@ def refusals(causes: dict[int, str]) -> dict[str, Any]:
     return {str(status): _response(cause, JSON, schema) for status, cause in (causes | _ACCESS_REFUSALS).items()}
 
 
-def describe_server(services: list[Service], needs_token: bool) -> dict[str, Any]:
+def binary_body(description: str) -> dict[str, Any]:
+    return {"schema": {"type": "string", "format": "binary", "description": description}}
+
+
+def describe_post(
+    operation: str,
+    summary: str,
+    names: list[str],
+    request: dict[str, Any],
+    answer: dict[str, Any],
+    causes: dict[int, str],
+) -> dict[str, Any]:
+    """Return a route that takes one of the served names, given its request and its answer in each media type."""
+    success = {
+        "description": "The answer, in the media type of the request.",
+        "headers": {VERSION_HEADER: {"required": True, "schema": {"type": "string"}}},
+        "content": answer,
+    }
+    post = {
+        "operationId": operation,
+        "summary": summary,
+        "parameters": [{"name": "name", "in": "path", "required": True, "schema": {"type": "string", "enum": names}}],
+        "requestBody": {"required": True, "content": request},
+        "responses": {"200": success, **refusals(causes)},
+    }
+    return {"post": post}
+
+
+def describe_server(services: list[Service], names: list[str], needs_token: bool) -> dict[str, Any]:
     health = object_of(ready={"type": "boolean"})
     health_responses = {
         "200": _response("Every name is open.", JSON, health),
@@ -36,7 +64,7 @@ def describe_server(services: list[Service], needs_token: bool) -> dict[str, Any
         "/metrics": {"get": {"operationId": "metrics", "responses": metrics_responses}},
     }
     for service in services:
-        paths |= service.openapi_paths()
+        paths |= service.openapi_paths(names)
     return {
         "openapi": "3.1.0",
         "info": {"title": "feedmill serve", "version": version("feedmill")},

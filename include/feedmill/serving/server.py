@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from importlib.util import find_spec
 
-from feedmill.errors import Cancelled, PrunedError, SettingsError
+from feedmill.errors import Cancelled, DataError, PrunedError, SettingsError
 from feedmill.params.table.layout import KIND
 from feedmill.serving.settings import ServerSettings
 from feedmill.store.store import Store
@@ -27,13 +27,15 @@ def serve(settings: ServerSettings) -> None:
         raise SettingsError(f"Serving needs {', '.join(missing)}: pip install 'feedmill[serve]'.")
     import uvicorn
 
+    from feedmill.serving.supervisor import run_workers
+
     settings.token()
     _check_names(settings)
     settings.export()
     # Once it has drained, uvicorn raises the signal again. For a server that is the usual way to end.
     with tempfile.TemporaryDirectory(prefix="feedmill-metrics-") as folder, suppress(Cancelled):
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Prometheus' client reads it when it is imported.
-        uvicorn.run(
+        config = uvicorn.Config(
             "feedmill.serving.app:create_app",
             factory=True,
             host=settings.host,
@@ -48,6 +50,7 @@ def serve(settings: ServerSettings) -> None:
             timeout_graceful_shutdown=DRAIN_SECONDS,
             timeout_worker_healthcheck=_WORKER_PING_SECONDS,
         )
+        run_workers(config)
 
 
 def _check_names(settings: ServerSettings) -> None:
@@ -55,8 +58,12 @@ def _check_names(settings: ServerSettings) -> None:
     store = Store(settings.store)
     for name in settings.names:
         try:
-            store.show(name).expect(KIND)
+            artifact = store.show(name)
         except PrunedError:
             raise
         except OSError:
             continue
+        if artifact.kind != KIND and "spec" not in artifact.details.get("slots", {}):
+            raise DataError(
+                f"Only tables are served, and slots that a spec has encoded. {artifact} is of kind {artifact.kind}."
+            )

@@ -13,14 +13,11 @@ from feedmill.compute.arrays import UInt64Array, offsets_of
 from feedmill.errors import quote
 from feedmill.params.param_dict import Lookup
 from feedmill.params.settings import KeyKind
+from feedmill.serving.messages import MAX_SAFE_INTEGER, MAX_VALUES
 from feedmill.sources.values.cells import cells_from_bytes
 from feedmill.sources.values.integers import read_integers
 
 MAX_KEYS = 100_000
-#: Keys times the table's ``dim``.
-MAX_VALUES = 1 << 22
-#: JavaScript rounds a larger number, and nothing in the request shows that it has.
-MAX_SAFE_INTEGER = 2**53 - 1
 
 # Two uint32s: in a request the count of keys and their form, and in an answer that count and ``dim``.
 _HEADER = struct.Struct("<II")

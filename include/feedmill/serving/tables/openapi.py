@@ -3,9 +3,9 @@
 from typing import Any
 
 from feedmill.params.settings import MAX_SLOT
-from feedmill.serving.messages import BINARY, JSON, MAX_BODY_BYTES, VERSION_HEADER
-from feedmill.serving.openapi import object_of, refusals
-from feedmill.serving.tables.formats import MAX_KEYS, MAX_SAFE_INTEGER, MAX_VALUES
+from feedmill.serving.messages import BINARY, JSON, MAX_BODY_BYTES, MAX_SAFE_INTEGER, MAX_VALUES
+from feedmill.serving.openapi import binary_body, describe_post, object_of
+from feedmill.serving.tables.formats import MAX_KEYS
 
 _SLOT = {"type": "integer", "minimum": 0, "maximum": MAX_SLOT}
 _NUMBER_AS_KEY = {"type": "integer", "minimum": -MAX_SAFE_INTEGER, "maximum": MAX_SAFE_INTEGER}
@@ -48,21 +48,7 @@ _REFUSALS = {
 
 def describe_lookup(names: list[str]) -> dict[str, Any]:
     """Return the path of a lookup in any of these tables."""
-    request = {JSON: {"schema": _JSON_REQUEST, "example": {"keys": ["42"]}}, BINARY: _binary(_BINARY_REQUEST)}
-    answer = {
-        "description": "A row for each key, with zeros for a miss, in the media type of the request.",
-        "headers": {VERSION_HEADER: {"required": True, "schema": {"type": "string"}}},
-        "content": {JSON: {"schema": _JSON_ANSWER}, BINARY: _binary(_BINARY_ANSWER)},
-    }
-    operation = {
-        "operationId": "lookup",
-        "summary": "Look keys up in one version of a table.",
-        "parameters": [{"name": "name", "in": "path", "required": True, "schema": {"type": "string", "enum": names}}],
-        "requestBody": {"required": True, "content": request},
-        "responses": {"200": answer, **refusals(_REFUSALS)},
-    }
-    return {"/v1/tables/{name}/lookup": {"post": operation}}
-
-
-def _binary(description: str) -> dict[str, Any]:
-    return {"schema": {"type": "string", "format": "binary", "description": description}}
+    request = {JSON: {"schema": _JSON_REQUEST, "example": {"keys": ["42"]}}, BINARY: binary_body(_BINARY_REQUEST)}
+    answer = {JSON: {"schema": _JSON_ANSWER}, BINARY: binary_body(_BINARY_ANSWER)}
+    summary = "Look keys up in one version of a table. A miss gets a row of zeros."
+    return {"/v1/tables/{name}/lookup": describe_post("lookup", summary, names, request, answer, _REFUSALS)}

@@ -1,0 +1,1 @@
+"""The route that encodes rows as a ``SlotEncoder`` does."""
