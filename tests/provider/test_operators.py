@@ -26,7 +26,7 @@ from feedmill_airflow.operators import (
 from feedmill_airflow.operators.base import JobOperator
 from feedmill_airflow.report.outcome import error_text
 from feedmill_airflow.templates import recent_days
-from tests.support import SAMPLES, output_of, publish_text
+from tests.support import SAMPLES, output_of, publish_text, rows_of
 
 EXPORTED = [getattr(operators, name) for name in operators.__all__]
 every_operator = pytest.mark.parametrize("operator", [it for it in EXPORTED if hasattr(it, "settings_class")])
@@ -55,6 +55,7 @@ def test_keywords_and_defaults_are_those_of_the_settings(operator):
         "generator_args",
         "annotate",
         "parser",
+        "sql",
         "check",
     }
     assert all(f":param {name}: " in operator.__doc__ for name in keywords)
@@ -75,6 +76,21 @@ def test_every_setting_can_come_from_default_args_or_partial(operator):
 
 def test_a_setting_that_names_code_is_not_a_template_field():
     assert not {"generator", "generator_args"} & set(MultiSlotEncodeOperator.template_fields)
+
+
+def test_a_querys_tables_can_be_other_tasks_outputs_and_only_its_parameters_are_rendered(store, write):
+    source = str(write("rows.csv", "a\n1\n"))
+    with DAG("dag", schedule=None):
+        side = operators.SelectRowsOperator(task_id="side", source=source, sql="SELECT a + 1 AS b FROM source")
+        sql = "SELECT b, $day AS day, '{{ ds }}' AS kept FROM side"
+        task = operators.SelectRowsOperator(
+            task_id="task", source=source, sql=sql, tables={"side": side.output}, parameters={"day": "{{ ds }}"}
+        )
+    assert task.upstream_task_ids == {"side"}
+    task.tables = {"side": side.execute({})}
+    task.render_template_fields({"ds": "2025-01-31"})
+    task.execute({})
+    assert rows_of(store.show("dag.task")) == [{"b": 2, "day": "2025-01-31", "kept": "{{ ds }}"}]
 
 
 def build_graph(**settings):

@@ -55,6 +55,13 @@ class Variants:
     def encode_slots_spec(self):
         return {"source": self.write("rows", "a,b\n1,2\n")}, {"slots": [{"name": "a"}]}, {"slots": [{"name": "b"}]}
 
+    def select_rows_source(self):
+        return {"sql": "FROM source"}, *self.files("a\n1\n", "a\n2\n")
+
+    def select_rows_tables(self):
+        first, second = self.files("b\n1\n", "b\n2\n")
+        return {"source": self.write("rows", "a\n1\n"), "sql": "FROM source, side"}, {"side": first}, {"side": second}
+
     def build_graph_source(self):
         return {}, *self.files("1 2\n", "1 3\n")
 
@@ -117,7 +124,8 @@ def test_every_input_setting_of_every_job_voids_reuse(store, write, job, role):
 @pytest.mark.parametrize("job", JOBS)
 def test_every_other_setting_is_recorded_unless_it_only_says_where_or_how_fast(job):
     settings_class = JOBS[job].settings
-    settings = settings_class.parse({"source": "rows", **({"spec": "criteo"} if job == "encode_slots" else {})})
+    required = {"encode_slots": {"spec": "criteo"}, "select_rows": {"sql": "FROM source"}}
+    settings = settings_class.parse({"source": "rows", **required.get(job, {})})
     accounted_for = {*settings.recorded(), *settings_class.marked(INPUT), *settings_class.marked(CODE)}
     others = {field.name for field in fields(settings_class)} - accounted_for
     assert others == {"store", "name", "partition", "threads", "memory", "reuse", "stage", "expect", "check", "require"}

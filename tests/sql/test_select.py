@@ -55,6 +55,12 @@ def test_bad_rows_are_named_and_counted(select, text):
     assert (rows_of(artifact), len(rejects_of(artifact))) == ([{"a": 1}, {"a": 5}], 1)
 
 
+def test_a_side_table_of_parquet_may_be_empty(select, tmp_path):
+    pq.write_table(pa.table({"a": pa.array([], pa.int64())}), tmp_path / "blocked.parquet")
+    tables = {"blocked": tmp_path / "blocked.parquet"}
+    assert rows_of(select("a\n1\n", "FROM source ANTI JOIN blocked USING (a)", tables=tables)) == [{"a": 1}]
+
+
 def test_a_parameter_stays_text(select):
     value = "x' OR '1' = '1"
     sql = "SELECT count(*) FILTER (a = $v) AS equal, $v AS v FROM source"

@@ -6,6 +6,7 @@ import tarfile
 
 import msgspec
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -52,6 +53,15 @@ def test_its_log_keeps_its_meaning(old):
 
 def test_its_bases_are_told_from_its_deltas(old):
     assert [version["mode"] for version in old.ls("table")] == ["base", "delta"]
+
+
+def test_a_slot_encoder_gives_the_values_of_its_slots(old):
+    artifact = old.show("slots/2025-01-01")
+    (stored,) = feedmill.Loader(artifact, 100, shuffle=False)
+    cities = old.show("slots.vocabulary.city")
+    names = pq.read_table(cities.data_files)["value"].to_pylist()
+    rows = [{"city": names[number - 3], "price": 1} for number in stored["city"].values]
+    assert feedmill.SlotEncoder(artifact).encode(rows)["city"].values.tolist() == stored["city"].values.tolist()
 
 
 def test_its_vocabularies_stay_while_its_versions_need_them(old):

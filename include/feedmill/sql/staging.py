@@ -36,6 +36,12 @@ def stage_table(run: Run, name: str, files: list[InputFile], folder: Path) -> St
     title = f"Reading {name}"
     detector = TextTableDetector(run.workers, files)
     json_path = folder / "rows.jsonl"
+    schemas = []
+
+    def select_all(file: InputFile, schema: pa.Schema) -> list[str]:
+        schemas.append(schema)
+        return schema.names
+
     with (
         _ParquetFiles(folder / "typed", staged.typed) as typed,
         _ParquetFiles(folder / "untyped", staged.untyped) as untyped,
@@ -44,7 +50,7 @@ def stage_table(run: Run, name: str, files: list[InputFile], folder: Path) -> St
         for are_tables, splits in runs_by_format(run, files):
             if are_tables:
                 batching = Batching(span_row_groups=True)
-                for columns in read_columns(run, title, splits, _all_names, lambda batch: batch.columns, batching):
+                for columns in read_columns(run, title, splits, select_all, lambda batch: batch.columns, batching):
                     typed.write(pa.record_batch(columns))
                 continue
             for block in read_rows(run, title, splits, detector, lambda rows, layout: layout.convert(rows)):
@@ -52,13 +58,11 @@ def stage_table(run: Run, name: str, files: list[InputFile], folder: Path) -> St
                     json_lines.write(block)
                 else:
                     untyped.write(block)
+        if schemas and not staged.typed:  # A side table may be empty, such as today's blocked users.
+            typed.write(pa.RecordBatch.from_pylist([], schemas[0]))
         if json_lines.tell():
             staged.json_lines.append(json_path)
     return staged
-
-
-def _all_names(file: InputFile, schema: pa.Schema) -> list[str]:
-    return schema.names
 
 
 class _ParquetFiles:

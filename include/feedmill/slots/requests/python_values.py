@@ -46,8 +46,10 @@ def _as_builtin(value: Any) -> Any:
     """Convert one of numpy's arrays or numbers."""
     if isinstance(value, np.datetime64):
         return None if np.isnat(value) else str(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "M":
+        return list(value)
     if isinstance(value, np.ndarray | np.generic):
-        return list(value) if value.dtype.kind == "M" else value.tolist()
+        return value.tolist()
     raise TypeError(f"a {type(value).__name__} has no MessagePack")
 
 
@@ -101,7 +103,8 @@ class PythonColumns:
         plain = []
         wants_number = bool(self._wants_numbers[index])
         for row, value in enumerate(values):
-            items = value if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+            is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+            items = value if is_list else [value]
             try:
                 plain.append([_plain_cell(item, wants_number) for item in items])
             except ValueError as error:
