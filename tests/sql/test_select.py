@@ -10,6 +10,7 @@ import pytest
 import feedmill
 from feedmill.core.workers import cancel_on_sigterm
 from feedmill.errors import Cancelled, CheckError, DataError, SettingsError
+from feedmill.report.page import artifact_page
 from tests.support import contents, rejects_of, rows_of
 
 
@@ -37,6 +38,10 @@ def test_a_join_over_every_kind_of_file_equals_that_of_pandas(select, write, tmp
     expected = clicks.assign(dt=clicks["n"] // 20 + 1).merge(users).query("item != 'i0'").sort_values("n")
     assert rows_of(artifact) == expected.to_dict("records")
     assert [file.path for file in artifact.manifest.files] == ["part-00000.parquet"]
+
+
+def test_the_result_has_a_report(select, store):
+    assert b"rows_out" in artifact_page(store, select("a\n1\n", "FROM source"))
 
 
 def test_text_is_a_number_only_if_every_cell_is_a_plain_one(select):
