@@ -45,6 +45,7 @@ def fit(
 
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     for epoch in range(training.epoch, options.epochs):
+        training.set_epoch(epoch)
         for count, batch in enumerate(training, 1):
             losses = cross_entropy(parallel(batch), batch["label"].flatten(), reduction="none")
             optimizer.zero_grad()

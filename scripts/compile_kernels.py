@@ -22,9 +22,10 @@ def run_album_jobs(store: str) -> None:
 
 
 def run_slot_jobs(store: str) -> None:
-    """Encode a click log and shuffle it."""
+    """Encode a click log, shuffle it, and make the encoder of a server."""
     slots = feedmill.encode_slots(SAMPLES / "clicks.tsv", spec="criteo", store=store, name="slots")
     feedmill.shuffle_base64(slots, nranks=2, store=store, name="slot_ranks")
+    feedmill.SlotEncoder(slots)
 
 
 def run_graph_jobs(store: str) -> None:

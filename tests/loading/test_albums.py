@@ -146,7 +146,7 @@ def test_classes_that_are_held_out_whole_are_numbered_apart(store, write):
 
 
 def test_other_columns_take_the_form_of_their_type(store, write):
-    values = [{"age": 30, "score": 0.5, "vector": [1.0, 2.0], "note": "a"}, {}]
+    values = [{"age": 30, "score": 1700000001.5, "vector": [1.0, 2.0], "note": "a"}, {}]
     album = feedmill.augment_album(album_folder(write, [(gradient(0), each) for each in values]), store=store)
     (batch,) = feedmill.Loader(album, 2, shuffle=False, columns=[*values[0], "original_size"])
     first, second = ({name: row[name] for name in values[0]} for row in rows_in(batch))
@@ -155,6 +155,8 @@ def test_other_columns_take_the_form_of_their_type(store, write):
     assert (batch["original_size"].tolist(), "label" in batch) == ([[48, 40]] * 2, False)
     with pytest.raises(SettingsError, match=r"out of .*'age'"):
         feedmill.Loader(album, 2, columns=["height"])
+    with pytest.raises(SettingsError, match="fix_orientation needs"):
+        feedmill.Loader(album, 2, fix_orientation=True)
 
 
 def test_albums_of_different_forms_are_not_mixed(store, write):

@@ -41,9 +41,13 @@ def test_a_state_resumes_on_another_count_of_ranks(artifact, before, after, stop
     resumed = ranks(artifact, after, threads=3)
     for loader in resumed:
         loader.load_state_dict(json.loads(state))
-        loader.set_epoch(1)  # As many training loops do.
+        next(iter(loader), None)  # Many training loops take a look, and then choose the epoch.
+        loader.set_epoch(1)
     assert steps(*resumed) == expected[1][stop:]
     assert steps(*resumed) == expected[2]
+    for loader in resumed:
+        loader.set_epoch(1)
+    assert steps(*resumed) == expected[1]
 
 
 def test_each_pass_is_the_next_epoch_even_if_one_was_left_early(artifact):

@@ -60,7 +60,7 @@ def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path, repository, wh
 def test_the_wheel_works_without_airflow_and_then_with_it(airflow, tmp_path, wheel):
     """Each environment compiles all kernels anew, so both parts share one."""
     use_commands_and_readers(tmp_path, install(tmp_path / "venv", wheel))
-    programs = install(tmp_path / "venv", f"feedmill[airflow,neighbours] @ {wheel.as_uri()}")
+    programs = install(tmp_path / "venv", f"feedmill[airflow,neighbours,sql] @ {wheel.as_uri()}")
     run_every_operator(airflow, tmp_path, programs / "python")
 
 
@@ -81,6 +81,7 @@ with DAG("own"):
     album = AlbumAugmentOperator(task_id="album", source="{SAMPLES}/album", crop=64, image_format="jpeg")
     Base64ShuffleOperator(task_id="ranks", source=album.output, nranks=2)
     MultiSlotEncodeOperator(task_id="slots", source="{SAMPLES}/clicks.tsv", spec="criteo")
+    SelectRowsOperator(task_id="rows", source=vectors.output, sql="SELECT count(*) AS vectors FROM source")
 """)
     airflow.passes("dags", "test", "own", python=python)
     stats = {name: airflow.store.verify(f"own.{name}").stats for name in ("table", "ranks", "slots")}

@@ -10,6 +10,7 @@ import pytest
 import feedmill
 from feedmill.core.workers import cancel_on_sigterm
 from feedmill.errors import Cancelled, CheckError, DataError, SettingsError
+from feedmill.report.page import artifact_page
 from tests.support import contents, rejects_of, rows_of
 
 
@@ -39,6 +40,10 @@ def test_a_join_over_every_kind_of_file_equals_that_of_pandas(select, write, tmp
     assert [file.path for file in artifact.manifest.files] == ["part-00000.parquet"]
 
 
+def test_the_result_has_a_report(select, store):
+    assert b"rows_out" in artifact_page(store, select("a\n1\n", "FROM source"))
+
+
 def test_text_is_a_number_only_if_every_cell_is_a_plain_one(select):
     text = 'zip;count;price;id;"odd "" name"\n007;1;1,5;12345678901234567890;1e5\n12;\\N;NaN;1;2\n'
     assert rows_of(select(text, "FROM source ORDER BY zip", decimal=",")) == [
@@ -53,6 +58,12 @@ def test_bad_rows_are_named_and_counted(select, text):
         select(text, "SELECT a FROM source")
     artifact = select(text, "SELECT a FROM source ORDER BY ALL", max_bad_rows=1)
     assert (rows_of(artifact), len(rejects_of(artifact))) == ([{"a": 1}, {"a": 5}], 1)
+
+
+def test_a_side_table_of_parquet_may_be_empty(select, tmp_path):
+    pq.write_table(pa.table({"a": pa.array([], pa.int64())}), tmp_path / "blocked.parquet")
+    tables = {"blocked": tmp_path / "blocked.parquet"}
+    assert rows_of(select("a\n1\n", "FROM source ANTI JOIN blocked USING (a)", tables=tables)) == [{"a": 1}]
 
 
 def test_a_parameter_stays_text(select):

@@ -43,6 +43,8 @@ class EpochReader(ABC, Generic[Batch]):
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
         self._cursor = Cursor(Position(0, 0), Position(0, 0))
+        #: Where a loaded state lies, until its epoch is finished or another is chosen.
+        self._loaded: Position | None = None
 
     @abstractmethod
     def _steps(self, workers: Workers, start: Position) -> Iterable[Callable[[], Batch | None]]:
@@ -68,6 +70,7 @@ class EpochReader(ABC, Generic[Batch]):
                     yield batch
         if cursor.next_pass == next_epoch:  # Otherwise the user has moved it meanwhile.
             cursor.reached = next_epoch
+            self._loaded = None
 
     @property
     def epoch(self) -> int:
@@ -81,8 +84,9 @@ class EpochReader(ABC, Generic[Batch]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. If a loaded state lies within it, the pass still starts there."""
         start = Position(_count("epoch", epoch), 0)
-        next_pass = self._cursor.next_pass
-        self._move_to(next_pass if next_pass.epoch == start.epoch else start)
+        if self._loaded is not None and self._loaded.epoch != start.epoch:
+            self._loaded = None
+        self._move_to(self._loaded or start)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch that was given, as plain JSON."""
@@ -94,6 +98,7 @@ class EpochReader(ABC, Generic[Batch]):
             raise SettingsError(f"Expected what the state_dict of a {type(self).__name__} returns, but got {state!r}.")
         position = Position(_count("epoch", state["epoch"]), _count("step", state["step"]))
         self._check_state(state)
+        self._loaded = position
         self._move_to(position)
 
     def _check_state(self, state: Mapping[str, Any]) -> None:

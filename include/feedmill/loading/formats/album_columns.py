@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from feedmill.loading.batches import as_int64
+
 
 class ColumnForm(NamedTuple):
     #: None if it holds no numbers, and so stays as Python has it.
@@ -22,14 +24,14 @@ class ColumnForm(NamedTuple):
             return value
         missing = np.nan if self.dtype.kind == "f" else -1
         if not self.shape:
-            return self.dtype.type(missing if value is None else value)
+            return self.dtype.type(missing if value is None else as_int64(value))
         if value is None:
             return np.full([max(side, 0) for side in self.shape], missing, self.dtype)
-        return np.array([missing if item is None else item for item in value], self.dtype).reshape(self.shape)
+        return np.array([missing if item is None else as_int64(item) for item in value], self.dtype).reshape(self.shape)
 
 
 def form_of(column_type: pa.DataType) -> ColumnForm:
-    """Return the form for a column of numbers or lists of them. Integers and flags are int64, and floats float32."""
+    """Return the form for a column of numbers or lists of them. Integers and flags become int64."""
     shape: tuple[int, ...] = ()
     item_type = column_type
     if pa.types.is_fixed_size_list(column_type):
@@ -39,7 +41,7 @@ def form_of(column_type: pa.DataType) -> ColumnForm:
         shape = (-1,)
         item_type = column_type.value_type
     if pa.types.is_floating(item_type):
-        return ColumnForm(np.dtype(np.float32), shape)
+        return ColumnForm(np.dtype(f"f{item_type.byte_width}"), shape)
     if pa.types.is_integer(item_type) or pa.types.is_boolean(item_type):
         return ColumnForm(np.dtype(np.int64), shape)
     return ColumnForm(None)

@@ -56,6 +56,10 @@ class AlbumRows(RowFormat[list[StoredRow]]):
         columns: Sequence[str] = (),
         **pictures: Any,
     ) -> None:
+        if applied := pictures.keys() & {"fix_orientation", "fix_colours", "background"}:
+            raise SettingsError(
+                f"Loader: an album's pictures no longer have what {min(applied)} needs. Give it to the job."
+            )
         self._form = _common_form(albums)
         made_with = albums[0].manifest.settings
         defaults = {name: made_with[name] for name in ("min_visibility", "min_box_size") if name in made_with}
@@ -168,8 +172,8 @@ def _column_types(files: list[BlockFile]) -> dict[str, pa.DataType]:
 
 
 def _chosen_columns(names: Sequence[str], types: dict[str, pa.DataType]) -> dict[str, tuple[str, ColumnForm]]:
-    # The first two would speak of the stored picture, and the others are in every batch.
-    offered = [name for name in types if name not in ("transform", "orientation", "image", "label", *_POINT_COLUMNS)]
+    # transform would speak of the stored picture, and the others are in every batch.
+    offered = [name for name in types if name not in ("transform", "image", "label", *_POINT_COLUMNS)]
     if isinstance(names, str) or not set(names) <= set(offered):
         raise SettingsError(f"Loader: columns is a list of further columns to give, out of {offered}, not {names!r}.")
     return {name: (name, form_of(types[name])) for name in names}

@@ -28,7 +28,7 @@ def picture_settings(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> P
 
     :param defaults: What the source was made with.
     """
-    values = dict(given)
+    values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in given.items()}  # numpy's.
     augment = values.pop("augment", False)
     transform = values.pop("transform", None)
     if not isinstance(augment, bool):

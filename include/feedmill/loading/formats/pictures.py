@@ -147,6 +147,8 @@ class PictureBatcher:
     def _transformed(self, row: dict[str, Any], number: int, epoch: int) -> dict[str, Any]:
         """Return what the user's function makes of a row."""
         assert self._transform
+        if "rng" in row:
+            raise SettingsError("transform gets its random numbers as rng, so columns cannot have one of that name.")
         given = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in row.items()}
         try:
             result = self._transform({**given, "rng": np.random.default_rng([self._seed, epoch, number])})

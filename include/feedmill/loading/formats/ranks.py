@@ -8,7 +8,7 @@ import pyarrow as pa
 import pybase64
 
 from feedmill.compute.arrays import Int64Array
-from feedmill.loading.batches import Batch
+from feedmill.loading.batches import Batch, as_int64
 from feedmill.loading.files import Block
 from feedmill.loading.formats.picture_settings import picture_settings
 from feedmill.loading.formats.pictures import PictureBatcher, StoredRow
@@ -43,8 +43,7 @@ class RankRows(RowFormat[list[bytes]]):
 def _stored_row(line: bytes) -> StoredRow:
     tab = line.rfind(b"\t")
     picture = pybase64.b64decode(memoryview(line)[:tab], validate=True)
-    label = int(line[tab + 1 :])
-    return StoredRow(picture, {"label": label if label < 2**63 else label - 2**64})  # Like an id, it keeps its bits.
+    return StoredRow(picture, {"label": as_int64(int(line[tab + 1 :]))})
 
 
 def _class_names(artifacts: list[Artifact], file_name: str) -> list[str] | None:
