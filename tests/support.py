@@ -18,6 +18,8 @@ from feedmill.store.formats import Producer
 CHECKOUT = Path(__file__).resolve().parents[1]
 SAMPLES = CHECKOUT / "include" / "samples"
 PADDLE = CHECKOUT / ".local" / "paddle" / ".ready"
+#: For the environment of a short-lived Airflow.
+QUICK_START = {"PYTHONPATH": str(CHECKOUT / "tests" / "quick_start")}
 FEEDMILL = [sys.executable, "-m", "feedmill"]
 
 

@@ -122,7 +122,7 @@ def test_a_row_number_is_no_label(store, write, text):
 
 def test_the_label_is_the_column_beside_an_index(store, write):
     ranks = feedmill.shuffle_base64(write("rows.csv", ",y,image\n0,5,QUJD\n"), store=store)
-    assert [path.read_text() for path in ranks.path.rglob("*") if "QUJD" in path.read_text()] == ["QUJD\t5\n"]
+    assert [path.read_text() for path in ranks.data_files] == ["QUJD\t5\n"]
 
 
 def test_a_write_that_databricks_has_not_committed_is_not_read(store, write):

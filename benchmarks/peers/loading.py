@@ -138,6 +138,7 @@ def with_pyarrow(source, out):
 def with_queue_dataset(source, out):
     """Paddle's C++ feed, with a thread for each core. It does not shuffle."""
     os.environ.update(GLOG_minloglevel="2", FLAGS_enable_pir_api="0")
+    os.chdir(out)  # Paddle leaves a file there.
     import paddle
     from google.protobuf import text_format
     from paddle.base.proto import data_feed_pb2

@@ -41,7 +41,8 @@ def test_a_state_resumes_on_another_count_of_ranks(artifact, before, after, stop
     resumed = ranks(artifact, after, threads=3)
     for loader in resumed:
         loader.load_state_dict(json.loads(state))
-        next(iter(loader), None)  # Many training loops take a look, and then choose the epoch.
+        if stop < len(loader):
+            next(iter(loader))  # Many training loops take a look, and then choose the epoch.
         loader.set_epoch(1)
     assert steps(*resumed) == expected[1][stop:]
     assert steps(*resumed) == expected[2]

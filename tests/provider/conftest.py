@@ -8,7 +8,7 @@ import pytest
 
 import feedmill
 from scripts.demo import airflow_settings, apart_from_users_airflow
-from tests.support import output_of, run, users_environment
+from tests.support import QUICK_START, output_of, run, users_environment
 
 # Importing Airflow writes to its home, so that is moved before any test here is collected.
 _home = tempfile.TemporaryDirectory()
@@ -23,7 +23,7 @@ class Airflow:
 
     def __init__(self, home):
         self.home = home
-        self.environment = users_environment(**airflow_settings(home))
+        self.environment = users_environment(**airflow_settings(home), **QUICK_START)
         self.store = feedmill.Store(self.environment["FEEDMILL_STORE"])
 
     def run(self, *words, python=sys.executable):

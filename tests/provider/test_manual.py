@@ -70,12 +70,12 @@ def test_a_pages_examples_run(airflow, page):
     output_of("sh", "-ec", "\n".join(commands_of(page)), **here)
 
 
-def test_paddle_reads_as_the_manual_says(store):
+def test_paddle_reads_as_the_manual_says(store, tmp_path):
     if not PADDLE.exists():
         pytest.skip("Paddle is not installed: run make paddle")
     (code,) = [code for code in blocks_of("slots.md", "python") if "import paddle" in code]
     clicks = feedmill.encode_slots(SAMPLES / "clicks.tsv", spec="criteo", store=store)
-    printed = output_of(PADDLE.parent / "bin/python", "-c", code, clicks.path)
+    printed = output_of(PADDLE.parent / "bin/python", "-c", code, clicks.path, cwd=tmp_path)  # It leaves a file there.
     assert f"{clicks.stats['rows_out']} rows" in printed
     assert "loss" in printed
 

@@ -135,3 +135,8 @@ def test_a_pad_that_a_value_can_get_is_refused(encode, slot, free):
     with pytest.raises(SettingsError, match=f"Use pad: {free}"):
         encode("x,y\n1,1\n,1\n", {"name": "x", "pad": free - 1, **slot})
     assert encode("x,y\n1,1\n,1\n", {"name": "x", "pad": free, **slot})[1] == [[str(free)]]
+
+
+def test_a_user_stays_in_its_split_on_a_day_when_ids_are_written_as_floats(job):
+    records = [row | {"user": f"{row['user']}.{'0' * (1 + row['number'] % 2)}"} for row in rows(range(200))]
+    assert numbers_in(job(csv(records), NUMBER, **BY_USER), "holdout") == held_out(range(200))

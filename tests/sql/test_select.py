@@ -1,6 +1,8 @@
+import json
 import os
 import signal
 import threading
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -147,3 +149,31 @@ def test_an_endless_query_can_be_stopped(select, caplog):
     finally:
         caplog.handler.removeFilter(StopOnceRunning)
     assert "feedmill-sql-watch" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_strings_in_json_stay_as_they_are(select):
+    uuid = "6F9619FF-8B86-D011-B42D-00C04FC964FF"
+    rows = [
+        {"user": "ann", "sku": "10-11-12", "seen": [{"id": uuid, "n": 1}]},
+        {"user": 17, "sku": "10-11-13", "seen": []},
+    ]
+    found = rows_of(select("\n".join(map(json.dumps, rows)), "FROM source ORDER BY sku"))
+    assert found == [rows[0], rows[1] | {"user": "17"}]
+    with pytest.raises(DataError, match='both the keys "User" and "user"'):
+        select('{"user": 1}\n{"User": 2}\n', "FROM source")
+
+
+def test_long_ids_are_not_rounded_to_match_a_day_of_floats(select, write):
+    def days(largest):
+        columns = {"1": [7.0, None], "2": [largest]}
+        return [write(f"{day}.parquet", pd.DataFrame({"id": ids}).to_parquet()) for day, ids in columns.items()]
+
+    assert rows_of(select(days(2**40), "SELECT max(id) AS id FROM source")) == [{"id": 2**40}]
+    with pytest.raises(DataError, match="integers that a float would round"):
+        select(days(2**53 + 1), "FROM source")
+
+
+def test_a_day_and_its_text_are_different_parameters(select, write):
+    source = write("rows.csv", "a\n1\n")
+    for day, kind in ((date(2025, 1, 1), "DATE"), ("2025-01-01", "VARCHAR")):
+        assert rows_of(select(source, "SELECT typeof($day) AS kind", parameters={"day": day})) == [{"kind": kind}]

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -18,6 +19,7 @@ Connection = duckdb.DuckDBPyConnection
 #: DuckDB's limit covers its buffers, and not its other allocations or the batch that is being written.
 _SHARE_OF_MEMORY = 0.6
 _SECONDS_BETWEEN_LOOKS = 0.1
+_JSON_SCALARS = ("boolean", "bigint", "ubigint", "hugeint", "double")
 # With a plus sign, a leading zero or more digits than its type holds, a cell is a code, and stays text.
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
 _DECIMAL = r"-?(0|[1-9][0-9]{{0,14}})({mark}[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?|(?i:nan)"
@@ -95,12 +97,31 @@ def create_view(connection: Connection, name: str, staged: StagedTable, decimal_
     if staged.untyped:
         selects.append(_with_detected_types(connection, _parquet_scan(staged.untyped), decimal_mark))
     if staged.json_lines:
-        options = "format = 'newline_delimited', sample_size = -1, hive_partitioning = false"
-        options += ", map_inference_threshold = -1, field_appearance_threshold = 0"  # Every key is a column.
-        selects.append(f"SELECT * FROM read_json({_path_list(staged.json_lines)}, {options})")
+        selects.append(_json_query(connection, staged.json_lines))
     if not selects:
         raise DataError(f"The table {name} has no rows.")
     connection.execute(f"CREATE VIEW {_identifier(name)} AS {' UNION ALL BY NAME '.join(selects)}")
+
+
+def _json_query(connection: Connection, paths: list[Path]) -> str:
+    """Return a query of JSON Lines, with the types that DuckDB detects, except that strings stay as they are."""
+    source = f"{_path_list(paths)}, format = 'newline_delimited', hive_partitioning = false"
+    every_key = "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
+    detected = connection.sql(f"FROM read_json({source}, {every_key})")
+    types = [str(_with_text(column_type)) for column_type in detected.types]
+    columns = ", ".join(
+        f"{_literal(name)}: {_literal(kind)}" for name, kind in zip(detected.columns, types, strict=True)
+    )
+    return f"SELECT * FROM read_json({source}, columns = {{{columns}}})"
+
+
+def _with_text(column_type: Any) -> Any:
+    """Return a type with text in place of dates and UUIDs, which DuckDB would rewrite, and of JSON, which it quotes."""
+    if column_type.id == "list":
+        return duckdb.list_type(_with_text(column_type.child))
+    if column_type.id == "struct":
+        return duckdb.struct_type({name: _with_text(field_type) for name, field_type in column_type.children})
+    return column_type if column_type.id in _JSON_SCALARS else duckdb.sqltype("VARCHAR")
 
 
 def _with_detected_types(connection: Connection, scan: str, decimal_mark: str) -> str:

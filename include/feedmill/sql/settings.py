@@ -38,7 +38,9 @@ class SelectSettings(JobSettings, kw_only=True):
         return False
 
     def recorded(self) -> dict[str, Any]:
-        return super().recorded() | {"sql": self.sql}
+        """Add the parameters' types: a day and its text are recorded alike, but the query can tell them apart."""
+        types = {name: type(value).__name__ for name, value in (self.parameters or {}).items()}
+        return super().recorded() | {"sql": self.sql, "parameter_types": types}
 
 
 select_rows = job_function(SelectSettings)

@@ -1,6 +1,7 @@
 """Detects how a text file holds a table, and turns its blocks into what DuckDB can read."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -53,6 +54,12 @@ class DelimitedTable(TableLayout):
         return pa.record_batch(columns)
 
 
+class JsonBlock(NamedTuple):
+    lines: bytes
+    #: The keys that any of them has.
+    keys: set[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class JsonLinesTable(Dialect):
     """An object on each line."""
@@ -62,7 +69,7 @@ class JsonLinesTable(Dialect):
     def describe(self) -> Form:
         return Form("JSON Lines")
 
-    def convert(self, rows: BlockRows) -> bytes:
+    def convert(self, rows: BlockRows) -> JsonBlock:
         """Reject the lines that hold no object, and return the others with the folders' columns."""
         constants = tuple((name, constant_column(value, 1)[0].as_py()) for name, value in self.folder_columns)
         records = []
@@ -75,7 +82,7 @@ class JsonLinesTable(Dialect):
             else:
                 records.append(record | dict(_missing_from(list(record), constants)) if constants else record)
         rows.reject(np.isin(np.arange(len(rows)), list(causes)), causes.__getitem__)
-        return msgspec.json.Encoder().encode_lines(records)
+        return JsonBlock(msgspec.json.Encoder().encode_lines(records), set().union(*records))
 
 
 def _missing_from(names: list[str], folder_columns: FolderColumns) -> FolderColumns:

@@ -206,3 +206,15 @@ def test_threads_and_a_forked_child_get_their_own_rows(job):
     child.join(30)
     assert child.exitcode == 0
     assert answers.get()
+
+
+def test_a_history_may_come_as_pandas_has_it_and_may_be_empty(job):
+    slot = {"name": "seen", "columns": ["seen.item"], "vocabulary": {}, "pad": 2}
+    encoder = feedmill.SlotEncoder(job('{"seen": [{"item": "hat"}, {"item": "hat"}, {"item": "sock"}]}\n', slot))
+    items = [{"item": "sock"}, {"item": "hat"}]
+    for history in (np.array(items), tuple(items)):
+        assert encoder.encode([{"seen": history}])["seen"].values.tolist() == [4, 3]
+    for rows in ({"seen": [[]]}, pd.DataFrame({"seen": [[]]})):
+        assert encoder.encode(rows)["seen"].values.tolist() == [2]
+    with pytest.raises(DataError, match="needs one type"):
+        encoder.encode(pd.DataFrame({"seen": [7, "guest"]}))

@@ -24,7 +24,7 @@ USERS_CHECK = "check"
 _ROWS_IN = "rows_in"
 # These may differ from day to day, and say nothing of what the rows mean.
 # A query's parameters hold the day, so counting them would leave every later job without a baseline.
-_INCIDENTAL_SETTINGS = ("seed", "max_bad_rows", "parameters")
+_INCIDENTAL_SETTINGS = ("seed", "max_bad_rows", "parameters", "parameter_types")
 
 
 class Checker:

@@ -63,12 +63,15 @@ class HoldoutRule:
 
     def statistic(self, holdout_rows: int) -> Statistic:
         """Return the check that the holdout is not empty."""
+        hint = "The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0."
+        if self.column is not None:
+            hint += f" Rows whose {self.column} is blank or missing are never held out."
         return Statistic(
             name="holdout_rows",
             value=holdout_rows,
             required=Bounds(1, None),
             basis=self.details,
-            hint="The holdout is empty: no row falls within so small a fraction. Raise holdout, or set it to 0.",
+            hint=hint,
         )
 
 

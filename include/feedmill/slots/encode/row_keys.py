@@ -3,11 +3,12 @@
 import numpy as np
 
 from feedmill.compute.arrays import ByteArray, Int64Array, Padded, UInt64Array
-from feedmill.compute.kernels import i64, kernel, u64
+from feedmill.compute.kernels import i64, inline, kernel, u64
 from feedmill.slots.encode.formatting import FIBONACCI_MULTIPLIER
 from feedmill.slots.encode.program import PREFIX_PADDING
 from feedmill.slots.encode.xxh64 import xxh64
 from feedmill.slots.inputs.batch import FieldBatch, cells_of_field
+from feedmill.sources.values.characters import MINUS, POINT, ZERO
 
 #: The key of a row in which all those columns are blank.
 BLANK_KEY = 0
@@ -39,5 +40,21 @@ def _hash_rows(batch: FieldBatch, column_offsets: Int64Array, prefix: Padded[Byt
             first, last = cells_of_field(batch, batch.row_offsets[row] + column)
             for cell in range(first, last):
                 if starts[cell] < ends[cell]:
-                    key = key * multiplier + xxh64(prefix, text, i64(starts[cell]), i64(ends[cell]))
+                    start = i64(starts[cell])
+                    key = key * multiplier + xxh64(prefix, text, start, _end_as_integer(text, start, i64(ends[cell])))
         keys[row] = key
+
+
+@inline
+def _end_as_integer(text: ByteArray, start: int, end: int) -> int:
+    """Return where the 17 ends in 17.0 or 17.00, or else ``end``. pandas writes ids so on a day when one is blank."""
+    point = end - 1
+    while point > start and text[point] == ZERO:
+        point -= 1
+    if text[point] != POINT or point in (start, end - 1):
+        return end
+    first_digit = start + 1 if text[start] == MINUS else start
+    for position in range(first_digit, point):
+        if not ZERO <= text[position] <= ZERO + 9:
+            return end
+    return point

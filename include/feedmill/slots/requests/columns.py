@@ -35,18 +35,27 @@ def _find_paths(rows: Sequence[Any], names: list[str]) -> dict[str, KeyPath]:
         return {}
     paths = {}
     for row in rows:
-        for path in key_paths({key: row[key] for key in candidates if key in row}):
+        for path in key_paths({key: _with_lists(row[key]) for key in candidates if key in row}):
             paths[".".join(map(str, path))] = path
     places = find_columns(list(paths), names)
     found = list(paths.values())
     return {name: found[place] for name, place in zip(names, places, strict=True) if place is not None}
 
 
+def _with_lists(value: Any) -> Any:
+    """Return a nested value with lists in place of its tuples and arrays. pandas gives lists of structs as arrays."""
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return [_with_lists(item) for item in value]
+    return value
+
+
 def _values_at(rows: Sequence[Any], path: KeyPath) -> list[Any]:
     values = []
     for place, row in enumerate(rows):
         try:
-            values.append(value_at(row.get(path[0]), path, 1))
+            values.append(value_at(_with_lists(row.get(path[0])), path, 1))
         except ValueError as error:
             raise DataError(f"rows[{place}]: {error}.") from None
     return values
@@ -64,6 +73,10 @@ def columns_of_lists(given: Mapping[str, Any], names: list[str]) -> tuple[dict[s
     if missing:
         rows = [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
         columns |= {name: _values_at(rows, path) for name, path in _find_paths(rows, missing).items()}
+        for name in missing:
+            holders = lists.get(name.partition(".")[0])
+            if name not in columns and holders and not any(map(_with_lists, holders)):
+                columns[name] = [None] * len(holders)  # Empty lists do not show which fields their items would have.
     return columns, next(iter(lengths), 0)
 
 
@@ -88,4 +101,11 @@ def columns_of_table(table: pa.Table, names: list[str]) -> dict[str, pa.Array]:
         if source is not None:
             stored = flat.column(flat.column_names.index(source))
             columns[name] = column_in(without_views(stored.combine_chunks()), name)
+        elif _has_only_empty_lists(table, name.partition(".")[0]):
+            columns[name] = pa.nulls(len(table), pa.string())
     return columns
+
+
+def _has_only_empty_lists(table: pa.Table, name: str) -> bool:
+    """Return whether Arrow has found no type for a column's items, as in a request of one user with no history."""
+    return name in table.column_names and table.schema.field(name).type in (pa.null(), pa.list_(pa.null()))

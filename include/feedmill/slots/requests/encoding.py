@@ -73,7 +73,11 @@ class RequestEncoder:
         if isinstance(rows, Mapping):
             return self._read_lists(*columns_of_lists(rows, self._names))
         if hasattr(rows, "__arrow_c_stream__"):
-            return self._read_table(pa.table(rows))
+            try:
+                table = pa.table(rows)
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise DataError(f"Each column of a table needs one type: {error}. Give the rows as dicts.") from None
+            return self._read_table(table)
         raise DataError(f"Expected a list of dicts, a dict of columns or a table, but found a {type(rows).__name__}.")
 
     def _read_lists(self, columns: dict[str, list[Any]], row_count: int) -> tuple[Borrowed[FieldBatch], list[str]]:
