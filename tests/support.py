@@ -18,7 +18,7 @@ from feedmill.store.formats import Producer
 CHECKOUT = Path(__file__).resolve().parents[1]
 SAMPLES = CHECKOUT / "include" / "samples"
 PADDLE = CHECKOUT / ".local" / "paddle" / ".ready"
-#: For the environment of a short-lived Airflow.
+#: For the environment of an Airflow that a test starts.
 QUICK_START = {"PYTHONPATH": str(CHECKOUT / "tests" / "quick_start")}
 FEEDMILL = [sys.executable, "-m", "feedmill"]
 

@@ -14,7 +14,7 @@ import psutil
 import psycopg
 
 from tests.services.servers import PROGRAMS, Server, free_ports, listens, wait_for
-from tests.support import CHECKOUT, output_of, users_environment
+from tests.support import CHECKOUT, QUICK_START, output_of, users_environment
 
 # PostgreSQL refuses to run as root.
 _NOT_ROOT = ["unshare", "--user", "--map-user=1000"] if os.geteuid() == 0 else []
@@ -131,7 +131,7 @@ class Cluster(ExitStack):
         return text
 
     def _environment(self, name, home):
-        inherited = users_environment()
+        inherited = users_environment(**QUICK_START)
         return {
             **{key: value for key, value in inherited.items() if not key.startswith(("AIRFLOW", "FSSPEC", "FEEDMILL"))},
             **{key: self._natively(value) for key, value in self.services[name]["environment"].items()},
