@@ -125,7 +125,9 @@ def ui(tmp_path_factory):
     # The environment that runs the tests is the one to use, so make need not look after .venv.
     command = ["make", "ui", "--old-file=.venv/.ready", f"BIN={Path(sys.executable).parent}"]
     command += [f"PORT={port}", f"UI_HOME={home}"]
-    with subprocess.Popen(command, cwd=CHECKOUT, env=users_environment(**QUICK_START), stdout=subprocess.PIPE, text=True) as make:
+    with subprocess.Popen(
+        command, cwd=CHECKOUT, env=users_environment(**QUICK_START), stdout=subprocess.PIPE, text=True
+    ) as make:
         try:
             printed = ""
             while "Ctrl-C" not in printed and (line := make.stdout.readline()):
