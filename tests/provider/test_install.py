@@ -59,7 +59,8 @@ def test_an_install_from_git_has_the_files_of_the_wheel(tmp_path, repository, wh
 
 def test_the_wheel_works_without_airflow_and_then_with_it(airflow, tmp_path, wheel):
     """Each environment compiles all kernels anew, so both parts share one."""
-    use_commands_and_readers(tmp_path, install(tmp_path / "venv", wheel))
+    (tmp_path / "work").mkdir()
+    use_commands_and_readers(tmp_path / "work", install(tmp_path / "venv", wheel))
     programs = install(tmp_path / "venv", f"feedmill[airflow,neighbours,sql] @ {wheel.as_uri()}")
     run_every_operator(airflow, tmp_path, programs / "python")
 
