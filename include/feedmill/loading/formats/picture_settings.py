@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from feedmill.album.settings import AlbumSettings
 from feedmill.core.settings import checked
 from feedmill.errors import SettingsError
+from feedmill.runtime.training_set.meaning import AUGMENTATION_SETTINGS
 
 Transform = Callable[[dict[str, Any]], Mapping[str, Any]]
 
-_AUGMENTATION = ("min_area", "flip", "rotation", "colour_jitter")
 _FROM_ALBUMS = (
     *("resize", "letterbox", "crop", "resample", "rounding", "fix_orientation", "fix_colours", "background"),
     *("mean", "std", "layout", "box_format", "min_visibility", "min_box_size", "mirrored_landmarks"),
-    *_AUGMENTATION,
+    *AUGMENTATION_SETTINGS,
 )
 
 
@@ -39,7 +39,7 @@ def picture_settings(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> P
         if name not in _FROM_ALBUMS:
             known = ", ".join(["augment", "transform", *_FROM_ALBUMS])
             raise SettingsError(f"Loader: there is no setting {name} for this source. Pictures take {known}.")
-        if name in _AUGMENTATION and not augment and value is not None and "augment" not in given:
+        if name in AUGMENTATION_SETTINGS and not augment and value is not None and "augment" not in given:
             raise SettingsError(f"Loader: {name} needs augment=True.")
     if "mean" in values or "std" in values:
         values = {"mean": None, "std": None, **values}  # Half of the source's pair would suit no model.

@@ -16,7 +16,8 @@ FIRST_HOLDOUT_CLASS = 1_000_000_000
 
 # The details that say what the numbers in a row stand for.
 _MEANING_KEYS = ("slots", "classes", "holdout_classes")
-_AUGMENTATION_SETTINGS = ("min_area", "flip", "rotation", "colour_jitter")
+#: The settings of an album that vary a picture at random.
+AUGMENTATION_SETTINGS = ("min_area", "flip", "rotation", "colour_jitter")
 
 
 def meaning_of(details: dict[str, Any]) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def augmentation_of(artifacts: list[Artifact]) -> dict[str, Any]:
 
 def _album_augmentation(album: Artifact) -> dict[str, Any]:
     settings = album.manifest.settings
-    given = {name: settings[name] for name in _AUGMENTATION_SETTINGS if settings.get(name) is not None}
+    given = {name: settings[name] for name in AUGMENTATION_SETTINGS if settings.get(name) is not None}
     if not (settings.get("faces") or settings.get("align")):
         return given
     plain_rows = album.stats["rows_out"] / settings["copies"] + album.stats.get("holdout_rows", 0)
