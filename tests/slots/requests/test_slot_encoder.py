@@ -12,6 +12,7 @@ import pytest
 import feedmill
 from feedmill.errors import DataError, MissingError
 from tests.slots.rows import hashed
+from tests.support import task_of
 
 CLICKED = {"name": "clicked", "dense": True}
 ITEM = {"name": "item", "vocabulary": {}}
@@ -151,6 +152,17 @@ def test_a_shuffle_outlives_the_days_and_the_vocabulary_that_it_was_made_from(jo
     job("clicked,item\n1,glove\n", CLICKED, ITEM, name="shop", restart_vocabularies=True)
     with pytest.raises(MissingError):
         feedmill.SlotEncoder(ranks)
+
+
+def test_shuffles_whose_numbers_disagree_are_refused(job, store, write):
+    first = job(SHOP, ITEM, name="shop")
+    testing = feedmill.Store(store.url, task_of(test=True))
+    scarf = feedmill.encode_slots(write("tested", "item\nscarf\n"), spec={"slots": [ITEM]}, name="shop", store=testing)
+    glove = job("item\nglove\n", ITEM, name="shop")
+    with_first, with_scarf, with_glove = (feedmill.shuffle_base64(day, store=store) for day in (first, scarf, glove))
+    assert feedmill.SlotEncoder([with_first, with_glove]).encode([{"item": "glove"}])["item"].values.tolist() == [5]
+    with pytest.raises(DataError, match="stand for other values"):
+        feedmill.SlotEncoder([with_scarf, with_glove])
 
 
 @pytest.mark.parametrize(

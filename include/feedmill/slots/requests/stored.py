@@ -1,6 +1,7 @@
 """Builds the encoder that made some stored artifacts, from their manifests and their vocabularies."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -40,7 +41,8 @@ def load_encoding(sources: list[Artifact]) -> StoredEncoding:
     encoder = BatchEncoder(spec, instance_id=None, memory=_REQUEST_MEMORY)
 
     counts = largest_cardinalities(sources)
-    refuse_conflicting_numbers(sources)
+    if spec.vocabularies():
+        refuse_conflicting_numbers(_encoded_artifacts(sources))
     vocabularies = {name: _largest_vocabulary(sources, name) for name in spec.vocabularies()}
     if counts is None:  # Release 0.1.0 did not state them.
         sizes = {name: vocabulary.stats["values"] for name, vocabulary in vocabularies.items()}
@@ -64,6 +66,20 @@ def _require_one_spec(sources: list[Artifact]) -> None:
             raise DataError(f"{source} was encoded by a generator, and a SlotEncoder needs a spec.")
         if meaning_of(source.details) != meaning_of(sources[0].details):
             raise DataError(f"{sources[0]} and {source} cannot be mixed: their slots do not mean the same.")
+
+
+def _encoded_artifacts(sources: list[Artifact]) -> list[Artifact]:
+    """Return some MultiSlot artifacts and, for shuffles, the ones they were made from that are not yet pruned."""
+    encoded = []
+    for source in sources:
+        if source.kind == MULTISLOT_KIND:
+            encoded.append(source)
+        elif source.kind == RANKS_KIND:
+            for parent in source.manifest.parents:
+                history = History(source.storage, parent.name, parent.partition)
+                with suppress(MissingError):
+                    encoded += _encoded_artifacts([history.load(parent.version)])
+    return encoded
 
 
 def _largest_vocabulary(sources: list[Artifact], name: str) -> Artifact:
